@@ -1,0 +1,26 @@
+"""The command's entry point: gathers the commands and turns mistakes into one message."""
+
+import sys
+
+import typer
+
+from clef.errors import ClefError
+
+app = typer.Typer(
+    help="What happens next, and what if we had acted? For patients and cells.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def options() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except (ClefError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Forecast and edit patient and cell trajectories."""

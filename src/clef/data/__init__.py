@@ -1,0 +1,1 @@
+"""Tables, shards, splits and batches."""

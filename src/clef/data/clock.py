@@ -1,0 +1,23 @@
+"""Times as users write them, and as the plain numbers that the model counts in."""
+
+from enum import StrEnum
+
+import polars as pl
+
+MICROSECONDS_PER_HOUR = 3_600_000_000
+
+
+class Clock(StrEnum):
+    """Whether times are numbers in the user's own unit, or timestamps counted in hours."""
+
+    NUMBER = "number"
+    TIMESTAMP = "timestamp"
+
+    @classmethod
+    def of(cls, dtype: pl.DataType) -> "Clock":
+        return cls.TIMESTAMP if dtype.is_temporal() else cls.NUMBER
+
+    def to_numbers(self, times: pl.Series) -> pl.Series:
+        if self is Clock.NUMBER:
+            return times.cast(pl.Float64)
+        return times.dt.epoch("us") / MICROSECONDS_PER_HOUR
