@@ -1,0 +1,139 @@
+"""Finding a user's columns, and reading them as numbers, times or ids.
+
+Each `as_*` function checks a column and returns the expression that converts it. A column that
+already has the right type is not scanned. `label` names the table in messages.
+"""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+from clef.errors import ClefError
+
+Frame = pl.DataFrame | pl.LazyFrame
+
+MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "."]
+
+
+def column_key(name: str) -> str:
+    """A column's name without its case, spaces and separators."""
+    return re.sub(r"[\s_.-]+", "", name).casefold()
+
+
+def find_column(columns: Frame | Iterable[str], name: str, label: str = "The table") -> str | None:
+    """The column that is `name` in any case or spacing: `Subject ID` for `subject_id`."""
+    names = _names(columns)
+    if name in names:
+        return name
+    matches = [column for column in names if column_key(column) == column_key(name)]
+    if len(matches) > 1:
+        raise ClefError(f"{label} has both {matches[0]!r} and {matches[1]!r}. Keep one of them.")
+    return matches[0] if matches else None
+
+
+def require_column(columns: Frame | Iterable[str], name: str, label: str, fix: str = "") -> str:
+    names = _names(columns)
+    found = find_column(names, name, label)
+    if found is None:
+        listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+        raise ClefError(
+            f"{label} has no column {name!r}. Its columns are: {listed}.\n"
+            + (fix or f"Add it, or rename the right column to {name}.")
+        )
+    return found
+
+
+def exactly(name: str) -> pl.Expr:
+    """The column of this name, which `pl.col` might take for a pattern."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith(("^", "*")) else name)
+
+
+def first_where(frame: Frame, wrong: pl.Expr, shown: pl.Expr) -> object | None:
+    """The first value of `shown` in a row where `wrong` holds."""
+    found = frame.lazy().filter(wrong).select(shown).head(1).collect()
+    return found.item() if found.height else None
+
+
+def as_text(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Trimmed text, null where empty."""
+    dtype = frame.collect_schema()[column]
+    cell = exactly(column)
+    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
+        raise ClefError(f"Column {column!r} of {label} holds {dtype}. Give it numbers or text.")
+    if dtype.is_float():  # whole numbers that pandas or Excel turned into floats
+        return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    text = cell.cast(pl.String).str.strip_chars()
+    return pl.when(text != "").then(text).alias(column)
+
+
+def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Float64, null where missing."""
+    dtype = frame.collect_schema()[column]
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return exactly(column).cast(pl.Float64).fill_nan(None)
+    text = _present(frame, column, label)
+    numbers = text.cast(pl.Float64, strict=False)
+    wrong = first_where(frame, text.is_not_null() & numbers.is_null(), text)
+    if wrong is not None:
+        raise ClefError(
+            f"Column {column!r} of {label} holds {wrong!r}, which is not a number. "
+            "Correct it, or leave the cell empty."
+        )
+    return numbers.fill_nan(None)
+
+
+def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Float64, or Datetime("us"): in UTC where the input names a zone. Null where missing."""
+    dtype = frame.collect_schema()[column]
+    cell = exactly(column)
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return cell.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
+    if dtype in (pl.Datetime, pl.Date):
+        return cell.cast(pl.Datetime("us"))
+    if dtype == pl.Duration:
+        return cell.dt.total_hours(fractional=True)
+    if dtype.is_numeric():
+        return as_numbers(frame, column, label)
+    text = _present(frame, column, label)
+    sample = first_where(frame, text.is_not_null(), text)
+    if pl.Series([sample], dtype=pl.String).cast(pl.Float64, strict=False).item() is not None:
+        return as_numbers(frame, column, label)
+    try:
+        frame.lazy().select(text.str.to_datetime(time_unit="us").max()).collect()
+    except pl.exceptions.PolarsError:
+        raise ClefError(
+            f"Column {column!r} of {label} holds times such as {sample!r} that can't be read. "
+            "Write them as numbers, or as 2024-01-31 08:30."
+        ) from None
+    return text.str.to_datetime(time_unit="us")
+
+
+def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Int64 where that keeps every id as written, and text otherwise. Null where missing."""
+    dtype = frame.collect_schema()[column]
+    if dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128):
+        return exactly(column).cast(pl.Int64)
+    text = as_text(frame, column, label)
+    integers = text.cast(pl.Int64, strict=False)
+    if first_where(frame, text.ne_missing(integers.cast(pl.String)), text) is None:
+        return integers
+    return text
+
+
+def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Float64 where the column holds numbers, and text otherwise."""
+    try:
+        numbers = as_numbers(frame, column, label)
+    except ClefError:
+        return _present(frame, column, label)
+    return pl.when(numbers.is_finite()).then(numbers).alias(column)
+
+
+def _present(frame: Frame, column: str, label: str) -> pl.Expr:
+    text = as_text(frame, column, label)
+    return pl.when(~text.is_in(MISSING)).then(text).alias(column)
+
+
+def _names(columns: Frame | Iterable[str]) -> list[str]:
+    return columns.collect_schema().names() if isinstance(columns, Frame) else list(columns)
