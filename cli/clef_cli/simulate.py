@@ -1,0 +1,62 @@
+"""`clef simulate`: made-up raw tables whose truth is known."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from clef.data.tables import Tables
+
+app = typer.Typer(help="Write simulated raw tables whose truth is known.", no_args_is_help=True)
+
+Out = Annotated[Path, typer.Option(metavar="RAW", help="The folder to write.")]
+Subjects = Annotated[int, typer.Option(metavar="N", help="How many subjects, over all splits.")]
+Seed = Annotated[int, typer.Option(metavar="S", help="The same seed gives the same tables.")]
+Gamma = Annotated[
+    float,
+    typer.Option(metavar="G", help="How strongly the sicker get treated; 0 is a randomised trial."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+@app.command()
+def icu(
+    out: Out = Path("data/raw/icu"),
+    subjects: Subjects = 1_500,
+    seed: Seed = 0,
+    gamma: Gamma = 2.0,
+    as_json: AsJson = False,
+) -> None:
+    """Intensive-care stays with irregular labs, and drugs whose effects are known."""
+    from clef_recipes.icu import simulate
+
+    save(simulate(subjects, seed, gamma), out, as_json)
+
+
+@app.command()
+def tumour(
+    out: Out = Path("data/raw/tumour"),
+    subjects: Subjects = 12_000,
+    seed: Seed = 0,
+    gamma: Gamma = 0.0,
+    as_json: AsJson = False,
+) -> None:
+    """The tumour-growth benchmark: daily volumes under chemotherapy and radiotherapy."""
+    from clef_recipes.tumour import simulate
+
+    save(simulate(subjects, seed, gamma), out, as_json)
+
+
+def save(tables: "Tables", out: Path, as_json: bool = False) -> None:
+    """Write any simulator's tables, and say what to do next."""
+    from clef_cli.console import notes, print_json, print_table
+    from clef_recipes.simulation import write
+
+    rows = write(tables, out)
+    if as_json:
+        print_json({"out": out, "rows": rows})
+    else:
+        print_table(f"Wrote {out}", ["table", "rows"], rows.items())
+    notes.print(f"Next: clef prepare table {shlex.quote(str(out))}")
