@@ -24,6 +24,8 @@ from clef_recipes.simulation import (
     subjects_table,
 )
 
+Amount = np.ndarray | float
+
 DAYS = 60
 LONG_HORIZON = 6
 POLICY_WINDOW = 15
@@ -75,9 +77,7 @@ class Tumours:
     def take(self, rows: np.ndarray) -> "Tumours":
         return Tumours(self.rho[rows], self.alpha[rows], self.beta_c[rows])
 
-    def grow(
-        self, volume: np.ndarray, drug: np.ndarray, gray: np.ndarray | float, noise: np.ndarray
-    ) -> np.ndarray:
+    def grow(self, volume: np.ndarray, drug: np.ndarray, gray: Amount, noise: Amount) -> np.ndarray:
         """Tomorrow's volume, given today's drug concentration and radiation dose."""
         growth = self.rho * np.log(CAPACITY / np.maximum(volume, 1e-30))
         killed = self.beta_c * drug + self.alpha * (gray + gray**2 / 10)
