@@ -23,8 +23,8 @@ SETTINGS = {
     "objective": "l1",
     "learning_rate": 0.04,
     "num_leaves": 15,
-    "min_data_in_leaf": 30,
-    "feature_fraction": 0.6,
+    "min_data_in_leaf": 60,
+    "feature_fraction": 0.8,
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
     "max_bin": 127,
@@ -54,12 +54,14 @@ class _Steps:
     values: np.ndarray  # [S, V], NaN where not measured
     last: np.ndarray  # [S, V] up to and including the step; else the training median
     positive: np.ndarray  # [V]
-    history: np.ndarray  # [S, F] features of an origin
+    history: np.ndarray  # [S, V, F] features of an origin
     context: np.ndarray  # [S, G] features of a target
 
     def features(self, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
         gap = (self.time[targets] - self.time[origins]).astype(np.float32)
-        return np.column_stack([self.history[origins], self.context[targets], gap])
+        history = self.history[origins]
+        history[..., -1] += gap[:, None]  # staleness counts up to the target
+        return np.column_stack([history.reshape(len(gap), -1), self.context[targets], gap])
 
     def change(self, variable: int, origins: np.ndarray, targets: np.ndarray) -> np.ndarray:
         new, old = self.values[targets, variable], self.last[origins, variable]
@@ -200,7 +202,7 @@ def _tabulate(
         values=wide[names].to_numpy(),
         last=last.to_numpy(),
         positive=np.array(positive),
-        history=wide.select(history).cast(pl.Float32).to_numpy(order="c"),
+        history=wide.select(history).cast(pl.Float32).to_numpy(order="c").reshape(*last.shape, -1),
         context=np.array(context, dtype=np.float32).reshape(len(context), wide.height).T.copy(),
     )
 
