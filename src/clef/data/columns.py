@@ -4,16 +4,18 @@ Each `as_*` function checks a column and returns the expression that converts it
 already has the right type is not scanned. `label` names the table in messages.
 """
 
+import logging
 import re
 from collections.abc import Iterable
 
 import polars as pl
 
+from clef.data.spellings import MISSING, numbers_from_text, times_from_text
 from clef.errors import ClefError
 
-Frame = pl.DataFrame | pl.LazyFrame
+log = logging.getLogger(__name__)
 
-MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "."]
+Frame = pl.DataFrame | pl.LazyFrame
 
 
 def column_key(name: str) -> str:
@@ -49,12 +51,6 @@ def exactly(name: str) -> pl.Expr:
     return pl.col(f"^{pl.escape_regex(name)}$" if name.startswith(("^", "*")) else name)
 
 
-def first_where(frame: Frame, wrong: pl.Expr, shown: pl.Expr) -> object | None:
-    """The first value of `shown` in a row where `wrong` holds."""
-    found = frame.lazy().filter(wrong).select(shown).head(1).collect()
-    return found.item() if found.height else None
-
-
 def as_text(frame: Frame, column: str, label: str) -> pl.Expr:
     """Trimmed text, null where empty."""
     dtype = frame.collect_schema()[column]
@@ -63,7 +59,7 @@ def as_text(frame: Frame, column: str, label: str) -> pl.Expr:
         raise ClefError(f"Column {column!r} of {label} holds {dtype}. Give it numbers or text.")
     if dtype.is_float():  # whole numbers that pandas or Excel turned into floats
         return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    text = cell.cast(pl.String).str.strip_chars()
+    text = cell.cast(pl.String).str.strip_chars().str.normalize("NFC")
     return pl.when(text != "").then(text).alias(column)
 
 
@@ -73,14 +69,7 @@ def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         return exactly(column).cast(pl.Float64).fill_nan(None)
     text = _present(frame, column, label)
-    numbers = text.cast(pl.Float64, strict=False)
-    wrong = first_where(frame, text.is_not_null() & numbers.is_null(), text)
-    if wrong is not None:
-        raise ClefError(
-            f"Column {column!r} of {label} holds {wrong!r}, which is not a number. "
-            "Correct it, or leave the cell empty."
-        )
-    return numbers.fill_nan(None)
+    return numbers_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
 def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
@@ -96,17 +85,7 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
     if dtype.is_numeric():
         return as_numbers(frame, column, label)
     text = _present(frame, column, label)
-    sample = first_where(frame, text.is_not_null(), text)
-    if pl.Series([sample], dtype=pl.String).cast(pl.Float64, strict=False).item() is not None:
-        return as_numbers(frame, column, label)
-    try:
-        frame.lazy().select(text.str.to_datetime(time_unit="us").max()).collect()
-    except pl.exceptions.PolarsError:
-        raise ClefError(
-            f"Column {column!r} of {label} holds times such as {sample!r} that can't be read. "
-            "Write them as numbers, or as 2024-01-31 08:30."
-        ) from None
-    return text.str.to_datetime(time_unit="us")
+    return times_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
 def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
@@ -115,24 +94,45 @@ def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
     if dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128):
         return exactly(column).cast(pl.Int64)
     text = as_text(frame, column, label)
-    integers = text.cast(pl.Int64, strict=False)
-    if first_where(frame, text.ne_missing(integers.cast(pl.String)), text) is None:
-        return integers
-    return text
+    whole = text.str.strip_suffix(".0")  # as pandas saves an id column that has a gap
+    integers = whole.cast(pl.Int64, strict=False)
+    exact = whole.eq_missing(integers.cast(pl.String)).all()
+    return integers if _answer(frame, exact) else text
 
 
 def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
     """Float64 where the column holds numbers, and text otherwise."""
+    if not holds_numbers(frame, column, label):
+        return _present(frame, column, label)
     try:
         numbers = as_numbers(frame, column, label)
-    except ClefError:
+    except ClefError as error:
+        log.warning("%s Until then it is read as categories.", error)
         return _present(frame, column, label)
     return pl.when(numbers.is_finite()).then(numbers).alias(column)
+
+
+def holds_numbers(frame: Frame, column: str, label: str) -> bool:
+    """Whether the column is meant as numbers, even if a few cells such as `> 89` are not."""
+    dtype = frame.collect_schema()[column]
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return True
+    if dtype.is_temporal() or dtype.is_nested():
+        return False
+    numeric = _present(frame, column, label).str.contains(
+        r"^[-+\u2212]?[0-9., ]+([eE][-+]?[0-9]+)?$"
+    )
+    return _answer(frame, numeric.mean().fill_null(1) > 0.5)
 
 
 def _present(frame: Frame, column: str, label: str) -> pl.Expr:
     text = as_text(frame, column, label)
     return pl.when(~text.is_in(MISSING)).then(text).alias(column)
+
+
+def _answer(frame: Frame, question: pl.Expr) -> bool:
+    answer = frame.select(question)
+    return (answer.collect() if isinstance(answer, pl.LazyFrame) else answer).item()
 
 
 def _names(columns: Frame | Iterable[str]) -> list[str]:

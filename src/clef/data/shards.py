@@ -34,6 +34,10 @@ class Shard:
         )
 
 
+def shard_path(folder: Path, split: str, index: int) -> Path:
+    return folder / split / f"{index:05d}.parquet"
+
+
 def shard_rows(trajectories: Trajectories) -> pl.DataFrame:
     """Each subject's static features, and lists of its steps and conditions."""
     steps, conditions = trajectories.steps, trajectories.conditions

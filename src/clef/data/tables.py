@@ -1,5 +1,8 @@
 """The three tables that every source becomes, checked and under their standard names."""
 
+import logging
+import re
+import unicodedata
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,15 +13,18 @@ from clef.data.columns import (
     as_numbers,
     as_text,
     as_times,
-    exactly,
     find_column,
+    holds_numbers,
     require_column,
 )
 from clef.data.reading import TableSource, label_of, read_table
 from clef.errors import ClefError
 
+log = logging.getLogger(__name__)
+
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})
 FLOAT32_MAX = 3.4e38
+_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
 
 
 @dataclass(frozen=True)
@@ -38,31 +44,58 @@ class Tables:
 
     def counts(self) -> pl.DataFrame:
         """Compute the summary: rows read, kept, and dropped by reason."""
-        return pl.concat([SUMMARY_SCHEMA.to_frame(), *pl.collect_all(self.summary)])
+        return summary_table(pl.collect_all(self.summary))
+
+
+def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """The computed lines of a summary, without those that count nothing."""
+    lines = pl.concat([SUMMARY_SCHEMA.to_frame(), *parts])
+    return lines.filter(pl.col("rows") > 0)
 
 
 def read_events(source: TableSource) -> pl.LazyFrame:
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
-    frame, label = read_table(source, "events"), label_of(source, "events")
+    events = check_events(read_table(source, "events"), label_of(source, "events"))
+    return events.drop_nulls("value")
+
+
+def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
+    """`subject_id, time, code, description, value`, on the same clock as the events in `like`."""
+    if source is None:
+        return check_conditions(None, "", like)
+    return check_conditions(read_table(source, "conditions"), label_of(source, "conditions"), like)
+
+
+def read_subjects(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
+    """`subject_id`, then any of `split`, `group` and static features (Float64 or text).
+
+    Without a source, these are the subjects of the events in `like`.
+    """
+    if source is None:
+        return check_subjects(None, "", like)
+    return check_subjects(read_table(source, "subjects"), label_of(source, "subjects"), like)
+
+
+def check_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
+    """`read_events` for an open table, but with a null `value` where it would drop the row."""
     keys = _keys(frame, label)
     if find_column(frame, "variable", label) or find_column(frame, "value", label):
         variable = as_text(frame, require_column(frame, "variable", label), label)
         value = as_numbers(frame, require_column(frame, "value", label), label)
         events = frame.select(**keys, variable=variable, value=value)
     else:
-        taken = [find_column(frame, key) for key in keys]
-        names = [name for name in frame.collect_schema() if name not in taken]
-        wide = frame.select(*(as_numbers(frame, name, label) for name in names), **keys)
-        events = wide.unpivot(index=list(keys))
-    events = events.filter(pl.col("value").abs() < FLOAT32_MAX)
-    _require_filled(events, ["subject_id", "time", "variable"], label)
+        events = _unpivoted(frame, keys, label)
+    events = events.with_columns(pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value"))
+    _require_one_spelling(_filled_names(events.drop_nulls("value"), "variable", label), label)
     return events
 
 
-def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
-    """`subject_id, time, code, description, value`, on the same clock as the events in `like`."""
-    if source is None:
-        schema = like.collect_schema() if like is not None else {}
+def check_conditions(
+    frame: pl.LazyFrame | None, label: str, like: pl.LazyFrame | None
+) -> pl.LazyFrame:
+    """`read_conditions` for an open table."""
+    if frame is None:
+        schema = like.collect_schema() if like is not None else pl.Schema()
         return pl.LazyFrame(
             schema={
                 "subject_id": schema.get("subject_id", pl.Int64),
@@ -72,7 +105,6 @@ def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None
                 "value": pl.Float64,
             }
         )
-    frame, label = read_table(source, "conditions"), label_of(source, "conditions")
     description, value = find_column(frame, "description"), find_column(frame, "value")
     conditions = frame.select(
         **_keys(frame, label),
@@ -80,31 +112,30 @@ def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None
         description=as_text(frame, description, label) if description else pl.lit(None, pl.String),
         value=as_numbers(frame, value, label) if value else pl.lit(None, pl.Float64),
     )
-    if not _require_filled(conditions, ["subject_id", "time", "code"], label):
-        return read_conditions(None, like)
+    if not _filled_names(conditions, "code", label):
+        return check_conditions(None, label, like)
     if like is not None:
         require_same_clock(conditions, label, like, "the events")
-    return conditions
+    return conditions.with_columns(pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value"))
 
 
-def read_subjects(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
-    """`subject_id`, then any of `split`, `group` and static features (Float64 or text).
-
-    Without a source, these are the subjects of the events in `like`.
-    """
-    if source is None:
+def check_subjects(
+    frame: pl.LazyFrame | None, label: str, like: pl.LazyFrame | None
+) -> pl.LazyFrame:
+    """`read_subjects` for an open table."""
+    if frame is None:
         if like is None:
             return pl.LazyFrame(schema={"subject_id": pl.Int64})
         return like.lazy().select("subject_id").unique(maintain_order=True)
-    frame, label = read_table(source, "subjects"), label_of(source, "subjects")
+    table = frame.collect(engine="in-memory")
     key = require_column(frame, "subject_id", label)
     roles = {role: found for role in ("split", "group") if (found := find_column(frame, role))}
     features = [name for name in frame.collect_schema() if name not in (key, *roles.values())]
-    subjects = frame.select(
-        as_ids(frame, key, label).alias("subject_id"),
+    subjects = table.select(
+        as_ids(table, key, label).alias("subject_id"),
         *(as_text(frame, column, label).alias(role) for role, column in roles.items()),
-        *(as_feature(frame, name, label) for name in features),
-    ).collect()
+        *(as_feature(table, name, label) for name in features),
+    )
     if subjects["subject_id"].has_nulls():
         raise ClefError(f"{label} has a row with no subject_id. Fill it in or remove the row.")
     if subjects["subject_id"].is_duplicated().any():
@@ -147,12 +178,51 @@ def _keys(frame: pl.LazyFrame, label: str) -> dict[str, pl.Expr]:
     }
 
 
-def _require_filled(frame: pl.LazyFrame, columns: list[str], label: str) -> int:
-    """Refuse gaps in these columns, and return the number of rows."""
-    gaps = frame.select(*(exactly(name).null_count() for name in columns), pl.len()).collect()
-    for name in columns:
-        if count := gaps[name].item():
+def _unpivoted(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> pl.LazyFrame:
+    """A wide table's numeric columns as variables; ids, notes and the like are left out."""
+    taken = [find_column(frame, key) for key in keys]
+    others = [name for name in frame.collect_schema() if name not in taken]
+    candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
+    names = [name for name in candidates if holds_numbers(frame, name, label)]
+    if len(names) < len(candidates) or not names:
+        repeated = (
+            frame.select(pl.struct(keys.values()).is_duplicated().mean() > 0.5).collect().item()
+        )
+        if repeated or len(names) < 2:
             raise ClefError(
-                f"{label} has {count:,} rows with no {name}. Fill them in or remove them."
+                f"{label} has no columns 'variable' and 'value', and does not look like one column "
+                f"for each variable. Its other columns are: {', '.join(others) or 'none'}.\n"
+                "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
             )
-    return gaps["len"].item()
+    if ignored := [name for name in others if name not in names]:
+        log.info("These columns of %s are not read as variables: %s", label, ", ".join(ignored))
+    values = (as_numbers(frame, name, label).alias(name.strip()) for name in names)
+    return frame.select(*values, **keys).unpivot(index=list(keys))
+
+
+def _filled_names(frame: pl.LazyFrame, column: str, label: str) -> list[str]:
+    """The distinct values of `column`. Every row must have one, and a subject and a time."""
+    timeless = pl.col("time").is_null() | pl.col("time").cast(pl.Float64).is_infinite()
+    found = frame.select(
+        pl.col("subject_id", column).null_count(),
+        timeless.sum(),
+        names=pl.col(column).unique().implode(),
+    ).collect()
+    for name in ("subject_id", "time", column):
+        if count := found[name].item():
+            raise ClefError(
+                f"In {label}, {name} is missing from {count:,} of the rows. Fill it in, or remove "
+                "those rows."
+            )
+    return found["names"].item().to_list()
+
+
+def _require_one_spelling(variables: list[str], label: str) -> None:
+    seen: dict[str, str] = {}
+    for name in sorted(variables):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            raise ClefError(
+                f"{label} has the variables {other!r} and {name!r}. Spell them alike if they are "
+                "one, or rename one if they are two."
+            )

@@ -1,0 +1,123 @@
+"""`clef prepare`: raw files to a dataset."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(help="Turn raw files into a dataset to train on.", no_args_is_help=True)
+
+Raw = Annotated[
+    Path | None, typer.Argument(help="The folder of raw files.", show_default="data/raw/SOURCE")
+]
+Out = Annotated[Path | None, typer.Option(help="The dataset to write.", show_default="data/NAME")]
+Demo = Annotated[bool, typer.Option("--demo", help="Download PhysioNet's open demo, and use it.")]
+Labs = Annotated[
+    list[str] | None,
+    typer.Option("--lab", help="A lab to forecast; repeat it for more. 'panel' is the default 18."),
+]
+Warmup = Annotated[
+    int | None,
+    typer.Option(min=1, help="Steps that are history only in scoring.", show_default="4 or fewer"),
+]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds the splits and the order of subjects.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(help=meaning, metavar="COLUMN", rich_help_panel="Your column names")
+
+
+@app.command()
+def eicu(
+    raw: Raw = None,
+    out: Out = None,
+    demo: Demo = False,
+    lab: Labs = None,
+    warmup: Warmup = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """The eICU database: one subject for each unit stay."""
+    _prepare("eicu", raw, out, json, demo=demo, labs=lab or (), warmup=warmup, seed=seed)
+
+
+@app.command()
+def mimic(
+    raw: Raw = None,
+    out: Out = None,
+    demo: Demo = False,
+    lab: Labs = None,
+    warmup: Warmup = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """MIMIC-IV: one subject for each hospital admission."""
+    _prepare("mimic", raw, out, json, demo=demo, labs=lab or (), warmup=warmup, seed=seed)
+
+
+@app.command()
+def meds(
+    raw: Raw = None,
+    out: Out = None,
+    variable: Annotated[
+        list[str] | None, typer.Option(help="A code to forecast; repeat it for more.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="Otherwise, how many codes to choose.")] = 32,
+    warmup: Warmup = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Any dataset in MEDS, the Medical Event Data Standard."""
+    _prepare("meds", raw, out, json, variables=variable or (), top=top, warmup=warmup, seed=seed)
+
+
+@app.command()
+def table(
+    raw: Annotated[
+        Path | None,
+        typer.Argument(help="An events file, or a folder with events, conditions and subjects."),
+    ] = None,
+    out: Out = None,
+    conditions: Annotated[Path | None, typer.Option(help="The conditions file.")] = None,
+    subjects: Annotated[Path | None, typer.Option(help="The subjects file.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A variable to keep; repeat it for more.")
+    ] = None,
+    subject: Annotated[str | None, _column("The subject's id.")] = None,
+    time: Annotated[str | None, _column("A number or a timestamp.")] = None,
+    variable: Annotated[str | None, _column("What was measured.")] = None,
+    value: Annotated[str | None, _column("The measurement.")] = None,
+    code: Annotated[str | None, _column("The condition; it may be in the events file.")] = None,
+    description: Annotated[str | None, _column("The condition, in words.")] = None,
+    dose: Annotated[str | None, _column("The condition's dose.")] = None,
+    split: Annotated[str | None, _column("train, val or test.")] = None,
+    group: Annotated[str | None, _column("What must not span splits, such as a patient.")] = None,
+    warmup: Warmup = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Your own tables, long or wide, as CSV, TSV, Excel or Parquet."""
+    from clef_recipes.table import Columns
+
+    columns = Columns(subject, time, variable, value, code, description, dose, split, group)
+    options = {"conditions": conditions, "subjects": subjects, "columns": columns}
+    _prepare("table", raw, out, json, **options, keep=keep or (), warmup=warmup, seed=seed)
+
+
+def _prepare(source: str, raw: Path | None, out: Path | None, json: bool, **options: Any) -> None:
+    from clef_cli.console import notes, print_json, print_table, results
+    from clef_recipes import prepare
+
+    with notes.status(f"Preparing {raw or source}"):
+        dataset = prepare(source, raw, out, **options)
+    report = dataset.describe()
+    if json:
+        print_json(report)
+        return
+    print_table("Rows", ["table", "outcome", "rows"], dataset.summary.rows())
+    splits = [(name, *sizes.values()) for name, sizes in report["splits"].items()]
+    print_table("Splits", ["split", "subjects", "steps"], splits)
+    contents = f"{len(dataset.variables):,} variables, {report['codes']:,} condition codes"
+    results.print(f"Wrote {dataset.path}: {contents}, warm-up {dataset.warmup}.", soft_wrap=True)
+    results.print(f"Next: clef fit {dataset.path}", soft_wrap=True)

@@ -1,0 +1,134 @@
+"""One name for each drug, whatever its brand, salt, strength or package.
+
+The word lists are model-labelled, from the names in the eICU and MIMIC-IV demos.
+"""
+
+import re
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PACKAGE = re.compile(r"^\d[^:]*?(:|\s-\s)|^volume \(ml\)|\([^)]*\)?|\*+[^*]*\**")
+_WORD = re.compile(r"\.?\d[\d.,]*|[a-z][a-z\d']*|:")
+# The name ends at its strength, or at any of these.
+_FORMS = _words("""
+    : in with w for per iv ivpb po oral inj injection injectable infusion infused drip gtt bolus
+    tab tabs tablet tablets cap caps capsule soln solution susp suspension syr syringe syrg vial
+    liquid liq elixir neb nebs nebulizer inh inhl inhaler inhalation hfa mdi patch cream ointment
+    oint gel supp suppository powder packet pack chew chewable er xl xr sr cr dr ec odt sl pf
+    extended immediate delayed premix pca subcutaneous topical nasal ophth rinse bag max crys
+    concentrate concentrated abboject flexpen consult pharmacy physician replacement sliding
+    prophylaxis ns nss d5w nacl mbp
+""")
+_SALTS = _words("""
+    hcl hydrochloride hbr sodium sod potassium calcium magnesium sulfate sulf citrate tartrate
+    bitartrate succinate succ besylate maleate mesylate acetate phosphate bromide lactate fumarate
+    gluconate propionate methylsulfate monohydrate bisulfate oxalate hyclate human porcine
+""")
+_MINERALS = _words(
+    "sodium potassium calcium magnesium ferrous zinc aluminum"
+)  # the salt is the drug
+_ALIASES = {
+    "acetaminophen": "tylenol, ofirmev, paracetamol, acetamin",
+    "albuterol": "ventolin, proventil",
+    "alprazolam": "xanax",
+    "amiodarone": "cordarone, nexterone",
+    "amlodipine": "norvasc",
+    "aspirin": "ecotrin, asa",
+    "atorvastatin": "lipitor",
+    "bisacodyl": "dulcolax",
+    "bumetanide": "bumex",
+    "carvedilol": "coreg",
+    "cefazolin": "ancef",
+    "cefepime": "maxipime",
+    "ceftriaxone": "rocephin",
+    "chlorhexidine": "peridex",
+    "cisatracurium": "nimbex",
+    "clopidogrel": "plavix",
+    "dexamethasone": "decadron",
+    "dexmedetomidine": "precedex",
+    "dextrose": "glucose, dext, d5, d5w, d5ns, d10, d10w, d50, d50w",
+    "diltiazem": "cardizem",
+    "diphenhydramine": "benadryl",
+    "docusate": "colace",
+    "enoxaparin": "lovenox",
+    "famotidine": "pepcid",
+    "fentanyl": "sublimaze",
+    "furosemide": "lasix",
+    "gabapentin": "neurontin",
+    "glucagon": "glucagen",
+    "haloperidol": "haldol",
+    "hydralazine": "apresoline",
+    "hydrocodone acetaminophen": "norco, vicodin, lortab, acetaminophen hydrocodone",
+    "hydromorphone": "dilaudid",
+    "ipratropium": "atrovent",
+    "ipratropium albuterol": "duoneb, albuterol ipratropium",
+    "ketorolac": "toradol",
+    "labetalol": "trandate, normodyne",
+    "lactated ringers": "lr, lactated ringer's, lactated ringer",
+    "levetiracetam": "keppra",
+    "levofloxacin": "levaquin",
+    "levothyroxine": "synthroid",
+    "lisinopril": "zestril, prinivil",
+    "lorazepam": "ativan",
+    "magnesium hydroxide": "milk of magnesia",
+    "magnesium sulfate": "magnesium sulf, mag sulfate",
+    "meropenem": "merrem",
+    "methylprednisolone": "solu medrol, solumedrol",
+    "metoclopramide": "reglan",
+    "metoprolol": "lopressor, toprol",
+    "metronidazole": "flagyl",
+    "midazolam": "versed",
+    "multivitamin": "multivitamins",
+    "naloxone": "narcan",
+    "nicardipine": "cardene",
+    "nitroglycerin": "nitrostat, nitro bid",
+    "norepinephrine": "levophed",
+    "ondansetron": "zofran",
+    "oxycodone": "roxicodone, oxycontin",
+    "oxycodone acetaminophen": "percocet, acetaminophen oxycodone",
+    "pantoprazole": "protonix",
+    "phenylephrine": "neo synephrine, neosynephrine",
+    "piperacillin tazobactam": "zosyn, piperacillin tazobactam so, piperacillin tazo",
+    "polyethylene glycol": "miralax",
+    "potassium chloride": "kcl, k dur, klor con",
+    "prednisone": "deltasone",
+    "promethazine": "phenergan",
+    "propofol": "diprivan",
+    "quetiapine": "seroquel",
+    "senna": "sennosides, senokot",
+    "senna docusate": "sennosides docusate, senokot s, docusate senna",
+    "sodium bicarbonate": "sodium bicarb, sodium bicarb ivf, bicarb",
+    "sodium chloride": "nacl, ns, nss, saline, normal saline, sodium chl, sod chloride",
+    "tramadol": "ultram",
+    "vancomycin": "vancocin",
+    "warfarin": "coumadin",
+    "zolpidem": "ambien",
+}
+_GENERIC = {alias: drug for drug, aliases in _ALIASES.items() for alias in aliases.split(", ")}
+_INSULINS = _words("insulin novolog humalog lantus levemir humulin novolin")
+FLUSH = "flush"
+
+
+def generic_name(written: str) -> str | None:
+    """`2 ML VIAL : ONDANSETRON HCL 4 MG/2ML` and `Zofran` are both `ondansetron`."""
+    text = written.lower().strip()
+    if FLUSH in text:
+        return FLUSH
+    words: list[str] = []
+    for word in _WORD.findall(_PACKAGE.sub(" ", text)):
+        ends_name = not word[0].isalpha() or word in _FORMS
+        if ends_name and words:
+            break
+        if not ends_name or word in _GENERIC:
+            words.append(word)
+    if not words:
+        return None
+    if _INSULINS.intersection(words):
+        return "insulin"
+    if words[0] not in _MINERALS:
+        words = [words[0], *(word for word in words[1:] if word not in _SALTS)]
+    name = " ".join(words)
+    return _GENERIC.get(name, name)

@@ -1,0 +1,61 @@
+"""The routine labs that eICU and MIMIC-IV share, under one set of names and units."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from clef_recipes.funnel import Funnel
+
+
+@dataclass(frozen=True)
+class Lab:
+    unit: str
+    eicu: tuple[str, ...]  # values of `labname`
+    mimic: tuple[int, ...]  # `itemid`s, in blood only
+    factors: dict[str, float] = field(default_factory=dict)  # from other units to `unit`
+
+
+_MONOVALENT = {"mEq/L": 1.0}
+_PER_VOLUME = {"g/L": 0.1}
+_COUNT = {"K/mcL": 1.0, "10^9/L": 1.0}
+
+PANEL = {
+    "albumin": Lab("g/dL", ("albumin",), (50862,), _PER_VOLUME),
+    "ast": Lab("U/L", ("AST (SGOT)",), (50878,), {"IU/L": 1.0}),
+    "bicarbonate": Lab("mmol/L", ("bicarbonate",), (50882,), _MONOVALENT),
+    "bun": Lab("mg/dL", ("BUN",), (51006,), {"mmol/L": 2.801}),
+    "calcium": Lab("mg/dL", ("calcium",), (50893,), {"mmol/L": 4.008}),
+    "chloride": Lab("mmol/L", ("chloride",), (50902,), _MONOVALENT),
+    "creatinine": Lab("mg/dL", ("creatinine",), (50912,), {"umol/L": 1 / 88.4}),
+    "glucose": Lab("mg/dL", ("glucose", "bedside glucose"), (50931, 50809), {"mmol/L": 18.016}),
+    "hemoglobin": Lab("g/dL", ("Hgb",), (51222,), _PER_VOLUME),
+    "magnesium": Lab("mg/dL", ("magnesium",), (50960,), {"mmol/L": 2.431, "mEq/L": 1.215}),
+    "mch": Lab("pg", ("MCH",), (51248,)),
+    "mchc": Lab("g/dL", ("MCHC",), (51249,), {"%": 1.0, **_PER_VOLUME}),
+    "mcv": Lab("fL", ("MCV",), (51250,)),
+    "phosphate": Lab("mg/dL", ("phosphate",), (50970,), {"mmol/L": 3.097}),
+    "platelets": Lab("K/uL", ("platelets x 1000",), (51265,), _COUNT),
+    "potassium": Lab("mmol/L", ("potassium",), (50971,), _MONOVALENT),
+    "sodium": Lab("mmol/L", ("sodium",), (50983,), _MONOVALENT),
+    "wbc": Lab("K/uL", ("WBC x 1000",), (51301, 51300), _COUNT),
+}
+
+
+def chosen_labs(labs: tuple[str, ...] | list[str]) -> tuple[dict[str, Lab], list[str]]:
+    """The panel's labs among those asked for, and the other names. `panel` stands for all 18."""
+    asked = [str(name).strip() for name in labs] or ["panel"]
+    folded = {name.lower() for name in asked}
+    known = {name: lab for name, lab in PANEL.items() if folded & {name, "panel"}}
+    return known, [name for name in asked if name.lower() not in (*PANEL, "panel")]
+
+
+def with_results(labs: Funnel, number: str, text: str) -> Funnel:
+    """Add `value`: the numeric result, or else the number in the text. `>600` counts as 600."""
+    written = pl.when(pl.col(number).is_null()).then(pl.col(text))
+    bound = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)
+    recovered = pl.col(number).is_null() & pl.col("value").is_not_null()
+    return (
+        labs.add(value=pl.coalesce(number, bound))
+        .note("read from text, with >200 as 200", recovered.sum())
+        .keep(pl.col("value").is_finite(), "no numeric result")
+    )

@@ -1,0 +1,66 @@
+"""From a source's raw files to a dataset: what `clef prepare` does."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from clef.data.dataset import Dataset, write_dataset
+from clef.data.reading import TableSource
+from clef.data.tables import Tables
+from clef.errors import ClefError
+from clef.outputs import check_folder
+from clef_recipes import eicu, meds, mimic, table
+
+RECIPES: dict[str, Callable[..., Tables]] = {
+    "eicu": eicu.recipe,
+    "mimic": mimic.recipe,
+    "meds": meds.recipe,
+    "table": table.recipe,
+}
+DATA = Path("data")
+
+
+def prepare(
+    source: str,
+    raw: TableSource | Tables | None = None,
+    out: str | Path | None = None,
+    *,
+    demo: bool = False,
+    warmup: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Dataset:
+    """Run a source's recipe on `raw`, with its `options`, and write the dataset `out`.
+
+    `raw` defaults to data/raw/SOURCE. With `demo`, the source's open demo is fetched first.
+    """
+    if source not in RECIPES:
+        raise ClefError(f"There is no source {source!r}. Use one of: {', '.join(RECIPES)}.")
+    out = default_out(source, raw, demo) if out is None else Path(out)
+    check_folder(out, "dataset")
+    if raw is None:
+        raw = DATA / "raw" / (f"{source}-demo" if demo else source)
+    if isinstance(raw, str | Path) and Path(raw).resolve().is_relative_to(out.resolve()):
+        raise ClefError(f"{raw} is this command's input, and lies in {out}. Choose another --out.")
+    if demo:
+        from clef_recipes.download import fetch_demo
+
+        fetch_demo(source, Path(str(raw)))
+    try:
+        tables = RECIPES[source](raw, **options)
+        return write_dataset(tables, out, source=source, warmup=warmup, seed=seed)
+    except pl.exceptions.PolarsError as error:
+        # Lazy scans meet a damaged file only while they run.
+        place = raw if isinstance(raw, str | Path) else "the tables"
+        raise ClefError(f"Can't prepare {place}: {str(error).splitlines()[0]}") from error
+
+
+def default_out(source: str, raw: object, demo: bool = False) -> Path:
+    """data/SOURCE, or for a user's own tables, data/ and the name of their file or folder."""
+    if source != "table" or not isinstance(raw, str | Path):
+        return DATA / (f"{source}-demo" if demo else source)
+    given = Path(raw).resolve()
+    out = DATA / ((given.name if given.is_dir() else given.name.split(".")[0]) or source)
+    return out.with_name(f"{out.name}-prepared") if given.is_relative_to(out.resolve()) else out
