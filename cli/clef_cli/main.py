@@ -1,11 +1,12 @@
 """The command's entry point: gathers the commands and turns mistakes into one message."""
 
+import logging
 import sys
 
 import typer
 
 from clef.errors import ClefError
-from clef_cli import prepare, simulate
+from clef_cli import evaluate, fit, predict, prepare, seqcf, simulate
 
 app = typer.Typer(
     help="What happens next, and what if we had acted? For patients and cells.",
@@ -14,6 +15,10 @@ app = typer.Typer(
 )
 app.add_typer(prepare.app, name="prepare")
 app.add_typer(simulate.app, name="simulate")
+app.add_typer(fit.app)
+app.add_typer(evaluate.app)
+app.add_typer(predict.app)
+app.add_typer(seqcf.app, name="seqcf")
 
 
 @app.callback()
@@ -22,6 +27,9 @@ def options() -> None:
 
 
 def main() -> None:
+    for package in ("clef", "clef_recipes"):
+        logging.getLogger(package).addHandler(logging.StreamHandler())
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         app()
     except (ClefError, OSError) as error:

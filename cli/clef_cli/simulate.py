@@ -49,14 +49,31 @@ def tumour(
     save(simulate(subjects, seed, gamma), out, as_json)
 
 
+@app.command()
+def longcovid(
+    out: Out = Path("data/raw/longcovid"),
+    subjects: Subjects = 20_000,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Coded records of heart failure after COVID-19, with each drug's true effect."""
+    from clef_recipes.longcovid import write
+
+    announce(write(out, subjects, seed), out, as_json, then="seqcf build")
+
+
 def save(tables: "Tables", out: Path, as_json: bool = False) -> None:
     """Write any simulator's tables, and say what to do next."""
-    from clef_cli.console import notes, print_json, print_table
     from clef_recipes.simulation import write
 
-    rows = write(tables, out)
+    announce(write(tables, out), out, as_json)
+
+
+def announce(rows: dict[str, int], out: Path, as_json: bool, then: str = "prepare table") -> None:
+    from clef_cli.console import notes, print_json, print_table
+
     if as_json:
         print_json({"out": out, "rows": rows})
     else:
         print_table(f"Wrote {out}", ["table", "rows"], rows.items())
-    notes.print(f"Next: clef prepare table {shlex.quote(str(out))}")
+    notes.print(f"Next: clef {then} {shlex.quote(str(out))}")

@@ -1,0 +1,132 @@
+"""How `clef seqcf` prints each result."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from clef.seqcf import summaries
+from clef.seqcf.study import CAVEAT
+from clef_cli.console import notes, print_json, print_table, results
+
+if TYPE_CHECKING:
+    from clef.seqcf.auditing import Audit
+    from clef.seqcf.building import Build
+    from clef.seqcf.cascades import Cascades
+    from clef.seqcf.dependency import Graph
+    from clef.seqcf.fitting import FittedStudy
+    from clef.seqcf.plausibility import Verdicts
+    from clef.seqcf.search import Explanation
+    from clef.seqcf.simulation import Simulation
+
+MOST_ROWS = 25
+
+
+def result(found: Any, view: Callable[[Any], None], as_json: bool, *written: Path | None) -> None:
+    if as_json:
+        print_json(found.to_dict())
+    else:
+        view(found)
+    for path in filter(None, written):
+        notes.print(f"Wrote {path}")
+
+
+def build(built: "Build") -> None:
+    _table(built.study.name, built.steps)
+    _table("Patients with each concept", built.concepts.rename({"such_as": "such as"}))
+    patients, cases = built.cohort.height, built.cohort["outcome"].sum()
+    _say(f"{patients:,} patients: {cases:,} cases and {patients - cases:,} controls.")
+
+
+def audit(found: "Audit") -> None:
+    _table(
+        f"Violations among {found.patients.height:,} patients",
+        summaries.constraints(found.constraints),
+    )
+    _table("By feature", summaries.features(found), most=None)
+    _table("Persistence: risk of the code in Last", summaries.persistence(found), most=None)
+    _say(summaries.footnote(found.persistence))
+    if found.unchecked:
+        _say(summaries.unchecked(found))
+    _unclassified(found.unclassified)
+
+
+def verdicts(found: "Verdicts") -> None:
+    rows = found.counterfactuals
+    _table(
+        f"Violations among {rows.height:,} counterfactuals",
+        summaries.constraints(found.constraints),
+    )
+    _table("Offending features", found.violations.cast({"patient_id": pl.String}))
+    _say(f"{rows['plausible'].sum():,} of {rows.height:,} are plausible.")
+
+
+def cascades(found: "Cascades") -> None:
+    if found.paths.is_empty():
+        _say(f"{summaries.NO_CASCADE} Name one with --path, or lower the study's gamma.")
+    elif found.paths.height > 1:
+        _table("Cascades to the outcome", summaries.ranking(found), most=None)
+    _table("Steps", summaries.comparisons(found.steps), most=None)
+    _table("Confounding by indication", summaries.comparisons(found.indication), most=None)
+    _table("Where the treated differ most", summaries.imbalance(found), most=None)
+    _say(summaries.footnote(found.steps, found.indication))
+    _say(CAVEAT)
+
+
+def graph(found: "Graph") -> None:
+    _table("Edges between features", summaries.edges(found))
+    _say(summaries.footnote(found.edges.head(MOST_ROWS)))
+    _edge_counts(found)
+
+
+def fitted(found: "FittedStudy") -> None:
+    _table(f"Outcome model: {found.study.name}", summaries.performance(found.performance))
+    _table("Calibration", pl.DataFrame(found.performance.calibration))
+    _edge_counts(found.graph)
+    _unclassified(found.cohort.unclassified)
+
+
+def explanation(found: "Explanation") -> None:
+    plans = found.plans.select(
+        pl.col("patient_id").cast(pl.String).alias("patient"),
+        "plan",
+        "risk",
+        pl.col("expected_shift").alias("expected fall"),
+        pl.col("changes").alias("likeliest changes"),
+        pl.col("counterfactual_risk").alias("risk then"),
+    )
+    _table("Plans", plans, most=9)
+    if plans.height:
+        _table("Means over all plans", summaries.metrics(found))
+    _say(summaries.planned(found))
+    _say(CAVEAT)
+
+
+def simulation(found: "Simulation") -> None:
+    _table(f"What if we {summaries.question(found)}?", summaries.effects(found), most=None)
+    if still := found.table.height - len(found.on_path):
+        _say(f"{still:,} columns are off the intervention's paths, and don't change.")
+    _say(summaries.comparable(found))
+    _say(CAVEAT)
+
+
+def _edge_counts(found: "Graph") -> None:
+    _say(f"Edges: {', '.join(f'{n:,} {kind}' for kind, n in found.counts().items() if n)}.")
+
+
+def _unclassified(concepts: list[str]) -> None:
+    if concepts:
+        _say(f"Unclassified, so context only: {summaries.listed(concepts)}.")
+
+
+def _table(title: str, frame: pl.DataFrame, most: int | None = MOST_ROWS) -> None:
+    if frame.height:
+        shown = frame.head(most or frame.height)
+        cut = f" (first {shown.height} of {frame.height:,})" if shown.height < frame.height else ""
+        print_table(title + cut, shown.columns, shown.rows())
+
+
+def _say(text: str) -> None:
+    if text:
+        results.print(text, soft_wrap=True)

@@ -1,0 +1,133 @@
+"""A fitted study on one page. It shows counts and rates, and no patient's row."""
+
+from pathlib import Path
+
+import polars as pl
+
+from clef.errors import ClefError
+from clef.outputs import check_output
+from clef.report.page import PAGE_SUFFIXES, Page
+from clef.seqcf import summaries
+from clef.seqcf.auditing import audit
+from clef.seqcf.cascades import cascade
+from clef.seqcf.cohort import ID
+from clef.seqcf.fitting import FittedStudy, load
+from clef.seqcf.study import CAVEAT, PERIODS, ROLES
+
+MOST_EXPLAINED, MOST_SIMULATED, MOST_EDGES = 2_000, 8, 60
+
+
+def study_report(folder: str | Path | FittedStudy, out: str | Path) -> None:
+    """Write the page of a fitted study, or of its folder."""
+    check_output(out, [folder], PAGE_SUFFIXES)
+    study_page(folder if isinstance(folder, FittedStudy) else load(folder)).write(out)
+
+
+def study_page(fitted: FittedStudy) -> Page:
+    page = Page(fitted.study.name, "Sequential counterfactuals").note(CAVEAT)
+    for section in (_cohort, _audit, _cascades, _graph, _outcome_model, _simulations, _plans):
+        try:
+            section(page, fitted)
+        except ClefError as reason:  # such as an audit with nothing to check
+            page.note(str(reason))
+    return page
+
+
+def _cohort(page: Page, fitted: FittedStudy) -> None:
+    facts, study = fitted.to_dict(), fitted.study
+    page.highlights(
+        {
+            "Patients": facts["patients"],
+            "With the outcome": facts["cases"],
+            "Features": facts["features"],
+            "Held-out AUROC": facts["auroc"],
+        }
+    )
+    lists = {role.title(): getattr(study.taxonomy, role) for role in ROLES}
+    lists["Pathways"] = [
+        f"{drug} \N{RIGHTWARDS ARROW} {target}" for drug, target in study.pathway_edges
+    ]
+    lists |= {
+        "Unclassified, so context only": facts["unclassified"],
+        "Covariates": facts["covariates"],
+    }
+    page.heading("Study").bullets(
+        f"{title}: {summaries.listed(names)}" for title, names in lists.items() if names
+    )
+
+
+def _audit(page: Page, fitted: FittedStudy) -> None:
+    page.heading("Audit")
+    found = audit(fitted.cohort)
+    page.paragraph(
+        "Patients for whom a naive counterfactual would erase a chronic diagnosis (P1), or set a "
+        "result right with no treatment to explain it (P2)."
+    )
+    page.table(summaries.constraints(found.constraints), "By patient.")
+    page.table(summaries.features(found), "By feature.")
+    if found.unchecked:
+        page.paragraph(summaries.unchecked(found))
+    page.figure(found.plot(), "Risk of the code in Last, and its ratio, in the table as coded.")
+
+
+def _cascades(page: Page, fitted: FittedStudy) -> None:
+    found = cascade(fitted.cohort)
+    page.heading("Cascades")
+    if found.paths.is_empty():
+        page.paragraph(summaries.NO_CASCADE)
+    else:
+        page.figure(found.plot(), "The cascades that carry the most excess risk to the outcome.")
+        page.table(
+            summaries.ranking(found), "Excess risk is the product of the steps' risk differences."
+        )
+        page.table(summaries.comparisons(found.steps), summaries.footnote(found.steps))
+    if found.indication.height:
+        page.heading("Confounding by indication")
+        page.paragraph("The sicker get the drugs, so a crude ratio can point the wrong way.")
+        page.table(summaries.comparisons(found.indication), summaries.footnote(found.indication))
+        page.table(summaries.imbalance(found), "Where treated and untreated patients differ most.")
+
+
+def _graph(page: Page, fitted: FittedStudy) -> None:
+    page.heading("Graph").figure(fitted.graph.plot())
+    page.table(summaries.edges(fitted.graph), "Edges between features.", MOST_EDGES)
+
+
+def _outcome_model(page: Page, fitted: FittedStudy) -> None:
+    page.heading("Outcome model").table(summaries.performance(fitted.performance))
+    page.figure(fitted.plot())
+
+
+def _simulations(page: Page, fitted: FittedStudy) -> None:
+    page.heading("What if everyone had received it?")
+    cohort = fitted.cohort
+    drugs = [
+        periods[0] for c in fitted.study.taxonomy.intervention if (periods := cohort.periods_of(c))
+    ]
+    drugs = [drug for drug in drugs if 0 < cohort.frame[drug.name].sum() < len(cohort)]
+    if not 0 < len(drugs) <= MOST_SIMULATED:
+        page.paragraph(
+            f"{len(drugs)} interventions can be simulated; up to {MOST_SIMULATED} are shown."
+        )
+    for drug in drugs[:MOST_SIMULATED]:
+        simulation = fitted.simulate(give=drug.name)
+        page.subheading(f"{drug.concept} in {PERIODS[drug.period].title()}")
+        page.figure(simulation.plot(), summaries.comparable(simulation))
+        page.table(summaries.effects(simulation))
+
+
+def _plans(page: Page, fitted: FittedStudy) -> None:
+    page.heading("Plans")
+    ids = fitted.cohort.frame[ID]
+    found = fitted.explain(patients=ids.sample(min(len(ids), MOST_EXPLAINED), seed=0), plans=1)
+    sampled = " A random sample was searched." if found.patients < len(ids) else ""
+    page.paragraph(summaries.planned(found) + sampled)
+    if found.plans.height:
+        page.table(summaries.metrics(found), "Means over each patient's best plan.")
+        common = found.plans.group_by("plan").agg(
+            pl.len().alias("patients"),
+            pl.col("expected_shift").mean().alias("expected fall in risk"),
+        )
+        page.table(
+            common.sort("patients", "plan", descending=True).head(10), "The commonest best plans."
+        )

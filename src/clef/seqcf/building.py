@@ -1,0 +1,288 @@
+"""From dated, coded events to a cohort. The events are streamed, and never held whole."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clef.data.columns import as_ids, as_numbers, as_text, as_times, find_column, require_column
+from clef.data.reading import TableSource, label_of, read_table
+from clef.data.tables import read_subjects, require_same_clock, same_id_type
+from clef.errors import ClefError, nearest
+from clef.seqcf.cohort import HISTORY, ID, LAST, OUTCOME, PAST
+from clef.seqcf.concepts import match_codes, qualifies
+from clef.seqcf.matching import with_pseudo_intervals
+from clef.seqcf.study import PERIODS, Codes, Study, StudySource, load_study
+
+log = logging.getLogger(__name__)
+
+# Times are whole milliseconds, so that an event on the buffer's very edge falls one way always.
+DAY = 86_400_000
+_UNITS = {"days": DAY, "hours": DAY // 24, "minutes": DAY // 1440}
+_TIMESTAMP = r"^\d{4}-\d\d-\d\d"
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    cohort: pl.DataFrame
+    steps: pl.DataFrame  # step, lost, remaining
+    concepts: pl.DataFrame  # the codes that each concept matched, and its patients by period
+    empty_last: int  # patients for whom the buffer leaves no Last period
+    study: Study
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "study": self.study.name,
+            "patients": self.cohort.height,
+            "cases": self.cohort[OUTCOME].sum(),
+            "empty_last": self.empty_last,
+            "steps": self.steps.to_dicts(),
+            "concepts": self.concepts.to_dicts(),
+        }
+
+
+def build(
+    events: TableSource | list[Any],
+    subjects: TableSource | None = None,
+    study: StudySource = None,
+) -> Build:
+    """Make a cohort from one or more tables of `subject_id, time, code`.
+
+    `value` and `flag` columns decide the labs. The columns of `subjects` become covariates.
+    """
+    study = load_study(study)
+    stream = _read_events(events if isinstance(events, list) else [events], study)
+    stream, listed = same_id_type(stream, read_subjects(subjects))
+    codes, everyone, undated = pl.collect_all(
+        [
+            stream.select(pl.col("code").drop_nulls().unique()),
+            stream.select(pl.col("subject_id").drop_nulls().unique()),
+            stream.select(pl.any_horizontal(pl.col("subject_id", "time", "code").is_null()).sum()),
+        ],
+        engine="streaming",
+    )
+    if undated.item():
+        log.warning("%d events have no subject, time or code, and are left out.", undated.item())
+    source = _Events(stream.drop_nulls(["subject_id", "time", "code"]), codes["code"].sort())
+    traits = _traits(everyone, listed.collect())
+    milestones = _milestones(source, study)
+    patients, steps = _enrol(traits, milestones, study)
+
+    concepts = {name: Codes() for name in study.roles} | study.concepts
+    features, summary = _features(source, patients, concepts)
+    covariates = patients.select("subject_id").join(traits, on="subject_id", maintain_order="left")
+    cohort = pl.concat(
+        [
+            patients.select(pl.col("subject_id").alias(ID), pl.col(OUTCOME).cast(pl.Int8)),
+            covariates[_covariates(traits, study)],
+            features,
+        ],
+        how="horizontal",
+    )
+    empty_last = int((patients["cutoff"] <= patients["last"]).sum())
+    _warn(summary, empty_last, cohort.height, study)
+    return Build(cohort, steps, summary, empty_last, study)
+
+
+@dataclass(frozen=True, eq=False)
+class _Events:
+    rows: pl.LazyFrame
+    codes: pl.Series
+
+    def of(self, concepts: dict[str, Codes]) -> tuple[pl.LazyFrame, pl.DataFrame]:
+        """`subject_id, time, concept` for the events that count, and the codes that matched."""
+        flagged = "flag" in self.rows.collect_schema()
+        matched = match_codes(self.codes, concepts, flagged)
+        rows = self.rows if flagged else self.rows.with_columns(flag=pl.lit(None, pl.String))
+        joined = rows.join(matched.lazy(), on="code", build_side="force_right")
+        return joined.filter(qualifies()).select("subject_id", "time", "concept"), matched
+
+
+def _read_events(sources: Sequence[TableSource], study: Study) -> pl.LazyFrame:
+    tables = [(_coded(source), label_of(source, "events")) for source in sources]
+    for table, label in tables[1:]:
+        require_same_clock(table, label, *tables[0])
+    rows = pl.concat(same_id_type(*(table for table, _ in tables)), how="diagonal")
+    if rows.collect_schema()["time"].is_temporal():
+        return rows.with_columns(pl.col("time").dt.epoch("ms"))
+    log.info("Times are numbers, read as %s. The study's time_unit sets this.", study.time_unit)
+    ticks = (pl.col("time") * _UNITS[study.time_unit]).round()
+    return rows.with_columns(ticks.cast(pl.Int64, strict=False))
+
+
+def _coded(source: TableSource) -> pl.LazyFrame:
+    table, label = read_table(source, "events"), label_of(source, "events")
+
+    def either(*names: str) -> str | None:
+        return next((found for name in names if (found := find_column(table, name, label))), None)
+
+    key = either("subject_id", ID) or require_column(table, "subject_id", label)
+    code = either("code", "variable") or require_column(table, "code", label)
+    value, flag = either("value", "numeric_value"), either("flag")
+    return table.select(
+        subject_id=as_ids(table, key, label),
+        time=as_times(table, require_column(table, "time", label), label),
+        code=as_text(table, code, label),
+        value=as_numbers(table, value, label) if value else pl.lit(None, pl.Float64),
+        **({"flag": as_text(table, flag, label).str.to_lowercase()} if flag else {}),
+    )
+
+
+def _traits(everyone: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
+    """One row for every subject of either table, in order of id."""
+    unlisted = everyone.join(listed, on="subject_id", how="anti")
+    if listed.height and unlisted.height == everyone.height > 0:
+        raise ClefError(
+            f"No subject with events, such as {everyone['subject_id'].min()!r}, is in the subjects "
+            f"table, whose ids look like {listed['subject_id'].min()!r}. Write both one way."
+        )
+    if listed.height and unlisted.height:
+        log.warning("%d subjects are not in the subjects table: no covariates.", unlisted.height)
+    return pl.concat([listed, unlisted], how="diagonal").sort("subject_id")
+
+
+def _covariates(traits: pl.DataFrame, study: Study) -> list[str]:
+    if study.covariates is not None:
+        fix = "Remove it from the study's covariates."
+        return [
+            require_column(traits, name, "The subjects table", fix) for name in study.covariates
+        ]
+    names = [c for c in traits.columns if c not in ("subject_id", "split", "group", ID, OUTCOME)]
+    # A date, such as that of death, is no baseline trait and could give the outcome away.
+    dates = [c for c in names if traits[c].cast(pl.String).str.contains(_TIMESTAMP).any()]
+    if dates:
+        log.info("Left out of the covariates, being dates: %s.", ", ".join(dates))
+    return [name for name in names if name not in dates]
+
+
+def _milestones(source: _Events, study: Study) -> dict[str, pl.DataFrame]:
+    """`subject_id, time` of every index, outcome and end event."""
+    if not (study.index and study.outcome):
+        raise ClefError('Building needs the study to have index = ["CODE"] and outcome = ["CODE"].')
+    wanted = {
+        "the index": study.index,
+        "the outcome": study.outcome,
+        "the end": study.end or Codes(),
+    }
+    found = source.of(wanted)[0].unique().collect(engine="streaming")
+    events = {name: found.filter(concept=i).drop("concept") for i, name in enumerate(wanted)}
+    for name, codes in list(wanted.items())[:2]:
+        if events[name].is_empty():
+            sought = [*codes.prefixes, *codes.codes, *codes.contains, *codes.icd9]
+            raise ClefError(
+                f"No event matches {name} of the study {study.name!r}: {', '.join(sought)}. The "
+                f"nearest codes are {nearest(next(iter(sought), ''), source.codes)}.\n"
+                "Give --study a file of your own (`clef seqcf study` prints one to start from), "
+                "or --study eicu for eICU, or --study mimic for MIMIC-IV and its MEDS form."
+            )
+    return events
+
+
+def _enrol(
+    traits: pl.DataFrame, milestones: dict[str, pl.DataFrame], study: Study
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """`subject_id, outcome, first, last, cutoff` of those who stay, and who was lost where."""
+    index, outcome, end = milestones.values()
+    first = index.group_by("subject_id").agg(first=pl.col("time").min())
+    since = pl.col("time") - pl.col("first")
+
+    def timed(events: pl.DataFrame, **columns: pl.Expr) -> pl.DataFrame:
+        return events.join(first, on="subject_id").group_by("subject_id").agg(**columns)
+
+    soonest = since.filter(since > 0).min()
+    patients = traits.select("subject_id", *(["group"] if "group" in traits.columns else []))
+    for part in (
+        first,
+        timed(outcome, prior=(since <= 0).any(), onset=soonest),
+        timed(end, followed=soonest),
+    ):
+        patients = patients.join(part, on="subject_id", how="left", maintain_order="left")
+    in_time = pl.col("onset") <= pl.min_horizontal("followed", round(study.follow_up_days * DAY))
+    patients = patients.with_columns(interval=pl.when(in_time).then("onset"))
+    patients = patients.with_columns(pl.col("interval").is_not_null().alias(OUTCOME))
+
+    steps = [("subjects", 0, patients.height)]
+
+    def keep(patients: pl.DataFrame, condition: pl.Expr, otherwise: str) -> pl.DataFrame:
+        kept = patients.filter(condition)
+        steps.append((otherwise, patients.height - kept.height, kept.height))
+        return kept
+
+    patients = keep(patients, pl.col("first").is_not_null(), "no index event")
+    if not study.keep_prior_outcome:
+        patients = keep(patients, pl.col("prior").ne_missing(True), "outcome before the index")
+    if "group" in patients.columns:
+        alone = pl.col("group").is_null() | pl.col("group").is_first_distinct()
+        patients = keep(patients, alone, "another stay of the same patient")
+    if not patients[OUTCOME].any():
+        raise ClefError(
+            f"None of the {patients.height:,} eligible patients has the outcome within "
+            f"{study.follow_up_days:g} days after the index. Check the study's outcome, "
+            f"follow_up_days, keep_prior_outcome and time_unit ({study.time_unit})."
+        )
+    theirs = patients.select("subject_id").join(traits, on="subject_id", maintain_order="left")
+    patients = with_pseudo_intervals(patients, theirs, study.matching)
+    patients = keep(patients, pl.col("interval").is_not_null(), "control not matched to a case")
+
+    patients = patients.with_columns(
+        cutoff=pl.col("first") + pl.col("interval") - round(study.buffer_days * DAY)
+    )
+    # An index event inside the buffer is as unknown as any other event there.
+    known = index.join(patients, on="subject_id").filter(pl.col("time") < pl.col("cutoff"))
+    last = known.group_by("subject_id").agg(last=pl.col("time").max())
+    patients = patients.join(last, on="subject_id", how="left", maintain_order="left")
+    return (
+        patients.select(
+            "subject_id", OUTCOME, "first", "cutoff", last=pl.coalesce("last", "first")
+        ),
+        pl.DataFrame(steps, ["step", "lost", "remaining"], orient="row"),
+    )
+
+
+def _features(
+    source: _Events, patients: pl.DataFrame, concepts: dict[str, Codes]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    if not concepts:
+        raise ClefError("The study has no concepts. List them under [taxonomy] or [concepts].")
+    events, matched = source.of(concepts)
+    time = pl.col("time")
+    period = (
+        pl.when(time < pl.col("first"))
+        .then(HISTORY)
+        .when(time <= pl.col("last"))
+        .then(PAST)
+        .otherwise(LAST)
+    )
+    width = len(concepts) * len(PERIODS)
+    cells = (
+        events.join(patients.with_row_index().lazy(), on="subject_id", build_side="force_right")
+        .filter(time < pl.col("cutoff"))
+        .select("index", column=(pl.col("concept") * len(PERIODS) + period).cast(pl.UInt32))
+    )
+    present = np.zeros((width, patients.height), np.int8)
+    for batch in cells.collect_batches(engine="streaming"):
+        present[batch["column"].to_numpy(), batch["index"].to_numpy()] = 1
+    names = [f"{concept}_{period}" for concept in concepts for period in PERIODS]
+    codes = [matched.filter(concept=position)["code"] for position in range(len(concepts))]
+    summary = {
+        "concept": list(concepts),
+        "codes": [len(found) for found in codes],
+        **dict(zip(PERIODS, present.sum(1).reshape(-1, len(PERIODS)).T, strict=True)),
+        "such_as": [", ".join(sorted(found, key=len)[:2]) for found in codes],
+    }
+    return pl.DataFrame(dict(zip(names, present, strict=True))), pl.DataFrame(summary)
+
+
+def _warn(summary: pl.DataFrame, empty_last: int, patients: int, study: Study) -> None:
+    if absent := summary.filter(pl.sum_horizontal(PERIODS) == 0)["concept"].to_list():
+        log.warning("No patient has %s. Check their codes in [concepts].", ", ".join(absent))
+    if empty_last:
+        log.warning(
+            "The %g-day buffer leaves Last empty for %d of %d patients; buffer_days sets it.",
+            study.buffer_days,
+            empty_last,
+            patients,
+        )

@@ -1,0 +1,187 @@
+"""The cohort table: one row a patient, one 0/1 column a concept and period."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import polars as pl
+
+from clef.data.columns import as_feature, as_ids, exactly, find_column, require_column
+from clef.data.reading import TableSource, label_of, read_table
+from clef.errors import ClefError, nearest
+from clef.seqcf.study import PERIODS, Study, StudySource, load_study, split_feature
+
+ID, OUTCOME = "patient_id", "outcome"
+HISTORY, PAST, LAST, END = range(4)  # the outcome comes at END
+UNCLASSIFIED = "unclassified"
+BINARY_WORDS = {
+    **dict.fromkeys(["1", "1.0", "1.00", "true", "t", "yes", "y"], 1),
+    **dict.fromkeys(["0", "0.0", "0.00", "false", "f", "no", "n"], 0),
+}
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str  # the column, as its user spells it
+    concept: str  # as the study spells it
+    period: int
+    role: str
+
+
+OUTCOME_NODE = Feature(OUTCOME, OUTCOME, END, OUTCOME)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """A checked cohort, read through a study's taxonomy. Features run in order of period."""
+
+    frame: pl.DataFrame
+    features: tuple[Feature, ...]
+    covariates: tuple[str, ...]
+    study: Study
+    label: str
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def unclassified(self) -> list[str]:
+        return list(dict.fromkeys(f.concept for f in self.features if f.role == UNCLASSIFIED))
+
+    def find(self, concept: str, period: int) -> Feature | None:
+        return self._by_key.get((concept.strip().casefold(), period))
+
+    def periods_of(self, concept: str) -> list[Feature]:
+        return [found for period in range(END) if (found := self.find(concept, period))]
+
+    def named(self, name: str, option: str) -> Feature:
+        """The column that a user typed for `option`. The outcome counts as one."""
+        if name.strip().casefold() == OUTCOME:
+            return OUTCOME_NODE
+        if (key := split_feature(name)) and (found := self.find(*key)):
+            return found
+        close = nearest(name, [feature.name for feature in self.features])
+        raise ClefError(f"{option} names {name!r}, which {self.label} lacks. Nearest: {close}.")
+
+    def filled(self) -> "Cohort":
+        """Chronic codes carried forward: once present, present in every later period."""
+        carried = [
+            pl.max_horizontal(exactly(f.name) for f in periods[: count + 1]).alias(feature.name)
+            for periods in map(self.periods_of, self.study.taxonomy.immutable)
+            for count, feature in enumerate(periods)
+        ]
+        return replace(self, frame=self.frame.with_columns(carried))
+
+    def take(self, rows: pl.Series) -> "Cohort":
+        return replace(self, frame=self.frame[rows])
+
+    def rows_of(self, ids: pl.Series, asked_by: str) -> pl.Series:
+        """The position of each of these patients."""
+        known, wanted = self.frame[ID].cast(pl.String), ids.cast(pl.String)
+        rows = wanted.replace_strict(known, pl.int_range(len(self), eager=True), default=None)
+        if rows.has_nulls():
+            absent = wanted.filter(rows.is_null())[0]
+            raise ClefError(f"{asked_by} names patient {absent!r}, who is not in {self.label}.")
+        return rows.cast(pl.Int64)
+
+    def require_outcome(self) -> None:
+        require_column(self.frame, OUTCOME, self.label)
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[str, int], Feature]:
+        return {(f.concept.casefold(), f.period): f for f in self.features}
+
+
+CohortSource = Cohort | TableSource
+
+
+def read_cohort(source: CohortSource, study: StudySource = None) -> Cohort:
+    """Check a file or frame with one row a patient."""
+    if isinstance(source, Cohort):
+        if study is None or load_study(study) == source.study:
+            return source
+        return replace(read_cohort(source.frame, study), label=source.label)
+    cohort = read_rows(source, load_study(study), "cohort")
+    ids = cohort.frame[ID]
+    if ids.n_unique() < len(ids):
+        repeated = ids.filter(ids.is_duplicated())[0]
+        first, second = (ids == repeated).arg_true().head(2) + 1
+        raise ClefError(
+            f"{cohort.label} repeats {ID} {repeated!r}, in data rows {first:,} and {second:,}. "
+            "Keep one row a patient."
+        )
+    return cohort
+
+
+def read_rows(source: TableSource, study: Study, name: str) -> Cohort:
+    """Rows in cohort format, any number for each patient."""
+    table, label = read_table(source, name), label_of(source, name)
+    columns = table.collect_schema().names()
+    features = _features(columns, study, label)
+    key = find_column(columns, ID, label) or find_column(columns, "subject_id", label)
+    key = key or require_column(columns, ID, label)
+    outcome = find_column(columns, OUTCOME, label)
+    binary = [feature.name for feature in features] + ([outcome] if outcome else [])
+    taken = {key, *binary}
+    covariates = [c for c in columns if c not in taken]
+    frame = _with_binary(table.select(map(exactly, [key, *binary, *covariates])), binary, label)
+    if frame.is_empty():
+        raise ClefError(f"{label} has no rows, so there is nothing to check or learn from.")
+    frame = frame.with_columns(
+        as_ids(frame, key, label), *(as_feature(frame, c, label) for c in covariates)
+    ).rename({key: ID} | ({outcome: OUTCOME} if outcome else {}))
+    if frame[ID].has_nulls():
+        row = frame[ID].is_null().arg_true()[0] + 1
+        raise ClefError(f"{label} has no {ID} in data row {row:,}. Fill it in or remove the row.")
+    return Cohort(frame, features, tuple(covariates), study, label)
+
+
+def _features(columns: list[str], study: Study, label: str) -> tuple[Feature, ...]:
+    roles = study.roles
+    spelling = {concept.casefold(): concept for concept in roles}
+    found: dict[tuple[str, int], Feature] = {}
+    for name in columns:
+        if key := split_feature(name):
+            concept = spelling.setdefault(key[0].casefold(), key[0])
+            feature = Feature(name, concept, key[1], roles.get(concept, UNCLASSIFIED))
+            if (twin := found.setdefault((concept, key[1]), feature)) is not feature:
+                raise ClefError(f"{label} has both {twin.name!r} and {name!r}. Keep one of them.")
+    if not found:
+        raise ClefError(
+            f"{label} has no recognised columns: none ends in "
+            f"{', '.join(f'_{period}' for period in PERIODS)}. Its columns are: "
+            f"{', '.join(columns[:12])}{', ...' if len(columns) > 12 else ''}.\n"
+            "Name them like E11_history, or make a cohort from events with `clef seqcf build`."
+        )
+    return tuple(sorted(found.values(), key=lambda feature: feature.period))
+
+
+def _with_binary(table: pl.LazyFrame, binary: list[str], label: str) -> pl.DataFrame:
+    """Read plain 0 and 1 in one quick pass, and only the remaining columns as words."""
+    schema = table.collect_schema()
+    frame = table.with_columns(_as_digit(name, schema[name]) for name in binary).collect()
+    worded = [name for name in binary if frame[name].has_nulls()]
+    if not worded:
+        return frame
+    text = table.select(exactly(name).cast(pl.String).str.strip_chars() for name in worded)
+    for cells in text.collect():
+        values = cells.str.to_lowercase().replace_strict(
+            BINARY_WORDS, default=None, return_dtype=pl.Int8
+        )
+        if values.has_nulls():
+            row = values.is_null().arg_true()[0]
+            raise ClefError(
+                f"Column {cells.name!r} of {label} "
+                f"{f'holds {cells[row]!r}' if cells[row] else 'is blank'} in data row {row + 1:,} "
+                f"(patient {frame[row, 0]}). Write 0 or 1; True/False and yes/no work too."
+            )
+        frame = frame.with_columns(values)
+    return frame
+
+
+def _as_digit(name: str, dtype: pl.DataType) -> pl.Expr:
+    """The column as 0 or 1, and null for anything else."""
+    cell = exactly(name)
+    if not dtype.is_numeric():
+        cell = cell if dtype == pl.Boolean else cell.cast(pl.String)
+        cell = cell.cast(pl.Int8, strict=False)
+    return pl.when(cell == 1).then(1).when(cell == 0).then(0).cast(pl.Int8).alias(name)

@@ -1,0 +1,150 @@
+"""A cohort as a matrix: its features, then the outcome, then its covariates made numeric."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clef.data.columns import exactly
+from clef.errors import ClefError
+from clef.seqcf.cohort import HISTORY, OUTCOME, OUTCOME_NODE, Cohort, Feature
+
+log = logging.getLogger(__name__)
+
+MOST_LEVELS = 40
+WILDEST = 5.0  # standard deviations; a typing slip in a covariate counts as no more
+_BENDS, _STEPS = (0.1, 0.3, 0.5, 0.7, 0.9), tuple(np.arange(1, 20) / 20)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns are fixed by one cohort, and `encode` gives the same ones for any other."""
+
+    cohort: Cohort
+    plain: tuple[pl.Expr, ...]  # one column a number, category level or gap
+    shapes: tuple[pl.Expr, ...]  # bends and steps of the numbers, for nonlinear confounding
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Design":
+        plain, shapes = [], []
+        for name in cohort.covariates:
+            cells = cohort.frame[name]
+            ones, curves = _numeric(cells) if cells.dtype.is_numeric() else (_levels(cells), [])
+            plain += ones
+            shapes += curves
+        return cls(cohort, tuple(plain), tuple(shapes))
+
+    @cached_property
+    def nodes(self) -> tuple[Feature, ...]:
+        """What the first columns are."""
+        return (*self.cohort.features, OUTCOME_NODE)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {node.name: column for column, node in enumerate(self.nodes)}
+
+    @property
+    def outcome(self) -> int:
+        return len(self.cohort.features)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.encode(self.cohort)
+
+    @property
+    def first_shape(self) -> int:
+        return len(self.nodes) + len(self.plain)
+
+    def with_role(self, *roles: str) -> list[int]:
+        return [column for column, node in enumerate(self.nodes) if node.role in roles]
+
+    def known_by(self, period: int, without: list[int]) -> list[int]:
+        """Covariates, and the features up to and including a period, less some columns."""
+        features = [c for c, node in enumerate(self.nodes) if node.period <= period]
+        burden = self.first_shape + len(self.shapes)
+        counts_one = any(self.nodes[column] in self._burden for column in without)
+        covariates = range(len(self.nodes), burden if counts_one else burden + 1)
+        return [column for column in (*features, *covariates) if column not in without]
+
+    def before(self, column: int) -> list[int]:
+        """What a feature may depend on: earlier periods or, in History, the rest of History."""
+        return self.known_by(max(self.nodes[column].period - 1, HISTORY), [column])
+
+    def main(self, columns: list[int]) -> list[int]:
+        return [column for column in columns if column < self.first_shape]
+
+    def conform(self, other: Cohort) -> Cohort:
+        """Another cohort with this one's columns, spelling and order."""
+        ours = self.cohort
+        theirs = {f.name: other.find(f.concept, f.period) for f in ours.features}
+        missing = [name for name, found in theirs.items() if found is None]
+        missing += [name for name in ours.covariates if name not in other.covariates]
+        if missing:
+            raise ClefError(
+                f"{other.label} lacks {len(missing)} of the columns that the study was fitted on: "
+                f"{', '.join(missing[:8])}. Add them, or fit a study on this cohort."
+            )
+        frame = other.frame.rename({found.name: name for name, found in theirs.items() if found})
+        for name in ours.covariates:
+            wanted, cells = ours.frame.schema[name], frame[name]
+            if wanted.is_numeric() and not cells.dtype.is_numeric():
+                raise ClefError(
+                    f"Column {name!r} of {other.label} holds text, and the study was fitted on "
+                    "numbers there. Write it as numbers."
+                )
+        kept = [name for name in ours.frame.columns if name in frame.columns]
+        return Cohort(frame[kept], ours.features, ours.covariates, ours.study, other.label)
+
+    def encode(self, cohort: Cohort) -> np.ndarray:
+        """The matrix [N, D] of a conforming cohort. An unknown outcome reads as 0."""
+        outcome = pl.col(OUTCOME) if OUTCOME in cohort.frame.columns else pl.lit(0)
+        ills = [exactly(feature.name).cast(pl.Int32) for feature in self._burden]
+        columns = [
+            *(exactly(feature.name) for feature in self.cohort.features),
+            outcome,
+            *self.plain,
+            *self.shapes,
+            pl.sum_horizontal(ills).sqrt() if ills else pl.lit(0),
+        ]
+        numbered = (column.cast(pl.Float32).alias(str(i)) for i, column in enumerate(columns))
+        return cohort.frame.select(numbered).to_numpy(order="fortran", writable=True)
+
+    @cached_property
+    def _burden(self) -> list[Feature]:
+        """History's ills. Their count stands in for confounders too weak to be found singly."""
+        return [f for f in self.cohort.features if f.period == HISTORY and f.role != "intervention"]
+
+
+def _numeric(cells: pl.Series) -> tuple[list[pl.Expr], list[pl.Expr]]:
+    cell, known = exactly(cells.name), cells.drop_nulls().to_numpy()
+    plain = [cell.is_null()] if cells.has_nulls() else []
+    if len(np.unique(known)) < 2:
+        return plain, []
+    centre = np.median(known)
+    scale = np.clip(known, *np.quantile(known, [0.01, 0.99])).std() or known.std()
+    standard = ((cell.fill_null(centre) - centre) / scale).clip(-WILDEST, WILDEST)
+
+    def knots(shares: tuple[float, ...]) -> np.ndarray:
+        inner = np.unique(np.quantile(known, shares, method="lower"))
+        return (inner[inner < known.max()] - centre) / scale
+
+    if len(np.unique(known)) == 2:
+        return [*plain, cell.fill_null(centre) > known.min()], []
+    bends = [(standard - knot).clip(0) for knot in knots(_BENDS)]
+    return [*plain, standard], [*bends, *(standard > knot + 1e-9 for knot in knots(_STEPS))]
+
+
+def _levels(cells: pl.Series) -> list[pl.Expr]:
+    counts = cells.rename("level").fill_null("").value_counts()
+    common = counts.filter(pl.col("count") >= 5).sort("count", "level", descending=True)
+    if common["count"].head(MOST_LEVELS).sum() < len(cells) / 2:
+        log.warning(
+            "Column %r is text with %d different values, so only its common ones are adjusted for. "
+            "If it is a number or a date, write it as a plain number.",
+            cells.name,
+            counts.height,
+        )
+    text = exactly(cells.name).cast(pl.String).fill_null("")
+    return [text == level for level in common["level"].head(MOST_LEVELS)]

@@ -1,0 +1,196 @@
+"""A fitted study: the object that a scientist holds, saves and questions."""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from clef.data.reading import TableSource
+from clef.errors import ClefError
+from clef.outputs import read_manifest, replacing_folder, write_manifest
+from clef.seqcf.cohort import ID, Cohort, CohortSource, read_cohort
+from clef.seqcf.conditionals import Mechanisms
+from clef.seqcf.dependency import Graph
+from clef.seqcf.design import Design
+from clef.seqcf.logistic import Logistic
+from clef.seqcf.plausibility import Verdicts, judge, proposal
+from clef.seqcf.risk import Performance, fit_risk, predict_risk
+from clef.seqcf.search import Explanation, explain, movable
+from clef.seqcf.simulation import Names, Simulation, Where, simulate
+from clef.seqcf.study import STUDY_FILE, Study, StudySource, load_study
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+# Stored models name their columns by position, so a change to Design needs a new version.
+KIND, FORMAT_VERSION = "study", 1
+COHORT, GRAPH, CONDITIONALS, TREES = (
+    "cohort.parquet",
+    "graph.parquet",
+    "conditionals.json",
+    "risk.txt",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class FittedStudy:
+    """Where a method takes a cohort, the default is the one that the study was fitted on."""
+
+    cohort: Cohort  # as coded
+    mechanisms: Mechanisms
+    performance: Performance
+    trees: str  # the outcome model, in LightGBM's text format
+
+    @property
+    def study(self) -> Study:
+        return self.cohort.study
+
+    @property
+    def graph(self) -> Graph:
+        return self.mechanisms.graph
+
+    @cached_property
+    def risk_model(self) -> "Booster":
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.trees)
+
+    def patients(self, cohort: CohortSource | None = None) -> Cohort:
+        if cohort is None:
+            return self.cohort
+        return self.mechanisms.design.conform(read_cohort(cohort, self.study))
+
+    def risk(self, cohort: CohortSource | None = None) -> pl.DataFrame:
+        """`patient_id, risk`, by the outcome model."""
+        patients = self.patients(cohort)
+        values = self.mechanisms.design.encode(patients.filled())
+        return patients.frame.select(ID, risk=predict_risk(self.risk_model, values))
+
+    def explain(
+        self,
+        cohort: CohortSource | None = None,
+        patients: Iterable[object] = (),
+        *,
+        plans: int = 3,
+        most_interventions: int = 3,
+    ) -> Explanation:
+        """The best plausible plans for these patients, or for all."""
+        chosen = self.patients(cohort)
+        ids = [patients] if isinstance(patients, str | int) else patients
+        if ids := list(dict.fromkeys(map(str, ids))):
+            chosen = chosen.take(chosen.rows_of(pl.Series(ids), "--patient"))
+        return explain(self.mechanisms, self.risk_model, chosen.filled(), plans, most_interventions)
+
+    def simulate(
+        self,
+        cohort: CohortSource | None = None,
+        *,
+        give: Names = (),
+        withhold: Names = (),
+        where: Where = (),
+    ) -> Simulation:
+        """What if all these patients had been given, or spared, these interventions?"""
+        return simulate(self.mechanisms, self.patients(cohort).filled(), give, withhold, where)
+
+    def check(self, counterfactuals: TableSource, cohort: CohortSource | None = None) -> Verdicts:
+        """Judge rows in cohort format by P1, P2 and P3."""
+        return judge(self.mechanisms, self.patients(cohort), counterfactuals)
+
+    def check_change(
+        self, patient: object, changes: Mapping[str, int], cohort: CohortSource | None = None
+    ) -> Verdicts:
+        """Judge one patient with some features changed, such as `{"E11_last": 0}`."""
+        patients = self.patients(cohort).filled()
+        return judge(self.mechanisms, patients, proposal(patients, patient, changes))
+
+    def plot(self) -> "Figure":
+        from clef.report.study_figures import calibration_figure
+
+        return calibration_figure(self.performance)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "study": self.study.name,
+            "patients": len(self.cohort),
+            "cases": int(self.cohort.frame["outcome"].sum()),
+            "features": len(self.cohort.features),
+            "covariates": list(self.cohort.covariates),
+            "unclassified": self.cohort.unclassified,
+            "edges": self.graph.counts(),
+            **asdict(self.performance),
+        }
+
+    def save(self, out: str | Path) -> None:
+        """Write a folder of JSON, Parquet and text. It holds the cohort's rows."""
+        models = {
+            column: [model.terms, model.weights.tolist(), model.covariance.tolist()]
+            for column, model in self.mechanisms.models.items()
+        }
+        with replacing_folder(out, KIND) as folder:
+            (folder / STUDY_FILE).write_text(self.study.model_dump_json(indent=2), encoding="utf-8")
+            (folder / CONDITIONALS).write_text(json.dumps(models), encoding="utf-8")
+            (folder / TREES).write_bytes(self.trees.encode())
+            self.cohort.frame.write_parquet(folder / COHORT)
+            self.graph.edges.write_parquet(folder / GRAPH)
+            content = {"performance": asdict(self.performance), "trees_length": len(self.trees)}
+            write_manifest(folder, KIND, FORMAT_VERSION, content)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "FittedStudy":
+        folder = Path(folder)
+        manifest = read_manifest(folder, KIND, FORMAT_VERSION)
+        try:
+            cohort = read_cohort(folder / COHORT, load_study(folder))
+            edges = pl.read_parquet(folder / GRAPH, glob=False)
+            trees = (folder / TREES).read_bytes().decode()
+            if len(trees) != manifest["trees_length"]:  # LightGBM would crash the process
+                raise ValueError(f"{TREES} has changed")
+            models = {
+                int(column): Logistic(tuple(map(tuple, terms)), np.array(weights), np.array(spread))
+                for column, (terms, weights, spread) in json.loads(
+                    (folder / CONDITIONALS).read_bytes()
+                ).items()
+            }
+            performance = Performance(**manifest["performance"])
+        except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+            raise ClefError(
+                f"The study in {folder} is damaged: {error}\nCopy it again, or fit it anew."
+            ) from None
+        cohort = replace(cohort, label="the fitted cohort")
+        design = Design.of(cohort.filled())
+        return cls(
+            cohort, Mechanisms(design, Graph(edges, design.nodes), models), performance, trees
+        )
+
+
+def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> FittedStudy:
+    """Train the outcome model, the graph and the conditional models."""
+    cohort = read_cohort(cohort, study)
+    cohort.require_outcome()
+    if not 0 <= seed < 2**31:
+        raise ClefError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1}.")
+    log.info(
+        "Learning the graph from %d patients and %d features", len(cohort), len(cohort.features)
+    )
+    mechanisms = Mechanisms.learn(cohort)
+    log.info("Training the outcome model")
+    model, performance = fit_risk(mechanisms.design, seed)
+    for column in (*mechanisms.reach, *movable(mechanisms), mechanisms.design.outcome):
+        mechanisms.model(column)
+    if performance.auroc_lower <= 0.5:
+        log.warning("The outcome model does no better than chance on held-out patients.")
+    return FittedStudy(cohort, mechanisms, performance, model.model_to_string())
+
+
+def load(folder: str | Path) -> FittedStudy:
+    """Open a folder that `FittedStudy.save` or `clef seqcf fit` wrote."""
+    return FittedStudy.load(folder)
