@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+import numpy as np
 import polars as pl
 
 MICROSECONDS_PER_HOUR = 3_600_000_000
@@ -20,4 +21,14 @@ class Clock(StrEnum):
     def to_numbers(self, times: pl.Series) -> pl.Series:
         if self is Clock.NUMBER:
             return times.cast(pl.Float64)
-        return times.dt.epoch("us") / MICROSECONDS_PER_HOUR
+        return pl.Series(times.dt.epoch("us").to_numpy() / MICROSECONDS_PER_HOUR)
+
+    def from_numbers(self, numbers: np.ndarray, dtype: pl.DataType) -> pl.Series:
+        if self is Clock.NUMBER:
+            return pl.Series(numbers)
+        return pl.Series((numbers * MICROSECONDS_PER_HOUR).round().astype(np.int64)).cast(dtype)
+
+    @property
+    def unit(self) -> str:
+        """To follow a length of time in a message."""
+        return " hours" if self is Clock.TIMESTAMP else ""

@@ -43,6 +43,9 @@ class Timeline:
             low, high = np.where(before, middle + 1, low), np.where(before, high, middle)
         return low
 
+    def where(self, kept: np.ndarray) -> "Timeline":
+        return Timeline(offsets(kept)[self.offsets], self.times[kept])
+
     def take(self, subjects: np.ndarray) -> tuple["Timeline", np.ndarray]:
         """These subjects' timeline, and the rows that it came from."""
         _, rows = ranges(self.offsets[subjects], self.offsets[subjects + 1])

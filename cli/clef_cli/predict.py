@@ -1,0 +1,131 @@
+"""`clef predict` and `clef edit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from clef_cli.console import notes, print_json, print_table
+
+if TYPE_CHECKING:
+    from clef.editing.results import Edited, Prediction
+
+app = typer.Typer()
+MOST_ROWS = 30
+
+RunFolder = Annotated[Path, Argument(help="A run.")]
+Events = Annotated[Path, Argument(help="The subjects' measurements.")]
+At = Annotated[
+    list[str],
+    Option(
+        metavar="QUERIES",
+        help="A table of subject_id and time, or times for every subject: 24,48 or +6,+24 "
+        "(with timestamps +6h,+3d).",
+    ),
+]
+Conditions = Annotated[Path | None, Option(help="Their conditions, past and planned.")]
+Subjects = Annotated[Path | None, Option(help="Their static features.")]
+Out = Annotated[Path, Option(help="The table to write: .csv, .tsv or .parquet.")]
+Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    events: Events,
+    at: At,
+    out: Out,
+    conditions: Conditions = None,
+    subjects: Subjects = None,
+    plot: Plot = None,
+) -> None:
+    """Forecast every variable at the queries, with 90% intervals."""
+    import clef
+
+    _check_outputs(out, plot, [run, events, conditions, subjects, *at])
+    result = clef.Run.load(run).predict(events, _queries(at), conditions=conditions, subjects=subjects)
+    _write(result, out, plot)
+
+
+@app.command()
+def edit(
+    run: RunFolder,
+    events: Events,
+    at: At,
+    out: Out,
+    conditions: Conditions = None,
+    subjects: Subjects = None,
+    give: Annotated[list[str] | None, Option(metavar="CODE@TIME[=DOSE]", help="Add a condition.")] = None,
+    withhold: Annotated[list[str] | None, Option(metavar="CODE[@TIME]", help="Remove a code from a time on.")] = None,
+    scale: Annotated[list[str] | None, Option(metavar="VARIABLE[@TIME]=FACTOR", help="Multiply a concept.")] = None,
+    plan: Annotated[
+        list[str] | None,
+        Option(metavar="EDITS", help="One of several plans to compare: 'give insulin@+0; withhold dextrose'."),
+    ] = None,
+    only: Annotated[list[str] | None, Option(metavar="VARIABLE", help="Confine the edit to these.")] = None,
+    rollout: Annotated[bool, Option("--rollout", help="Feed each result back as history.")] = False,
+    plot: Plot = None,
+    json: Annotated[bool, Option("--json", help="Print the summary as one JSON document.")] = False,
+) -> None:
+    """Forecast with and without a drug, or a changed concept: what if?"""
+    import clef
+
+    _check_outputs(out, plot, [run, events, conditions, subjects, *at])
+    result = clef.Run.load(run).edit(
+        events,
+        _queries(at),
+        conditions=conditions,
+        subjects=subjects,
+        give=give or (),
+        withhold=withhold or (),
+        scale=scale or (),
+        plans=plan or (),
+        only=only or (),
+        rollout=rollout,
+    )
+    _write(result, out, plot)
+    if json:
+        print_json({"summary": result.summary.to_dicts(), "cautions": result.cautions})
+    else:
+        _print_summary(result)
+
+
+def _queries(at: list[str]) -> str:
+    return ",".join(at)
+
+
+def _check_outputs(out: Path, plot: Path | None, inputs: list[object]) -> None:
+    from clef.outputs import check_output
+
+    check_output(out, inputs)
+    if plot:
+        check_output(plot, inputs, (".png", ".svg", ".pdf"))
+
+
+def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
+    from clef.outputs import write_table
+
+    write_table(result.table, out)
+    notes.print(f"Wrote {result.table.height:,} rows to {out}")
+    if plot:
+        from clef.report.style import save
+
+        save(result.plot(), plot)
+
+
+def _print_summary(result: "Edited") -> None:
+    for (plan,), rows in result.summary.group_by("plan", maintain_order=True):
+        shown = result.most_affected[: max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)]
+        print_table(
+            f"{plan}: means over {len(result.request.ids):,} subjects, most affected first",
+            ["variable", "at", "factual", "edited", "difference", "95% from", "to"],
+            (
+                row
+                for name in shown
+                for row in rows.filter(variable=name)
+                .select("variable", "at", "factual", "edited", "difference", "lower", "upper")
+                .head(MOST_ROWS)
+                .rows()
+            ),
+        )

@@ -1,0 +1,128 @@
+"""The condition codes that a run knows, and how any code becomes an input."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clef.data.embeddings import WIDTH, WordEmbedder
+from clef.data.trajectories import positions
+from clef.errors import ClefError, nearest
+
+MOST_OWN_WEIGHTS = 256
+FEWEST_SUBJECTS_FOR_OWN_WEIGHTS = 5
+
+
+@dataclass(frozen=True)
+class Codes:
+    """K distinct codes as the model takes them."""
+
+    vectors: np.ndarray  # [K, E] frozen embeddings
+    slots: np.ndarray  # [K] row of the code's own weights, -1 for a code with none
+    subjects: np.ndarray  # [K] training subjects who had it
+
+    def take(self, rows: np.ndarray) -> "Codes":
+        return Codes(self.vectors[rows], self.slots[rows], self.subjects[rows])
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`code, description, subjects, dose, vector`, commonest first; `dose` is the median one."""
+
+    table: pl.DataFrame
+
+    @classmethod
+    def fit(cls, codes: pl.DataFrame, doses: pl.DataFrame) -> "Vocabulary":
+        """From a dataset's codes, and a sample of `code, dose` from its training split."""
+        size = pl.col("dose").abs()
+        usual = doses.drop_nans().filter(size > 0).group_by("code").agg(size.median())
+        table = (
+            codes.select("code", "description", "subjects")
+            .filter(pl.col("subjects") > 0)
+            .join(usual, on="code", how="left")
+            .sort("subjects", "code", descending=[True, False])
+        )
+        named = table.select("code", "description").rows()
+        embedder = WordEmbedder(named)
+        vectors = np.array([embedder.embed(*row) for row in named], dtype=np.float32)
+        return cls(table.with_columns(vector=pl.Series(vectors.reshape(-1, WIDTH))))
+
+    @cached_property
+    def slot_count(self) -> int:
+        common = (self.table["subjects"] >= FEWEST_SUBJECTS_FOR_OWN_WEIGHTS).sum()
+        return min(int(common), MOST_OWN_WEIGHTS)
+
+    @property
+    def common(self) -> Codes:
+        """The codes that have weights of their own."""
+        return self.codes.take(np.arange(self.slot_count))
+
+    @cached_property
+    def codes(self) -> Codes:
+        rows = np.arange(self.table.height)
+        return Codes(
+            self.table["vector"].to_numpy(writable=True),
+            np.where(rows < self.slot_count, rows, -1),
+            self.table["subjects"].to_numpy().astype(np.float32),
+        )
+
+    @cached_property
+    def _embedder(self) -> WordEmbedder:
+        trained = self.table.filter(pl.col("subjects") > 0)
+        return WordEmbedder(trained.select("code", "description").rows())
+
+    def extended(self, named: pl.DataFrame) -> "Vocabulary":
+        """With each new code of a `code, description` table that can be given an embedding."""
+        new = positions(named["code"], self.table["code"]) < 0
+        if not new.any():
+            return self
+        unseen = named.filter(new).group_by("code").agg(pl.col("description").min()).sort("code")
+        rows = [
+            (code, description, 0, None, vector.tolist())
+            for code, description in unseen.rows()
+            if (vector := self._embedder.embed(code, description)) is not None
+        ]
+        added = pl.DataFrame(rows, self.table.schema, orient="row")
+        return Vocabulary(pl.concat([self.table, added])) if rows else self
+
+    def find(self, name: str) -> int:
+        """The row of the one code that this is: whole, past its namespace, or by description."""
+        rows = self._rows_named(name)
+        if len(rows) == 1:
+            return rows[0]
+        codes = self.table["code"]
+        if rows:
+            raise ClefError(f"{name!r} could be {' or '.join(map(repr, codes[rows[:5]]))}. Name one in full.")
+        if codes.is_empty():
+            raise ClefError(f"Can't edit {name!r}: this run was trained with no conditions.")
+        raise ClefError(f"This run has no code {name!r}. The nearest are {nearest(name, codes)}.")
+
+    def is_new(self, name: str, description: str | None) -> bool:
+        """True unless the name is a known code or, with no description, a likely slip for one."""
+        if self._rows_named(name):
+            return False
+        return bool(description) or not get_close_matches(name.casefold(), self._aliases, 1, 0.8)
+
+    def _rows_named(self, name: str) -> list[int]:
+        exact = self.table["code"].index_of(name)
+        return self._aliases.get(name.casefold(), []) if exact is None else [exact]
+
+    @cached_property
+    def _aliases(self) -> dict[str, list[int]]:
+        aliases: dict[str, list[int]] = {}
+        for row, (code, description) in enumerate(self.table.select("code", "description").rows()):
+            for alias in {text.casefold() for text in (code, code.split("//")[-1], description or code)}:
+                aliases.setdefault(alias, []).append(row)
+        return aliases
+
+    def encode(self, codes: pl.Series, doses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each condition's row here (-1 if none), and its amount: 1 is the code's usual dose."""
+        rows = positions(codes, self.table["code"])
+        usual = np.append(self.table["dose"].to_numpy(), np.nan)[rows]
+        amounts = np.nan_to_num(doses / usual, nan=1.0)
+        # Linear through ordinary doses, but a slip of a thousandfold counts as about twenty.
+        size = np.abs(amounts)
+        size = np.minimum(size, 5) + 3 * np.log1p(np.maximum(size - 5, 0) / 3)
+        return rows, np.where(doses == 0, 0, np.sign(amounts) * size).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Forecasts and edits of the subjects that a user brings."""

@@ -1,0 +1,109 @@
+"""Factual and edited futures."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from clef.data.batches import Pairs
+from clef.data.histories import Histories
+from clef.editing.changes import Changes, Factor, effects_of, new_codes
+from clef.editing.forecast import Outlook, forecast
+from clef.editing.plans import Edit
+from clef.editing.request import Request, variable_index
+from clef.editing.results import Arm, Edited, Prediction
+from clef.editing.rollout import roll_out
+from clef.editing.support import data_cautions
+from clef.training.trained import Trained
+
+log = logging.getLogger(__name__)
+
+
+def predict(trained: Trained, request: Request) -> Prediction:
+    histories = Histories.of(request.trajectories, request.schema)
+    pairs = Pairs(histories.origins(request.subject, request.time), request.time, request.time)
+    arm = _arm(histories, forecast(trained, histories, pairs), histories.anchors(pairs.origins))
+    return Prediction(request, arm, _said(data_cautions(histories, pairs, trained.options.mode)))
+
+
+def edit(
+    trained: Trained,
+    request: Request,
+    plans: Mapping[str, list[Edit]],
+    only: Iterable[str],
+    rollout: bool,
+) -> Edited:
+    """All plans share one factual arm, which ignores measurements after the earliest edit."""
+    every_edit = [edit for edits in plans.values() for edit in edits]
+    request = replace(request, schema=request.schema.knowing(new_codes(every_edit, request)))
+    schema, subject, time = request.schema, request.subject, request.time
+    columns = [variable_index(name, schema.variables, "--only") for name in only]
+    free = np.isin(np.arange(len(schema.variables)), columns) | (not columns)
+
+    histories = Histories.of(request.trajectories, schema)
+    changes = {name: Changes.of(edits, request, histories) for name, edits in plans.items()}
+    start = np.minimum.reduce([plan.start for plan in changes.values()])
+    last_known = histories.last_rows(np.arange(len(start)), start)
+    pairs = Pairs(np.minimum(histories.origins(subject, time), last_known[subject]), time, time)
+    cautions = list(data_cautions(histories, pairs, trained.options.mode))
+
+    if rollout:
+        baseline = roll_out(trained, request, start)
+    else:
+        baseline = forecast(trained, histories, pairs), histories.anchors(pairs.origins)
+    factual = _arm(histories, *baseline)
+    arms = {}
+    for name, plan in changes.items():
+        factors = _factors(plan.factors, request, once=rollout)
+        outlook, anchors = baseline
+        if rollout and plan.factors:
+            outlook, anchors = roll_out(trained, request, start, factors, free, factual.value)
+        effects = effects_of(trained, histories, pairs, subject, plan.doses)
+        arm = _arm(histories, outlook, anchors, effects, factors)
+        # To the last bit, where an edit has no say.
+        touched = free & (time > plan.start[subject])[:, None]
+        arms[name] = Arm(*(np.where(touched, *both) for both in zip(arm, factual, strict=True)))
+        cautions.extend(plan.cautions)
+        for code in np.unique(plan.doses.code):
+            owners = np.unique(plan.doses.owner[plan.doses.code == code])
+            cautions.extend(trained.recipients.cautions(histories, last_known[owners], int(code)))
+    return Edited(request, factual, arms, changes, _said(cautions))
+
+
+def _arm(
+    histories: Histories,
+    outlook: Outlook,
+    anchors: np.ndarray,
+    effects: np.ndarray | None = None,
+    factors: np.ndarray | None = None,
+) -> Arm:
+    scaling = histories.schema.scaling
+    moved = np.zeros((1, *anchors.shape)) if effects is None else effects.transpose(1, 0, 2)
+    values = [scaling.to_values(level + moved[0]) for level in outlook]
+    values.append(scaling.to_values(outlook.level + moved[1:]) if len(moved) > 1 else values[0][None])
+    concept = scaling.concepts(values[0], anchors)
+    if factors is not None and (factors != 1).any():
+        values, concept = [scaling.rescale(v, factors) for v in values], concept * factors
+    value, lower, upper, replicates = values
+    return Arm(value, lower, upper, concept, replicates)
+
+
+def _factors(factors: list[Factor], request: Request, once: bool) -> np.ndarray:
+    """[Q, V] each concept's factor: at every query after its time, or only at the first."""
+    product = np.ones((len(request.time), len(request.schema.variables)))
+    for variable, factor, start in factors:
+        after = request.time > start[request.subject]
+        if once:
+            first = np.full(len(start), np.inf)
+            np.minimum.at(first, request.subject[after], request.time[after])
+            after = request.time == first[request.subject]
+        product[after, variable] *= factor
+    return product
+
+
+def _said(cautions: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(cautions))
+    for caution in distinct:
+        log.warning("%s", caution)
+    return distinct

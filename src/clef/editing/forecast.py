@@ -1,0 +1,66 @@
+"""Running the trained networks over any number of pairs, a bounded batch at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from clef.data.batches import Pairs, make_batch, window_starts
+from clef.data.histories import Histories
+from clef.model.effects import context_of
+from clef.training.trained import Trained
+
+TARGETS_A_BATCH = 6000  # keeps the concept encoder's activations in the processor's cache
+STEPS_A_BATCH = 4000
+
+
+class Outlook(NamedTuple):
+    """[P, V] levels: the forecast and the ends of its 90% interval."""
+
+    level: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@torch.inference_mode()
+def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
+    variables, typical = len(trained.schema.variables), trained.schema.scaling.change
+    change = np.empty((len(pairs.times), variables), dtype=np.float32)
+    spread = np.empty((2, *change.shape), dtype=np.float32)
+    for rows in batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)):
+        pair, variable = np.divmod(np.arange(len(rows) * variables), variables)
+        found = trained.forecaster(make_batch(histories, pairs.take(rows), pair, variable))
+        change[rows] = found.change.mean(0).view(-1, variables).numpy()
+        spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
+    level = histories.levels(pairs.origins) + change * typical
+    down, up = spread * (typical * trained.stretch)
+    return Outlook(level, level - down, level + up)
+
+
+@torch.inference_mode()
+def traits(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
+    """[origins, TRAITS]: what in each history makes conditions act more or less."""
+    found, nothing = [], np.empty(0, dtype=np.int64)
+    distinct, inverse = np.unique(origins, return_inverse=True)
+    for rows in batch_rows(histories, distinct, STEPS_A_BATCH):
+        times = histories.rows.times[distinct[rows]]
+        batch = make_batch(histories, Pairs(distinct[rows], times, times), nothing, nothing)
+        forecaster = trained.forecaster
+        history = forecaster.encode(batch.steps, forecaster.conditions(batch.exposure))
+        found.append(trained.effects.traits(context_of(batch.steps, history)[batch.origin]))
+    return torch.cat(found)[inverse]
+
+
+def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """Groups of at most `most` origins, in order, whose windows hold a bounded number of steps."""
+    order = np.argsort(origins, kind="stable")
+    ordered = origins[order]
+    starts = window_starts(histories, ordered)
+    closes_window = np.diff(starts, append=-1) != 0
+    steps = np.cumsum(np.where(closes_window, ordered - starts + 1, 0))
+    start = 0
+    while start < len(order):
+        stop = min(start + most, int(np.searchsorted(steps, steps[start] + STEPS_A_BATCH, "right")))
+        yield order[start:stop]
+        start = stop

@@ -1,0 +1,81 @@
+"""Saying when a question lies outside the training data."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from clef.data.batches import Pairs
+from clef.data.histories import Histories
+from clef.data.schema import Schema
+from clef.options import Mode
+
+FEW_SUBJECTS = 30
+
+
+@dataclass(frozen=True)
+class Recipients:
+    """[common codes, V + F]: the range of last levels and static features when a code was given."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, training: Iterable[Histories], schema: Schema) -> "Recipients":
+        shape = (schema.vocabulary.slot_count, len(schema.variables) + schema.statics.width)
+        low, high = np.full(shape, np.inf, np.float32), np.full(shape, -np.inf, np.float32)
+        for histories in training:
+            rows = histories.last_rows(histories.conditions.owners, histories.conditions.times)
+            for code in np.unique(histories.codes[histories.codes < shape[0]]):
+                states = _states(histories, np.unique(rows[histories.codes == code]))
+                low[code] = np.fmin(low[code], np.fmin.reduce(states))
+                high[code] = np.fmax(high[code], np.fmax.reduce(states))
+        return cls(low, high)
+
+    def cautions(self, histories: Histories, origins: np.ndarray, code: int) -> Iterator[str]:
+        """About giving or withholding a code after these histories, one for each subject."""
+        schema = histories.schema
+        name, count = (schema.vocabulary.table[column][code] for column in ("code", "subjects"))
+        if code >= schema.vocabulary.slot_count:
+            yield (
+                f"{name!r} has {count or 'no'} training subjects and no response of its own: "
+                "its effect is a guess from codes with similar embeddings."
+            )
+            return
+        if count < FEW_SUBJECTS:
+            yield f"Only {count} training subjects had {name!r}: its effect is poorly known."
+        low, high = self.low[code], self.high[code]
+        # A small sample's range falls short of its population's.
+        margin = np.maximum(high - low, 0) * 2 / np.sqrt(count)
+        states = _states(histories, origins)
+        outside = ((states < low - margin) | (states > high + margin)) & (low <= high)
+        if unlike := int(outside.any(axis=1).sum()):
+            feature = [*schema.variables, *schema.statics.names][outside.sum(axis=0).argmax()]
+            who = "The subject is" if len(origins) == 1 else f"{unlike:,} of {len(origins):,} subjects are"
+            yield f"{who} unlike all who received {name!r} in training, chiefly in {feature}."
+
+
+def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[str]:
+    schema = histories.schema
+    last = histories.rows.times[pairs.origins]
+    longest = schema.longest_gap if mode is Mode.IMMEDIATE else schema.longest_span
+    if far := np.count_nonzero(np.isfinite(last) & (pairs.times - last > longest * (1 + 1e-9))):
+        yield (
+            f"{far:,} of {len(last):,} queries lie further from their history than any gap seen "
+            f"in training, {longest:g}{schema.clock.unit}."
+            + " A run with --mode delayed reaches further." * (mode is Mode.IMMEDIATE)
+        )
+    if histories.codes_left_out:
+        yield f"Left out {histories.codes_left_out:,} conditions whose codes have no embedding."
+    for column in np.argsort(-histories.disbelieved)[:5]:
+        if count := histories.disbelieved[column]:
+            yield (
+                f"{count:,} values of {schema.variables[column]} lie far outside its training range "
+                f"(median {schema.scaling.median[column]:.4g}). Have its units changed? Such a "
+                "value is ignored unless the one before it agrees."
+            )
+
+
+def _states(histories: Histories, origins: np.ndarray) -> np.ndarray:
+    levels = np.where(histories.latest[origins] > 0, histories.levels(origins), np.nan)
+    return np.hstack([levels, histories.statics[histories.owners[origins]]])

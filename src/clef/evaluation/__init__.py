@@ -1,0 +1,1 @@
+"""Scoring a run against baselines and known counterfactuals."""

@@ -1,0 +1,157 @@
+"""Scoring a run on a split: every value after the warm-up steps is a target."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from clef.data.batches import Pairs
+from clef.data.dataset import Dataset
+from clef.data.histories import Histories
+from clef.data.sampling import scored_rows
+from clef.data.trajectories import Trajectories
+from clef.editing.forecast import forecast
+from clef.errors import ClefError
+from clef.evaluation.baselines import Autoregression, as_rows, last_values
+from clef.evaluation.counterfactuals import Counterfactuals
+from clef.evaluation.metrics import bootstrap, by_variable, overall, sum_errors
+from clef.options import Mode
+from clef.training.trained import Trained
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SHARDS_FOR_VAR = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    split: str
+    mode: Mode
+    warmup: int
+    subjects: int
+    summary: pl.DataFrame  # a row a model
+    variables: pl.DataFrame  # a row a variable and model
+    horizons: pl.DataFrame  # a row a model and band of gaps, named by the band's upper end
+    left_out: list[str]  # variables with no targets or no last-value error
+    counterfactuals: Counterfactuals | None
+    time_unit: str
+
+    @property
+    def relative_mae(self) -> float | None:
+        return self.summary["relative_mae"][0]
+
+    def to_json(self) -> dict[str, Any]:
+        models = self.summary.to_dicts()
+        return {
+            **{name: figure for name, figure in models[0].items() if name != "model"},
+            "split": self.split,
+            "mode": self.mode,
+            "warmup": self.warmup,
+            "subjects": self.subjects,
+            "variables_left_out": self.left_out,
+            "models": models,
+            "variables": self.variables.to_dicts(),
+            "horizons": self.horizons.to_dicts(),
+            "counterfactuals": self.counterfactuals and self.counterfactuals.to_json(),
+        }
+
+    def plot(self) -> "Figure":
+        """Error by variable and by horizon, and the coverage of the intervals."""
+        from clef.report.scores import plot_evaluation
+
+        return plot_evaluation(self)
+
+    def __repr__(self) -> str:
+        return repr(self.summary)
+
+
+def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None) -> Evaluation:
+    warmup = dataset.warmup if warmup is None else warmup
+    _check(trained, dataset, split, warmup)
+    schema, mode = trained.schema.knowing(dataset.codes), trained.options.mode
+    autoregression = Autoregression.fit(
+        Histories.of(schema.align(shard.load(), dataset.variables), schema)
+        for shard in dataset.shards("train")[:SHARDS_FOR_VAR]
+    )
+    truth, plans = dataset.counterfactuals(), dataset.plans()
+    of_subjects, of_horizons, imagined, seen = [], [], [], 0
+    for shard in dataset.shards(split):
+        trajectories = schema.align(shard.load(), dataset.variables)
+        histories = Histories.of(trajectories, schema)
+        targets = _targets(trained, trajectories, histories, autoregression, warmup)
+        targets = targets.with_columns(pl.col("subject") + seen)
+        of_subjects.append(sum_errors(targets, ["subject", "variable"]))
+        of_horizons.append(sum_errors(targets, ["horizon", "variable"]))
+        if truth is not None:
+            imagined.append(Counterfactuals.answer(trained, trajectories, histories, truth, plans))
+        seen += shard.subjects
+
+    sums = pl.concat(of_subjects)
+    if sums.is_empty():
+        raise ClefError(
+            f"No {split} subject has more than {warmup} steps, so nothing is left to score. "
+            "Lower --warmup."
+        )
+    variables = by_variable(sums)
+    scored = set(variables.drop_nulls("relative_mae")["variable"])
+    return Evaluation(
+        split,
+        mode,
+        warmup,
+        sums["subject"].n_unique(),
+        overall(variables).join(bootstrap(sums), on="model", maintain_order="left"),
+        variables,
+        overall(by_variable(pl.concat(of_horizons), ("horizon",)), ("horizon",)),
+        sorted({*schema.variables, *dataset.variables} - scored),
+        Counterfactuals.score(imagined),
+        schema.clock.unit.strip(),
+    )
+
+
+def _targets(
+    trained: Trained,
+    trajectories: Trajectories,
+    histories: Histories,
+    autoregression: Autoregression,
+    warmup: int,
+) -> pl.DataFrame:
+    """A row a target, with each model's forecast; values are counted from the training median."""
+    schema, times = histories.schema, histories.rows.times
+    origins, rows = scored_rows(histories, trained.options.mode, warmup)
+    recorded = as_rows(trajectories)
+    measured = ~np.isnan(recorded[rows])
+    pair, variable = np.nonzero(measured)
+    outlook = forecast(trained, histories, Pairs(origins, times[rows], times[rows]))
+    value, lower, upper = (schema.scaling.to_values(levels) for levels in outlook)
+    columns = {
+        "truth": recorded[rows],
+        "clef": value,
+        "last value": last_values(recorded, histories, origins),
+        "VAR": autoregression.predict(histories, origins, rows - origins),
+    }
+    gaps = np.maximum((times[rows] - times[origins]) / schema.tick, 0.25)
+    return pl.DataFrame(
+        {
+            "subject": histories.owners[rows[pair]],
+            "variable": pl.Series(schema.variables).gather(variable),
+            "horizon": (schema.tick * 2 ** np.ceil(np.log2(gaps) - 1e-6))[pair],
+            "covered": ((lower <= recorded[rows]) & (recorded[rows] <= upper))[measured],
+            **{name: (array - schema.scaling.median)[measured] for name, array in columns.items()},
+        }
+    )
+
+
+def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
+    if warmup < 1:
+        raise ClefError(f"--warmup must be 1 or more, not {warmup}.")
+    if not dataset.shards(split):
+        raise ClefError(f"{dataset.path} has no {split} split. Score --split val, or name other --data.")
+    if not set(dataset.variables) & set(trained.schema.variables):
+        raise ClefError(f"{dataset.path} has none of the run's variables. Name other --data.")
+    if dataset.clock is not trained.schema.clock and "table" in dataset.source:
+        raise ClefError(
+            f"Times in {dataset.path} are {dataset.clock}s, but the run was trained on "
+            f"{trained.schema.clock}s. Write them as in the training data."
+        )

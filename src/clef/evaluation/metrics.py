@@ -1,0 +1,87 @@
+"""Error sums that add across shards, and the figures that they give."""
+
+import numpy as np
+import polars as pl
+
+MODELS = ("clef", "last value", "VAR")
+BOOTSTRAPS = 500
+SUMS = ("targets", "absolute", "squared", "covered", "baseline", "truth", "truth_squared")
+
+
+def sum_errors(targets: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+    """From a row a target to a row a model and group. `truth` is centred by the caller."""
+    truth = pl.col("truth")
+    sums = [
+        targets.lazy()
+        .group_by(by)
+        .agg(
+            model=pl.lit(model),
+            targets=pl.len().cast(pl.Int64),
+            absolute=(pl.col(model) - truth).abs().sum(),
+            squared=((pl.col(model) - truth) ** 2).sum(),
+            covered=pl.col("covered").sum().cast(pl.Int64) if model == "clef" else pl.lit(0, pl.Int64),
+            baseline=(pl.col("last value") - truth).abs().sum(),
+            truth=truth.sum(),
+            truth_squared=(truth**2).sum(),
+        )
+        for model in MODELS
+    ]
+    return pl.concat(sums).collect()
+
+
+def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFrame:
+    targets, baseline = pl.col("targets"), pl.col("baseline")
+    variance = pl.col("truth_squared") - pl.col("truth") ** 2 / targets
+    return (
+        sums.group_by(*within, "variable", "model")
+        .agg(pl.col(SUMS).sum())
+        .select(
+            *within,
+            "variable",
+            "model",
+            targets,
+            relative_mae=pl.when(baseline > 0).then(pl.col("absolute") / baseline),
+            mae=pl.col("absolute") / targets,
+            rmse=(pl.col("squared") / targets).sqrt(),
+            r2=pl.when(variance > 1e-9 * pl.col("truth_squared")).then(1 - pl.col("squared") / variance),
+            coverage=pl.when(pl.col("model") == "clef").then(pl.col("covered") / targets),
+        )
+        .sort(*within, "variable", pl.col("model").cast(pl.Enum(MODELS)))
+    )
+
+
+def overall(variables: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFrame:
+    """Relative MAE and R² are means over variables; the rest are over all targets."""
+
+    def pooled(figure: pl.Expr) -> pl.Expr:
+        return (figure * pl.col("targets")).sum() / pl.col("targets").sum()
+
+    return (
+        variables.group_by(*within, "model")
+        .agg(
+            pl.col("targets").sum(),
+            pl.col("relative_mae").mean(),
+            mae=pooled(pl.col("mae")),
+            rmse=pooled(pl.col("rmse") ** 2).sqrt(),
+            r2=pl.col("r2").mean(),
+            coverage=pl.when(pl.col("coverage").count() > 0).then(pooled(pl.col("coverage"))),
+        )
+        .sort(*within, pl.col("model").cast(pl.Enum(MODELS)))
+    )
+
+
+def bootstrap(sums: pl.DataFrame) -> pl.DataFrame:
+    """`model, lower, upper`: a 95% interval for relative MAE, resampling subjects."""
+    subject, variable = (sums[name].rank("dense").to_numpy() - 1 for name in ("subject", "variable"))
+    model = sums["model"].cast(pl.Enum(MODELS)).to_physical().to_numpy()
+    count = int(subject.max()) + 1
+    errors = np.zeros((len(MODELS), count, variable.max() + 1))
+    errors[model, subject, variable] = sums["absolute"].to_numpy()
+    rng, figures = np.random.default_rng(0), []
+    for _ in range(BOOTSTRAPS):
+        totals = np.bincount(rng.integers(count, size=count), minlength=count) @ errors
+        baseline = totals[MODELS.index("last value")]
+        if baseline.any():
+            figures.append((totals[:, baseline > 0] / baseline[baseline > 0]).mean(1))
+    lower, upper = np.quantile(figures, [0.025, 0.975], axis=0) if figures else (None, None)
+    return pl.DataFrame({"model": MODELS, "lower": lower, "upper": upper})

@@ -1,0 +1,1 @@
+"""The mathematics, as plain `nn.Module`s. Shapes follow `clef.data.batches`; M is members."""

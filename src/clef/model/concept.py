@@ -1,0 +1,36 @@
+"""The concept encoder: one small network, shared by all variables, for each ensemble member."""
+
+import torch
+from torch import Tensor, nn
+
+from clef.model.layers import MemberLinear
+from clef.model.conditions import X
+
+HIDDEN = int(X("HID", 48))
+
+
+class ConceptEncoder(nn.Module):
+    def __init__(
+        self, members: int, variables: int, width: int, features: int, outputs: int, ffn: bool
+    ) -> None:
+        super().__init__()
+        self.summarise = MemberLinear(members, width, HIDDEN, gain=X("SG", 0.3))
+        self.read = MemberLinear(members, features, HIDDEN)
+        self.identity = nn.Parameter(X("ID", 0.6) * torch.randn(members, variables, HIDDEN))
+        self.interest = nn.Parameter(X("INT", 0.5) * torch.randn(members, variables, HIDDEN))
+        layers = [nn.SiLU(), MemberLinear(members, HIDDEN, HIDDEN), nn.SiLU()] if ffn else []
+        self.ffn = nn.Sequential(*layers)
+        self.emit = MemberLinear(members, HIDDEN, outputs, gain=0)  # training begins at "no change"
+
+    def forward(self, fused: Tensor, features: Tensor, pair: Tensor, variable: Tensor) -> Tensor:
+        """Fused vectors [M, P, width] and each target's features [N, F] to [M, N, outputs]."""
+        own = self.read(features) + _rows(self.identity, variable)
+        context = _rows(self.summarise(fused), pair) * X("CTX", 0.3)
+        return self.emit(self.ffn(own.addcmul(context, _rows(self.interest, variable))))
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """table[:, index], as whole rows of a matrix, which torch copies and sums far faster."""
+    members, height, _ = table.shape
+    flat = index + height * torch.arange(members, device=index.device)[:, None]
+    return table.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, flat.shape)

@@ -1,0 +1,47 @@
+"""Conditions reach the model pooled, as the paper's h_s, and by a direct path to each variable."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from clef.data.embeddings import WIDTH
+from clef.data.exposure import LAG_COUNT, Exposure
+from clef.data.vocabulary import Codes
+from clef.model.responses import Responses
+
+POOLED_WIDTH = 16
+import os
+X = lambda k, d: float(os.environ.get(k, d))
+
+
+class Exposed(NamedTuple):
+    """At each moment."""
+
+    recent: Tensor  # [U, POOLED_WIDTH] conditions lately, weighted by their lag
+    total: Tensor  # [U, POOLED_WIDTH] all conditions so far
+    response: Tensor  # [U, V]
+
+
+class ConditionEncoder(nn.Module):
+    def __init__(self, common: Codes, variables: int) -> None:
+        super().__init__()
+        self.adapter = nn.Linear(WIDTH, POOLED_WIDTH, bias=False)
+        self.by_lag = nn.Parameter(torch.randn(LAG_COUNT, POOLED_WIDTH) * torch.linspace(1, 0.2, LAG_COUNT)[:, None])
+        self.responses = Responses(common, (LAG_COUNT + 1, variables))
+
+    def forward(self, exposure: Exposure) -> Exposed:
+        codes = exposure.codes
+        pooled = X("POOL", 0.3) * self.adapter(codes.vectors) * ((codes.subjects + 1) / (codes.subjects + X("TRUST", 100)))[:, None]
+        responses = self.responses(codes)
+        passing = torch.cat([pooled[:, None] * self.by_lag, responses[:, :-1]], dim=2)
+        lasting = torch.cat([pooled, responses[:, -1]], dim=1)
+        recent = exposure.recent.times(passing.flatten(0, 1))
+        # In double precision, or other subjects in the batch would show in the differences.
+        running = exposure.new.times(lasting).double().cumsum(0)
+        total = (running - running.index_select(0, exposure.first)).to(recent.dtype)
+        return Exposed(
+            recent[:, :POOLED_WIDTH],
+            total[:, :POOLED_WIDTH],
+            recent[:, POOLED_WIDTH:] + total[:, POOLED_WIDTH:],
+        )

@@ -1,0 +1,89 @@
+"""The forecaster: history, gap and conditions fuse into a concept that moves the last value."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from clef.data.batches import STATE_WIDTH, Batch, Steps, token_width
+from clef.data.histories import DISTANCES, LEVEL
+from clef.data.schema import Schema
+from clef.model.concept import ConceptEncoder
+from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed, X
+from clef.model.encoders import ENCODERS
+from clef.model.layers import Dropout, squash
+from clef.model.spread import Spread
+from clef.model.time import GAP_WIDTH, encode_gap
+from clef.options import Head, Options
+
+TERMS = 3 + DISTANCES.stop - DISTANCES.start
+FEATURES = STATE_WIDTH + 5
+
+
+class Forecast(NamedTuple):
+    """In typical changes. On a log scale, `change` is the log of the concept."""
+
+    change: Tensor  # [M, N] from the last value
+    spread: Tensor  # [N, 2] down and up
+    history: Tensor  # [S, width] h_x
+
+
+class Forecaster(nn.Module):
+    typical_change: Tensor
+
+    def __init__(self, schema: Schema, options: Options) -> None:
+        super().__init__()
+        variables, width = len(schema.variables), options.width
+        dropout = options.dropout or 0.0
+        self.options = options
+        self.register_buffer("typical_change", torch.tensor(schema.scaling.change).float())
+        self.conditions = ConditionEncoder(schema.vocabulary.common, variables)
+        self.embed = nn.Linear(token_width(schema) + schema.statics.width + 2 * POOLED_WIDTH, width)
+        self.encoder = ENCODERS[options.encoder](width, options.layers, dropout)
+        self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
+        self.dropout = Dropout(dropout)
+        self.indrop = Dropout(dropout)
+        self.concept = ConceptEncoder(options.members, variables, width, FEATURES, TERMS, options.ffn)
+        self.spread = Spread(variables, width)
+
+    def encode(self, steps: Steps, exposed: Exposed) -> Tensor:
+        """h_x [S, width] for every prefix, in one causal pass."""
+        pooled = torch.cat([exposed.recent, exposed.total], dim=1).index_select(0, steps.moment)
+        tokens = self.embed(self.indrop(torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1)))
+        place = steps.present.flatten().nonzero()[:, 0]
+        padded = tokens.new_zeros(steps.present.numel(), tokens.shape[1]).index_copy(0, place, tokens)
+        encoded = self.encoder(padded.unflatten(0, steps.present.shape))
+        return encoded.flatten(0, 1).index_select(0, place)
+
+    def forward(self, batch: Batch) -> Forecast:
+        exposed = self.conditions(batch.exposure)
+        encoded = self.encode(batch.steps, exposed)
+        history = encoded.index_select(0, batch.origin)
+        in_gap = exposed.total[batch.moment] - exposed.total[batch.steps.moment[batch.origin]]
+        pooled = squash(torch.cat([exposed.recent[batch.moment], in_gap], dim=1))  # h_s
+        joint = 1 + self.join(torch.cat([encode_gap(batch.gap), pooled], dim=1))
+        fused = self.dropout(((1 + history) * joint - 1).expand(self.options.members, -1, -1))
+
+        # The last value already reflects the response up to when it was measured.
+        responses, variables = exposed.response.flatten(), exposed.response.shape[1]
+        reflected = responses.index_select(0, batch.anchor_moment * variables + batch.variable)
+        due = responses.index_select(0, batch.moment[batch.pair] * variables + batch.variable)
+        response = torch.stack([due - reflected, reflected], dim=1)
+
+        features = torch.cat([describe_targets(batch), squash(response)], dim=1)
+        outputs = self.concept(fused, features, batch.pair, batch.variable)
+        if self.options.head is Head.CLEF:
+            terms = torch.cat([torch.ones_like(due)[:, None], batch.state[:, DISTANCES], response], 1)
+            change = (outputs * terms * terms.new_tensor([1] + [X("COEF", 0.3)] * (TERMS - 1))).sum(2) + response[:, 0]
+        else:
+            level = outputs[..., 0]
+            change = (level - batch.state[:, LEVEL]) / self.typical_change[batch.variable] + due
+        return Forecast(change, self.spread(history.detach(), batch), encoded)
+
+
+def describe_targets(batch: Batch) -> Tensor:
+    """[N, STATE_WIDTH + 3]: each target's state, and how far ahead it lies."""
+    gap = batch.gap.index_select(0, batch.pair)
+    since_measured = gap + (2 * batch.state[:, -1]).expm1()
+    timing = [gap.log1p() - 1, since_measured.log1p() - 1, 2 / (1 + 2 * since_measured)]
+    return torch.cat([squash(batch.state) * X("FS", 2.5), torch.stack(timing, dim=1)], dim=1)

@@ -1,0 +1,76 @@
+"""The options of a fit. Light to import, so that the command line can list them."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from math import log
+from typing import TypeVar
+
+from clef.errors import ClefError
+
+Number = TypeVar("Number", int, float)
+
+
+class Encoder(StrEnum):
+    TRANSFORMER = "transformer"
+    XLSTM = "xlstm"
+
+
+class Mode(StrEnum):
+    IMMEDIATE = "immediate"
+    DELAYED = "delayed"
+
+
+class Head(StrEnum):
+    CLEF = "clef"
+    DIRECT = "direct"
+
+
+@dataclass(frozen=True)
+class Options:
+    """`None` means chosen from the size of the training split."""
+
+    encoder: Encoder = Encoder.TRANSFORMER
+    mode: Mode = Mode.DELAYED
+    head: Head = Head.CLEF
+    ffn: bool = True
+    seed: int = 0
+    width: int = 64
+    layers: int = 2
+    members: int = 4
+    dropout: float | None = None
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.1
+    batch_size: int | None = None  # trajectory steps in a batch
+    max_steps: int | None = None  # optimiser steps
+
+    def __post_init__(self) -> None:
+        for name, choices in [("encoder", Encoder), ("mode", Mode), ("head", Head)]:
+            chosen = getattr(self, name)
+            self._require(chosen in list(choices), name, f"one of {', '.join(choices)}")
+            object.__setattr__(self, name, choices(chosen))
+        for name in ("layers", "members", "learning_rate", "batch_size", "max_steps"):
+            value = getattr(self, name)
+            self._require(value is None or value > 0, name, "above 0")
+        self._require(0 <= self.seed < 2**32, "seed", "from 0 to 4294967295")
+        self._require(self.weight_decay >= 0, "weight_decay", "0 or more")
+        self._require(self.width > 0 and self.width % 16 == 0, "width", "a multiple of 16")
+        self._require(self.dropout is None or 0 <= self.dropout < 1, "dropout", "from 0 to below 1")
+
+    def sized_for(self, steps: int) -> "Options":
+        """With what was left open chosen for a training split of this many trajectory steps."""
+        batch_size = self.batch_size or _between(128, steps // 24, 768)
+        plenty = _between(0, log(max(steps, 1) / 10_000) / log(20), 1)
+        return replace(
+            self,
+            batch_size=batch_size,
+            max_steps=self.max_steps or _between(800, 40 * steps // batch_size, 2500),
+            dropout=round(0.3 * (1 - plenty), 2) if self.dropout is None else self.dropout,
+        )
+
+    def _require(self, holds: bool, name: str, expected: str) -> None:
+        if not holds:
+            raise ClefError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
+
+
+def _between(low: Number, value: Number, high: Number) -> Number:
+    return max(low, min(value, high))

@@ -1,0 +1,140 @@
+"""The object that a user holds: a fitted run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from clef.data.dataset import Dataset
+from clef.data.reading import TableSource
+from clef.editing.edit import edit, predict
+from clef.editing.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
+from clef.editing.request import Queries, Request
+from clef.editing.results import Edited, Prediction
+from clef.errors import ClefError
+from clef.evaluation.evaluate import Evaluation, evaluate
+from clef.options import Options
+from clef.outputs import newest
+from clef.training.trained import Trained
+
+Plan = str | Edit | Iterable[Edit]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    path: Path
+    trained: Trained
+
+    @classmethod
+    def load(cls, path: str | Path | None = None) -> "Run":
+        """Open a run's folder, by default the newest in `runs/`."""
+        folder = Path(path) if path else newest("runs", "run")
+        return cls(folder, Trained.read(folder))
+
+    @property
+    def options(self) -> Options:
+        return self.trained.options
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.trained.schema.variables
+
+    @property
+    def codes(self) -> pl.DataFrame:
+        """`code, description, subjects, dose`: training subjects, and their median dose."""
+        return self.trained.schema.vocabulary.table.drop("vector")
+
+    def predict(
+        self,
+        events: TableSource,
+        at: Queries,
+        *,
+        conditions: TableSource | None = None,
+        subjects: TableSource | None = None,
+    ) -> Prediction:
+        """Forecast every variable at each query, from what came strictly before it.
+
+        `at` is a table of `subject_id, time`, or times for every subject, such as `[24, "+6"]`.
+        """
+        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        return predict(self.trained, request)
+
+    def edit(
+        self,
+        events: TableSource,
+        at: Queries,
+        *,
+        conditions: TableSource | None = None,
+        subjects: TableSource | None = None,
+        give: Give | str | Iterable[Give | str] = (),
+        withhold: Withhold | str | Iterable[Withhold | str] = (),
+        scale: Scale | str | Iterable[Scale | str] = (),
+        plans: Mapping[str, Plan] | Iterable[Plan] = (),
+        only: str | Iterable[str] = (),
+        rollout: bool = False,
+    ) -> Edited:
+        """Forecast with and without some edits.
+
+        `plans` compares alternatives, and each of them includes `give`, `withhold` and `scale`.
+        `only` confines the edits to some variables; `rollout` feeds each result back as history.
+        """
+        shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
+        named = {name: shared + edits for name, edits in _named(plans).items()}
+        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        confined = [only] if isinstance(only, str) else only
+        return edit(self.trained, request, named or {_name(shared): shared}, confined, rollout)
+
+    def evaluate(
+        self,
+        split: str = "test",
+        *,
+        warmup: int | None = None,
+        data: str | Path | Dataset | None = None,
+    ) -> Evaluation:
+        """Score against last value and VAR, on the run's own dataset unless `data` names another."""
+        return evaluate(self.trained, self.dataset(data), split, warmup)
+
+    def report(
+        self, out: str | Path, split: str | None = None, *, data: str | Path | Dataset | None = None
+    ) -> None:
+        """Write one self-contained HTML page, on the test split or else on val."""
+        from clef.report.run import run_report
+
+        run_report(self, self.dataset(data), split, out)
+
+    def dataset(self, data: str | Path | Dataset | None = None) -> Dataset:
+        """The dataset named, or else the one trained on, if it is still the same."""
+        if data is not None:
+            return data if isinstance(data, Dataset) else Dataset.open(data)
+        path = self.trained.dataset
+        if not path.exists():
+            raise ClefError(f"The dataset of {self.path} is no longer at {path}. Name one with --data.")
+        dataset = Dataset.open(path)
+        if dataset.fingerprint != self.trained.fingerprint:
+            raise ClefError(
+                f"{path} has changed since {self.path} was fitted, so its test subjects may have "
+                f"been trained on. Fit again, or pass --data {path} to score it all the same."
+            )
+        return dataset
+
+    def __repr__(self) -> str:
+        options = self.options
+        return f"Run({str(self.path)!r}: {options.encoder}, {options.mode}, {len(self.variables)} variables)"
+
+
+def _named(plans: Mapping[str, Plan] | Iterable[Plan]) -> dict[str, list[Edit]]:
+    if isinstance(plans, Mapping):
+        return {name: _edits(plan) for name, plan in plans.items()}
+    listed = [plans] if isinstance(plans, str) else plans
+    return {_name(edits): edits for edits in map(_edits, listed)}
+
+
+def _edits(plan: Plan) -> list[Edit]:
+    if isinstance(plan, str):
+        return parse_plan(plan)
+    return [plan] if isinstance(plan, Edit) else list(plan)
+
+
+def _name(edits: list[Edit]) -> str:
+    return "; ".join(map(str, edits)) or "no edit"

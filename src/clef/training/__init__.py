@@ -1,0 +1,1 @@
+"""Fitting a run, and the run as it is saved."""

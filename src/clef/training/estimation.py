@@ -1,0 +1,112 @@
+"""The LightningModule that estimates effects, by g-estimation on the frozen forecaster's h_x.
+
+Only the conditions between a pair's origin and the next step were decided on the history that the
+pair sees, so only they teach the curves. Later ones answer to measurements that it doesn't see:
+their current estimates are subtracted from the target, with no gradient. What a propensity head
+expects to be given is subtracted from what was given, so the curves learn from the surprise
+alone, and are right if either that head or the untreated baseline is.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss, poisson_nll_loss
+
+from clef.data.batches import STATE_WIDTH
+from clef.data.histories import DISTANCES
+from clef.data.schema import Schema
+from clef.data.treatments import REPLICATES, EffectExamples
+from clef.model.concept import ConceptEncoder
+from clef.model.conditions import X
+from clef.model.effects import HIDDEN, Effects, context_of, context_width, sum_curves
+from clef.model.forecaster import Forecaster, describe_targets
+from clef.model.layers import Dropout, squash
+from clef.model.time import GAP_WIDTH, encode_gap
+from clef.options import Options
+from clef.training.learner import Learner
+
+HUBER_DELTA = X("EDELTA", 3.0)  # in typical changes: nearly squared error, because effects are means
+# The half-sample replicates are barely shrunk, so that "no clear effect" keeps a wide interval.
+STANDARD_ERRORS = [X("EZ", 4.5)] + [1.0] * (REPLICATES - 1)
+SMOOTHING = X("SMOOTH", 0.5)
+
+
+class Estimation(Learner):
+    model: Effects
+    average: Effects
+    unit: Tensor
+
+    def __init__(
+        self, schema: Schema, options: Options, forecaster: Forecaster, steps: int, batches_a_pass: float
+    ) -> None:
+        super().__init__(Effects(schema, options.width), options, steps, batches_a_pass)
+        inputs, variables = context_width(schema, options.width), len(schema.variables)
+        terms = 2 + DISTANCES.stop - DISTANCES.start
+        self.forecaster = forecaster.requires_grad_(False).eval()
+        self.dropout = Dropout((options.dropout or 0.0) * X("EDROP", 0.3))
+        self.propensity = nn.Sequential(
+            nn.Linear(inputs + GAP_WIDTH, HIDDEN),
+            nn.SiLU(),
+            nn.Linear(HIDDEN, schema.vocabulary.slot_count),
+        )
+        self.join = nn.Linear(2 * GAP_WIDTH, options.width)
+        self.baseline = ConceptEncoder(1, variables, options.width, STATE_WIDTH + 4, terms, ffn=True)
+        unit = schema.scaling.change * schema.scaling.spread
+        self.register_buffer("unit", torch.tensor(unit).float())
+
+    def training_step(self, examples: EffectExamples) -> Tensor:
+        batch, given, effects = examples.examples.batch, examples.given, self.model
+        with torch.no_grad():
+            forecast = self.forecaster(batch)
+        context = self.dropout(context_of(batch.steps, forecast.history))
+        next_gap = encode_gap(examples.next_gap)
+
+        log_rates = self.propensity(torch.cat([context, next_gap], dim=1)).clamp(max=8) - 2
+        taken = torch.zeros_like(log_rates)
+        taken.index_put_((given.step, given.code), given.amount.abs() * examples.prompt, accumulate=True)
+        surprise = poisson_nll_loss(log_rates, taken, reduction="none").sum(1) * examples.decided
+
+        curves, sensitivity = effects.responses.own, effects.sensitivity.own
+        log_gains = effects.log_gains(effects.traits(context), sensitivity)
+        strengths = effects.strengths(log_gains, sensitivity, given)
+        expected = torch.tensordot((log_rates.detach() + log_gains).exp(), curves, 1) * X("CENTRE", 1)
+        steps = torch.arange(len(expected), device=self.device)
+        effect = sum_curves(curves, given.code, strengths, examples.first)
+        effect = effect - sum_curves(expected, steps, torch.ones_like(examples.decided), examples.expected)
+        with torch.no_grad():
+            later = sum_curves(curves, given.code, strengths, examples.later)
+        effect = (effect + later).transpose(1, 2).flatten(0, 1)
+        effect = effect.index_select(0, batch.pair * len(self.unit) + batch.variable)  # [N, R]
+
+        untreated = self._untreated(examples, forecast.change.mean(0), forecast.history, next_gap)
+        predicted = effect + torch.cat([untreated, untreated.detach().expand(-1, REPLICATES - 1)], 1)
+        loss = self._error(predicted, examples) + surprise.mean()
+        self.log("effect_loss", loss, on_step=False, on_epoch=True, batch_size=1)
+        return loss
+
+    def regularise(self, rate: float) -> None:
+        responses = self.model.responses
+        responses.shrink(rate * self.noise_level(self.unit.new_tensor(STANDARD_ERRORS))[:, None])
+        responses.smooth(rate * self.noise_level(SMOOTHING))
+
+    def _untreated(
+        self, examples: EffectExamples, forecast: Tensor, history: Tensor, next_gap: Tensor
+    ) -> Tensor:
+        """[N, 1] the change expected under usual care until the next step, and none after."""
+        batch = examples.examples.batch
+        gaps = torch.cat([encode_gap(batch.gap), next_gap[batch.origin]], dim=1)
+        fused = self.dropout((1 + history[batch.origin]) * (1 + self.join(gaps)) - 1)
+        forecast = forecast[:, None]
+        features = torch.cat([describe_targets(batch), squash(forecast)], dim=1)
+        terms = torch.cat([torch.ones_like(forecast), 0.3 * batch.state[:, DISTANCES], forecast], 1)
+        outputs = self.baseline(fused[None], features, batch.pair, batch.variable)[0]
+        return forecast + (outputs * terms).sum(1, keepdim=True)
+
+    def _error(self, predicted: Tensor, examples: EffectExamples) -> Tensor:
+        """Least at the mean in the data's own units, where an error in logs is least below it."""
+        batch, truth, weight = examples.examples
+        unit = self.unit[batch.variable, None]
+        missed = ((truth[:, None] - predicted.detach()) * unit).clamp(-10, 10)
+        in_own_units = missed.sinh() + examples.bend[:, None] * 2 * (missed / 2).sinh().square()
+        target = predicted.detach() + in_own_units / unit
+        errors = huber_loss(predicted, target, delta=HUBER_DELTA, reduction="none")
+        return (errors * examples.included[batch.pair] * weight[:, None]).sum() / max(len(weight), 1)

@@ -1,0 +1,78 @@
+"""The optimisation that forecasts and effects share."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from clef.data.datamodule import ROUND
+from clef.errors import ClefError
+from clef.model.conditions import X
+from clef.model.responses import Responses
+from clef.options import Options
+
+WARM_UP_STEPS = 20
+RESPONSE_RATE = X("RLR", 0.02)  # a drug may move a value by many typical changes
+AVERAGED_STEPS = X("AVG", 80)
+
+
+class Learner(LightningModule):
+    """AdamW with a moving average of the weights, which is the model that is kept."""
+
+    damping: Tensor
+
+    def __init__(self, model: nn.Module, options: Options, steps: int, batches_a_pass: float) -> None:
+        super().__init__()
+        self.model, self.options = model, options
+        self.steps, self.batches_a_pass = steps, batches_a_pass
+        self.average = deepcopy(model).requires_grad_(False).eval()
+        self.register_buffer("damping", torch.tensor(1.0))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        responses = [m.own for m in self.model.modules() if isinstance(m, Responses) and m.own.ndim > 2]
+        rest = [
+            weight
+            for weight in self.parameters()
+            if weight.requires_grad and not any(weight is own for own in responses)
+        ]
+        groups = [
+            {"params": responses, "peak": RESPONSE_RATE, "weight_decay": 0.0, "betas": (0.9, 0.99), "eps": 1e-12},
+            {"params": rest, "peak": self.options.learning_rate},
+        ]
+        return torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
+
+    def on_train_epoch_start(self) -> None:
+        # Dropout then depends on the step alone, and a resumed fit repeats an unbroken one.
+        torch.manual_seed(self.options.seed * 1_000_003 + self.global_step // ROUND)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * self._pace()
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not outputs["loss"].isfinite():
+            raise ClefError(
+                f"The fit diverged at step {self.global_step}. Try a lower --learning-rate."
+            )
+        self.regularise(RESPONSE_RATE * self._pace())
+        weight = 1 / min(1 + self.global_step / 5, AVERAGED_STEPS)
+        with torch.no_grad():
+            for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
+                average.lerp_(current, weight)
+
+    def regularise(self, rate: float) -> None:
+        """Called after each step, with the step size of the response curves."""
+
+    def noise_level(self, standard_errors: Any) -> Any:
+        """The mean Adam step of a weight whose gradient is this many standard errors from zero.
+
+        Batches hold different subjects, so Adam's normaliser is the spread between subjects.
+        Shrinking by this much keeps only the responses that pass a score test.
+        """
+        return standard_errors / (self.batches_a_pass + standard_errors**2) ** 0.5
+
+    def _pace(self) -> float:
+        ramp, left = (self.global_step + 1) / WARM_UP_STEPS, 1 - self.global_step / self.steps
+        return min(ramp, float(self.damping), 0.05 + 2 * max(left, 0))

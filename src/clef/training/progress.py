@@ -1,0 +1,50 @@
+"""A fit's progress: a bar on a terminal, plain lines in a log, and a row a round in a CSV file."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from lightning import Callback, LightningModule, Trainer
+from rich.console import Console
+from rich.progress import Progress
+
+from clef.outputs import write_table
+
+log = logging.getLogger(__name__)
+ROUNDS_A_LINE = 4
+
+
+class Reporter(Callback):
+    def __init__(self, title: str, csv: Path, steps: int) -> None:
+        self.title, self.csv, self.steps = title, csv, steps
+        self.rows: list[dict[str, float]] = []
+        console = Console(stderr=True)
+        self.bar = Progress(console=console, transient=True, disable=not console.is_terminal)
+        self.task = self.bar.add_task(title, total=steps)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar.start()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.bar.update(self.task, completed=trainer.global_step)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        self.rows.append({"step": trainer.global_step, **metrics})
+        write_table(pl.DataFrame(self.rows), self.csv)
+        score = metrics.get("val_relative_mae")
+        status = self.title + (f", validation relative MAE {score:.3f}" if score else "")
+        self.bar.update(self.task, description=status)
+        if self.bar.disable and len(self.rows) % ROUNDS_A_LINE == 0:
+            log.info("Step %d of at most %d: %s", trainer.global_step, self.steps, status)
+
+    def close(self) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.rows = state_dict["rows"]

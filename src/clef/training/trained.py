@@ -1,0 +1,69 @@
+"""Everything that a fit learns, and its folder on disk: safetensors, JSON and Parquet."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from clef.data.schema import Schema
+from clef.data.vocabulary import Vocabulary
+from clef.editing.support import Recipients
+from clef.errors import ClefError
+from clef.model.effects import Effects
+from clef.model.forecaster import Forecaster
+from clef.options import Options
+from clef.outputs import read_manifest, write_manifest
+
+FORMAT_VERSION = 1
+WEIGHTS = "weights.safetensors"
+CODES = "codes.parquet"
+
+
+@dataclass(frozen=True)
+class Trained:
+    schema: Schema
+    options: Options
+    forecaster: Forecaster
+    effects: Effects
+    stretch: np.ndarray  # [V] calibrates the forecaster's spread
+    recipients: Recipients
+    dataset: Path  # where the training data was: only `evaluate` looks there
+    fingerprint: str
+
+    def write(self, folder: Path) -> None:
+        networks = torch.nn.ModuleDict({"forecaster": self.forecaster, "effects": self.effects})
+        arrays = {"stretch": self.stretch, **asdict(self.recipients)}
+        tensors = networks.state_dict() | {name: torch.tensor(a) for name, a in arrays.items()}
+        (folder / WEIGHTS).write_bytes(save(tensors))
+        self.schema.vocabulary.table.write_parquet(folder / CODES)
+        content = {
+            "options": asdict(self.options),
+            "dataset": str(self.dataset),
+            "fingerprint": self.fingerprint,
+            "schema": self.schema.to_json(),
+        }
+        write_manifest(folder, "run", FORMAT_VERSION, content)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Trained":
+        manifest = read_manifest(folder, "run", FORMAT_VERSION)
+        try:
+            codes = pl.read_parquet(folder / CODES, glob=False)
+            schema = Schema.from_json(manifest["schema"], Vocabulary(codes))
+            options = Options(**manifest["options"])
+            tensors = load((folder / WEIGHTS).read_bytes())
+            stretch, low, high = (tensors.pop(name).numpy() for name in ("stretch", "low", "high"))
+            with torch.random.fork_rng(devices=[]):
+                forecaster, effects = Forecaster(schema, options), Effects(schema, options.width)
+            networks = torch.nn.ModuleDict({"forecaster": forecaster, "effects": effects})
+            networks.eval().requires_grad_(False).load_state_dict(tensors)
+            source = Path(manifest["dataset"]), manifest["fingerprint"]
+        except (FileNotFoundError, KeyError, TypeError, RuntimeError, SafetensorError, pl.exceptions.PolarsError) as error:
+            raise ClefError(
+                f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
+            ) from error
+        return cls(schema, options, forecaster, effects, stretch, Recipients(low, high), *source)
