@@ -3,7 +3,11 @@
 import polars as pl
 
 from clef_recipes.drug_names import FLUSH, generic_name
-from clef_recipes.funnel import Funnel
+from clef_recipes.funnel import Sifted
+
+# A few thousand names repeat over millions of rows, so text stays categorical until the end.
+TEXT = pl.Categorical()
+DOSE_COLUMNS = ("subject_id", "time", "drug", "amount", "unit")
 
 _AMOUNTS = {
     "mcg": ("mg", 0.001),
@@ -25,37 +29,52 @@ _UNITS = {
 _FLUIDS = ["sodium chloride", "lactated ringers", "packed red blood cells", "fresh frozen plasma"]
 
 
-def coded(rows: pl.LazyFrame, kind: str, name: pl.Expr, description: pl.Expr) -> pl.LazyFrame:
-    """Conditions `KIND//NAME` with no dose, from rows with `subject_id` and `time`."""
-    return rows.select(
-        "subject_id",
+def derive(rows: pl.DataFrame, *keys: str, **columns: pl.Expr) -> pl.DataFrame:
+    """Add columns that depend only on `keys`, computing each once for each distinct key."""
+    distinct = rows.select(keys).unique()
+    derived = distinct.cast({TEXT: pl.String}).select(**columns).cast({pl.String: TEXT})
+    return rows.join(distinct.hstack(derived), keys, "left", nulls_equal=True)
+
+
+def commonest(rows: pl.DataFrame, column: str, by: str) -> pl.DataFrame:
+    """`by, usual`: the most frequent value of `column` for each value of `by`."""
+    counts = rows.group_by(by, column).len().drop_nulls()
+    return counts.sort("len", column).group_by(by).agg(usual=pl.col(column).last())
+
+
+def coded(rows: pl.DataFrame, kind: str, name: pl.Expr, description: pl.Expr) -> pl.LazyFrame:
+    """Conditions `KIND//NAME`, from `subject_id`, `time`, and any `dose` and `usual` unit."""
+    keys = sorted({*name.meta.root_names(), *description.meta.root_names()})
+    named = derive(rows, *keys, code=pl.lit(f"{kind}//") + name, description=description)
+    dosed = "dose" in rows.columns
+    kept = named.select("subject_id", "time", "code", "description", *["dose", "usual"] * dosed)
+    return kept.lazy().select(
+        pl.col("subject_id").cast(pl.Int64),
         "time",
-        code=pl.lit(f"{kind}//") + name,
-        description=description,
-        value=pl.lit(None, pl.Float64),
-        unit=pl.lit(None, pl.String),
+        pl.col("code", "description").cast(pl.String),
+        value=pl.col("dose") if dosed else pl.lit(None, pl.Float64),
+        unit=pl.col("usual").cast(pl.String) if dosed else pl.lit(None, pl.String),
     )
 
 
-def stay_event(rows: pl.LazyFrame, kind: str, place: str, time: pl.Expr) -> pl.LazyFrame:
-    """Conditions such as `admission//hospital`, for the rows that have a time."""
-    timed = rows.select("subject_id", time=time).drop_nulls()
-    return coded(timed, kind, pl.lit(place), pl.lit(f"{place} {kind}"))
+def stay_event(stays: pl.DataFrame, kind: str, place: str, time: pl.Expr) -> pl.LazyFrame:
+    """Conditions such as `admission//hospital`, for the stays that have a time."""
+    timed = stays.select("subject_id", time=time, place=pl.lit(place)).drop_nulls()
+    return coded(timed, kind, pl.col("place"), pl.col("place") + f" {kind}")
 
 
-def with_drug(orders: Funnel, written: str) -> Funnel:
+def with_drug(orders: Sifted, written: str) -> Sifted:
     """Add `drug`, the generic name of the column `written`."""
-    names = orders.rows.select(pl.col(written).unique().drop_nulls())
-    names = names.with_columns(drug=pl.col(written).map_elements(generic_name, pl.String))
-    return orders.then(orders.rows.join(names, written, "left", build_side="force_right"))
+    drug = pl.col(written).map_elements(generic_name, pl.String)
+    return orders.then(derive(orders.rows, written, drug=drug))
 
 
-def real_drugs(orders: Funnel) -> Funnel:
+def real_drugs(orders: Sifted) -> Sifted:
     named = orders.keep(pl.col("drug").is_not_null(), "no drug name")
     return named.keep(pl.col("drug") != FLUSH, "line flush")
 
 
-def dosed(rows: pl.LazyFrame, kind: str) -> pl.LazyFrame:
+def dosed(rows: pl.DataFrame, kind: str) -> pl.LazyFrame:
     """`drug//` or `infusion//` conditions, from rows with `drug`, `amount` and `unit`.
 
     Masses become mg and rates become hourly. Each code then keeps the doses in its commonest
@@ -64,29 +83,13 @@ def dosed(rows: pl.LazyFrame, kind: str) -> pl.LazyFrame:
     written = pl.col("unit").str.to_lowercase().str.strip_chars()
     unit = written.replace_strict({k: v[0] for k, v in _UNITS.items()}, default=None)
     factor = written.replace_strict({k: v[1] for k, v in _UNITS.items()}, default=None)
-    usable = (pl.col("amount") > 0) & (~unit.str.starts_with("mL") | pl.col("drug").is_in(_FLUIDS))
-    rows = rows.select(
-        "subject_id",
-        "time",
-        "drug",
-        value=pl.col("amount") * factor,
-        unit=pl.when(usable).then(unit),
-    )
-    commonest = (
-        rows.drop_nulls("unit")
-        .group_by("drug", "unit")
-        .len()
-        .group_by("drug")
-        .agg(usual=pl.col("unit").sort_by("len", "unit").last())
-    )
-    return rows.join(commonest, "drug", "left", build_side="force_right").select(
-        "subject_id",
-        "time",
-        code=pl.lit(f"{kind}//") + pl.col("drug"),
-        description=pl.col("drug") + pl.lit(" infusion" if kind == "infusion" else ""),
-        value=pl.when(pl.col("unit") == pl.col("usual")).then("value"),
-        unit="usual",
-    )
+    usable = ~unit.str.starts_with("mL") | pl.col("drug").is_in(_FLUIDS)
+    rows = derive(rows, "drug", "unit", standard=pl.when(usable).then(unit), factor=factor)
+    rows = rows.with_columns(pl.when(pl.col("amount").is_between(0, 1e30, "none")).then("standard"))
+    rows = rows.join(commonest(rows, "standard", by="drug"), "drug", "left")
+    dose = pl.when(pl.col("standard") == pl.col("usual")).then(pl.col("amount") * pl.col("factor"))
+    description = pl.col("drug") + (" infusion" if kind == "infusion" else "")
+    return coded(rows.with_columns(dose=dose), kind, pl.col("drug"), description)
 
 
 def number_in(text: pl.Expr) -> pl.Expr:
@@ -94,6 +97,6 @@ def number_in(text: pl.Expr) -> pl.Expr:
     return text.str.replace_all(",", "", literal=True).cast(pl.Float64, strict=False)
 
 
-def sex(gender: pl.Expr) -> pl.Expr:
-    initial = gender.str.to_lowercase().str.head(1)
+def sex(gender: str) -> pl.Expr:
+    initial = pl.col(gender).str.to_lowercase().str.head(1)
     return initial.replace_strict({"f": "female", "m": "male"}, default=None)

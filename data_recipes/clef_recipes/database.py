@@ -1,7 +1,7 @@
 """A folder of a PhysioNet database's tables."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ import polars as pl
 
 from clef.data.columns import require_column
 from clef.errors import ClefError
+from clef_recipes.funnel import Sifted, funnel, merged
 
 log = logging.getLogger(__name__)
 
+BATCH_ROWS = 100_000
 _SUFFIXES = (".csv.gz", ".csv", ".parquet")  # where a table is there twice, the later one wins
 Schema = Mapping[str, Any]  # column names to polars types
 
@@ -60,6 +62,21 @@ class Database:
         found = {column: require_column(names, column, str(path), fix) for column in schema}
         frame = header if stored else _scan_csv(path, {found[c]: schema[c] for c in schema})
         return frame.select(pl.col(found[c]).cast(schema[c]).alias(c) for c in schema)
+
+    def sift(self, name: str, schema: Schema, steps: Callable[[Sifted], Sifted]) -> Sifted:
+        """Stream a table through `steps` in batches, holding only what they keep."""
+        rows = self.scan(name, schema)
+        try:
+            batches = [steps(funnel(name, b)) for b in rows.collect_batches(chunk_size=BATCH_ROWS)]
+        except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError, OSError) as error:
+            reason = str(error).splitlines()[0]
+            raise ClefError(
+                f"{self.files[name]} is damaged: {reason}. Download it again."
+            ) from None
+        return merged(batches or [steps(funnel(name, pl.DataFrame(schema=schema)))])
+
+    def read(self, name: str, schema: Schema) -> pl.DataFrame:
+        return self.sift(name, schema, lambda whole: whole).rows
 
 
 def _scan_csv(path: Path, types: Schema) -> pl.LazyFrame:

@@ -4,6 +4,7 @@ The word lists are model-labelled, from the names in the eICU and MIMIC-IV demos
 """
 
 import re
+from functools import cache
 
 
 def _words(text: str) -> frozenset[str]:
@@ -20,25 +21,27 @@ _FORMS = _words("""
     oint gel supp suppository powder packet pack chew chewable er xl xr sr cr dr ec odt sl pf
     extended immediate delayed premix pca subcutaneous topical nasal ophth rinse bag max crys
     concentrate concentrated abboject flexpen consult pharmacy physician replacement sliding
-    prophylaxis ns nss d5w nacl mbp
+    prophylaxis ns nss d5w nacl mbp ud std prmx range inhale ophthalmic diskus jelly ml ivf
 """)
 _SALTS = _words("""
     hcl hydrochloride hbr sodium sod potassium calcium magnesium sulfate sulf citrate tartrate
     bitartrate succinate succ besylate maleate mesylate acetate phosphate bromide lactate fumarate
     gluconate propionate methylsulfate monohydrate bisulfate oxalate hyclate human porcine
+    tromethamine edisylate na dextrose
 """)
 _MINERALS = _words(
     "sodium potassium calcium magnesium ferrous zinc aluminum"
 )  # the salt is the drug
 _ALIASES = {
     "acetaminophen": "tylenol, ofirmev, paracetamol, acetamin",
-    "albuterol": "ventolin, proventil",
+    "albumin": "buminate",
+    "albuterol": "ventolin, proventil, proventil ventolin",
     "alprazolam": "xanax",
     "amiodarone": "cordarone, nexterone",
     "amlodipine": "norvasc",
-    "aspirin": "ecotrin, asa",
+    "aspirin": "ecotrin, asa, bayer",
     "atorvastatin": "lipitor",
-    "bisacodyl": "dulcolax",
+    "bisacodyl": "dulcolax, dulcolax laxative",
     "bumetanide": "bumex",
     "carvedilol": "coreg",
     "cefazolin": "ancef",
@@ -46,10 +49,12 @@ _ALIASES = {
     "ceftriaxone": "rocephin",
     "chlorhexidine": "peridex",
     "cisatracurium": "nimbex",
+    "clonazepam": "klonopin",
     "clopidogrel": "plavix",
     "dexamethasone": "decadron",
     "dexmedetomidine": "precedex",
     "dextrose": "glucose, dext, d5, d5w, d5ns, d10, d10w, d50, d50w",
+    "digoxin": "lanoxin",
     "diltiazem": "cardizem",
     "diphenhydramine": "benadryl",
     "docusate": "colace",
@@ -61,7 +66,7 @@ _ALIASES = {
     "glucagon": "glucagen",
     "haloperidol": "haldol",
     "hydralazine": "apresoline",
-    "hydrocodone acetaminophen": "norco, vicodin, lortab, acetaminophen hydrocodone",
+    "hydrocodone acetaminophen": "norco, vicodin, lortab, acetamin hydrocodon",
     "hydromorphone": "dilaudid",
     "ipratropium": "atrovent",
     "ipratropium albuterol": "duoneb, albuterol ipratropium",
@@ -73,7 +78,9 @@ _ALIASES = {
     "levothyroxine": "synthroid",
     "lisinopril": "zestril, prinivil",
     "lorazepam": "ativan",
+    "losartan": "cozaar",
     "magnesium hydroxide": "milk of magnesia",
+    "magnesium oxide": "magox",
     "magnesium sulfate": "magnesium sulf, mag sulfate",
     "meropenem": "merrem",
     "methylprednisolone": "solu medrol, solumedrol",
@@ -89,19 +96,25 @@ _ALIASES = {
     "ondansetron": "zofran",
     "oxycodone": "roxicodone, oxycontin",
     "oxycodone acetaminophen": "percocet, acetaminophen oxycodone",
+    "packed red blood cells": "prbc",
     "pantoprazole": "protonix",
     "phenylephrine": "neo synephrine, neosynephrine",
+    "phytonadione": "vitamin k",
     "piperacillin tazobactam": "zosyn, piperacillin tazobactam so, piperacillin tazo",
     "polyethylene glycol": "miralax",
-    "potassium chloride": "kcl, k dur, klor con",
+    "potassium chloride": "kcl, potassium cl, k dur, klor con",
     "prednisone": "deltasone",
+    "prochlorperazine": "compazine",
     "promethazine": "phenergan",
     "propofol": "diprivan",
     "quetiapine": "seroquel",
     "senna": "sennosides, senokot",
     "senna docusate": "sennosides docusate, senokot s, docusate senna",
-    "sodium bicarbonate": "sodium bicarb, sodium bicarb ivf, bicarb",
+    "sodium bicarbonate": "sodium bicarb, bicarb",
     "sodium chloride": "nacl, ns, nss, saline, normal saline, sodium chl, sod chloride",
+    "sodium polystyrene sulfonate": "kayexalate",
+    "tamsulosin": "flomax",
+    "temazepam": "restoril",
     "tramadol": "ultram",
     "vancomycin": "vancocin",
     "warfarin": "coumadin",
@@ -112,6 +125,7 @@ _INSULINS = _words("insulin novolog humalog lantus levemir humulin novolin")
 FLUSH = "flush"
 
 
+@cache
 def generic_name(written: str) -> str | None:
     """`2 ML VIAL : ONDANSETRON HCL 4 MG/2ML` and `Zofran` are both `ondansetron`."""
     text = written.lower().strip()

@@ -1,46 +1,64 @@
 """Filtering a table step by step while counting what each step drops."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import polars as pl
 
+Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
+
 
 @dataclass(frozen=True)
-class Funnel:
-    """The rows left so far, and lazy counts of what became of the others."""
+class Funnel(Generic[Rows]):
+    """The rows left so far, and counts of what became of the others.
+
+    On a lazy frame each count may scan the source again, which suits Parquet. A large CSV goes
+    through in batches instead, whose funnels are then merged.
+    """
 
     table: str
-    rows: pl.LazyFrame
+    rows: Rows
     lines: tuple[pl.LazyFrame, ...] = ()
 
-    @classmethod
-    def of(cls, table: str, rows: pl.LazyFrame) -> "Funnel":
-        return cls(table, rows).note("read", pl.len())
-
-    def keep(self, wanted: pl.Expr, otherwise: str) -> "Funnel":
+    def keep(self, wanted: pl.Expr, otherwise: str) -> "Funnel[Rows]":
         """Keep the rows where `wanted` holds; `otherwise` says why the rest go."""
-        noted = self.note(f"dropped: {otherwise}", pl.len() - wanted.sum())
-        return replace(noted, rows=self.rows.filter(wanted))
+        return self.narrow(self.rows.filter(wanted), otherwise)
 
-    def narrow(self, rows: pl.LazyFrame, reason: str) -> "Funnel":
-        """Go on with fewer rows, such as those left by a join."""
-        sizes = pl.concat([frame.select(pl.len()) for frame in (self.rows, rows)])
+    def narrow(self, rows: Rows, reason: str) -> "Funnel[Rows]":
+        sizes = pl.concat([self.rows.select(pl.len()), rows.select(pl.len())])
         lost = pl.col("len").max() - pl.col("len").min()
-        return replace(replace(self, rows=sizes).note(f"dropped: {reason}", lost), rows=rows)
+        return self.then(sizes).note(f"dropped: {reason}", lost).then(rows)
 
-    def add(self, **columns: pl.Expr) -> "Funnel":
-        return replace(self, rows=self.rows.with_columns(**columns))
+    def add(self, **columns: pl.Expr) -> "Funnel[Rows]":
+        return self.then(self.rows.with_columns(**columns))
 
-    def then(self, rows: pl.LazyFrame) -> "Funnel":
+    def select(self, *columns: str | pl.Expr) -> "Funnel[Rows]":
+        return self.then(self.rows.select(columns))
+
+    def then(self, rows: Rows) -> "Funnel[Rows]":
         """Go on with the same rows in another shape."""
         return replace(self, rows=rows)
 
-    def note(self, outcome: str, count: pl.Expr) -> "Funnel":
+    def note(self, outcome: str, count: pl.Expr) -> "Funnel[Rows]":
         line = self.rows.select(
             table=pl.lit(self.table), outcome=pl.lit(outcome), rows=count.cast(pl.Int64)
         )
-        return replace(self, lines=(*self.lines, line))
+        return replace(self, lines=(*self.lines, line.lazy()))
+
+
+Sifted = Funnel[pl.DataFrame]
+
+
+def funnel(table: str, rows: Rows) -> Funnel[Rows]:
+    return Funnel(table, rows).note("read", pl.len())
+
+
+def merged(batches: Sequence[Sifted]) -> Sifted:
+    lines = pl.concat(line for batch in batches for line in batch.lines).collect(engine="in-memory")
+    totals = lines.group_by("table", "outcome", maintain_order=True).sum()
+    return Funnel(batches[0].table, pl.concat(batch.rows for batch in batches), (totals.lazy(),))
 
 
 def summary_of(*funnels: Funnel) -> tuple[pl.LazyFrame, ...]:
-    return tuple(line for funnel in funnels for line in funnel.note("kept", pl.len()).lines)
+    return tuple(line for each in funnels for line in each.note("kept", pl.len()).lines)

@@ -10,7 +10,7 @@ import polars as pl
 from clef.data.columns import require_column
 from clef.data.tables import Tables
 from clef.errors import ClefError, nearest
-from clef_recipes.funnel import Funnel, summary_of
+from clef_recipes.funnel import Funnel, funnel, summary_of
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +48,12 @@ def recipe(
         )
 
     is_variable = pl.col("code").is_in(chosen)
-    measured = Funnel.of("variables", timed.filter(is_variable)).keep(
+    measured = funnel("variables", timed.filter(is_variable)).keep(
         pl.col("value").is_finite(), "no numeric value"
     )
     events = measured.rows.select("subject_id", "time", variable="code", value="value")
-    others = _conditions(Funnel.of("other codes", timed.filter(~is_variable)), codes, outcomes)
-    static = Funnel.of("static", rows.filter(pl.col("time").is_null() | (pl.col("code") == BIRTH)))
+    others = _conditions(funnel("other codes", timed.filter(~is_variable)), codes, outcomes)
+    static = funnel("static", rows.filter(pl.col("time").is_null() | (pl.col("code") == BIRTH)))
     subjects = rows.select("subject_id").unique().join(splits, "subject_id", "left")
     return Tables(
         events,
@@ -183,12 +183,9 @@ def _conditions(others: Funnel, codes: pl.DataFrame, outcomes: bool) -> Funnel:
         dated=pl.col("dated") & ~pl.col("dated").all(),
     )
     rows = others.rows.join(rules.lazy(), "code", build_side="force_right")
-    columns = ["subject_id", "code", "description", "dated", "time", "value"]
-    first = rows.filter("charted").group_by(columns[:4]).agg(pl.col("time").min())
-    first = first.with_columns(value=pl.lit(None, pl.Float64))
-    thinned = pl.concat([rows.filter(~pl.col("charted")).select(columns), first])
     return (
-        others.narrow(thinned, "routine charting, after its first record")
+        others.then(rows)
+        .keep(~pl.col("charted"), "routine charting, neither variable nor treatment")
         .note("only a date, so stamped at the end of the day", pl.col("dated").sum())
         .add(time=pl.when("dated").then(pl.col("time") + timedelta(days=1)).otherwise("time"))
     )

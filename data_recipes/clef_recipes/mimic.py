@@ -4,7 +4,7 @@ A subject is one hospital admission, and its group is the patient. Times are hou
 admission, because MIMIC shifts each patient's dates and only gaps mean anything.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,9 +12,19 @@ import polars as pl
 
 from clef.data.tables import Tables
 from clef.errors import ClefError, nearest
-from clef_recipes.conditions import coded, dosed, number_in, real_drugs, sex, stay_event, with_drug
+from clef_recipes.conditions import (
+    DOSE_COLUMNS,
+    TEXT,
+    coded,
+    dosed,
+    number_in,
+    real_drugs,
+    sex,
+    stay_event,
+    with_drug,
+)
 from clef_recipes.database import Database, Schema
-from clef_recipes.funnel import Funnel, summary_of
+from clef_recipes.funnel import Sifted, summary_of
 from clef_recipes.panel import Lab, chosen_labs, with_results
 
 TIME = pl.Datetime("us")
@@ -51,10 +61,7 @@ def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) ->
     diagnoses, procedures = _diagnoses(database, stays), _procedures(database, stays)
 
     infused, pushed = inputs.rows.filter("infused"), inputs.rows.filter(~pl.col("infused"))
-    drugs = [
-        rows.select("subject_id", "time", "drug", "amount", "unit")
-        for rows in (given.rows, ordered.rows, pushed)
-    ]
+    drugs = [given.rows, ordered.rows, pushed.drop("infused")]
     conditions = [
         *_stay_events(stays, outcomes),
         dosed(pl.concat(drugs), "drug"),
@@ -63,9 +70,11 @@ def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) ->
         coded(procedures.rows, "procedure", _dotted_procedure(), pl.col("long_title")),
     ]
     return Tables(
-        results.rows.select("subject_id", "time", "variable", "value"),
+        results.rows.lazy().cast({"variable": pl.String}),
         pl.concat(conditions),
-        stays.select("subject_id", "age", "sex", group=pl.col("patient").cast(pl.String)),
+        stays.lazy().select(
+            "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
+        ),
         summary=summary_of(admissions, results, given, ordered, inputs, diagnoses, procedures),
     )
 
@@ -73,34 +82,43 @@ def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) ->
 def stay_starts(raw: str | Path) -> pl.LazyFrame:
     """`subject_id, start`: each admission's time zero, to put a patient's stays on one clock."""
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions"))
-    return _admissions(database).rows.select("subject_id", start="admittime")
+    return _admissions(database).rows.lazy().select("subject_id", start="admittime")
 
 
 def _hours(time: pl.Expr) -> pl.Expr:
     return (time - pl.col("admittime")).dt.total_seconds() / 3600
 
 
-def _scan(database: Database, table: str, columns: Schema) -> pl.LazyFrame:
-    rows = database.scan(table, {"subject_id": pl.Int64, "hadm_id": pl.Int64, **columns})
-    return rows.select(*columns, patient="subject_id", subject_id="hadm_id")
+def _sift(
+    database: Database, table: str, columns: Schema, steps: Callable[[Sifted], Sifted]
+) -> Sifted:
+    """Stream a table through `steps`, with MIMIC's subject as `patient` and the stay as ours."""
+    ids = {"patient": pl.col("subject_id"), "subject_id": pl.col("hadm_id")}
+    schema = {"subject_id": pl.Int64, "hadm_id": pl.Int64, **columns}
+    return database.sift(table, schema, lambda batch: steps(batch.add(**ids)))
 
 
-def _admissions(database: Database) -> Funnel:
-    times = dict.fromkeys(["admittime", "dischtime", "deathtime"], TIME)
+def _admissions(database: Database) -> Sifted:
     anchors = {"anchor_age": pl.Float64, "anchor_year": pl.Int32}
-    patients = database.scan("patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors})
-    rows = _scan(database, "admissions", {**times, "hospital_expire_flag": pl.Int8})
-    rows = rows.join(patients.rename({"subject_id": "patient"}), "patient", "left")
+    patients = database.read("patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors})
+    columns = {
+        "hospital_expire_flag": pl.Int8,
+        "admittime": TIME,
+        "dischtime": TIME,
+        "deathtime": TIME,
+    }
+    timed = pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null()
+    stays = _sift(database, "admissions", columns, lambda batch: batch.keep(timed, "no time"))
+    rows = stays.rows.join(patients.rename({"subject_id": "patient"}), "patient", "left")
     age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
     return (
-        Funnel.of("admissions", rows.collect().lazy())
-        .keep(pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null(), "no time")
+        stays.then(rows.sort("dischtime", "subject_id"))
         .note("later stays, grouped with the first", pl.len() - pl.col("patient").n_unique())
-        .add(age=age, sex=sex(pl.col("gender")))
+        .add(age=age, sex=sex("gender"))
     )
 
 
-def _stay_events(stays: pl.LazyFrame, outcomes: bool) -> list[pl.LazyFrame]:
+def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
     events = [stay_event(stays, "admission", "hospital", pl.lit(0.0))]
     if outcomes:
         died = stays.filter(pl.col("hospital_expire_flag") == 1)
@@ -110,66 +128,58 @@ def _stay_events(stays: pl.LazyFrame, outcomes: bool) -> list[pl.LazyFrame]:
     return events
 
 
-def _in_stay(funnel: Funnel, stays: pl.LazyFrame, time: pl.Expr) -> Funnel:
+def _in_stay(batch: Sifted, stays: pl.DataFrame, time: pl.Expr) -> Sifted:
     """Add `time`, in hours from the row's admission."""
     clocks = stays.select("subject_id", "admittime", "dischtime")
-    joined = funnel.rows.join(clocks, "subject_id", "left", build_side="force_right")
-    timed = funnel.then(joined).add(time=_hours(time))
+    timed = batch.then(batch.rows.join(clocks, "subject_id", "left")).add(time=_hours(time))
     return timed.keep(pl.col("time").is_not_null(), "outside any admission, or no time")
 
 
-def _assigned_by_time(funnel: Funnel, stays: pl.LazyFrame) -> Funnel:
+def _assigned_by_time(batch: Sifted, stays: pl.DataFrame) -> Sifted:
     """Give rows with no `hadm_id` to the admission that they fall in or just before."""
-    # Looking up a patient's admissions by day streams, where an as-of join would sort every lab.
+    theirs = stays.filter(pl.col("patient").is_in(batch.rows["patient"].unique().implode()))
     opens = pl.col("admittime") - BEFORE_ADMISSION
-    days = (
-        stays.with_columns(day=pl.date_ranges(opens.dt.date(), pl.col("dischtime").dt.date()))
-        .explode("day", empty_as_null=False)
-        .sort("admittime", "subject_id")
-        .with_columns(nth=pl.col("subject_id").cum_count().over("patient", "day"))
-        .select("patient", "day", "nth", stay="subject_id", opens=opens, closes="dischtime")
-        .collect()
+    windows = theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime")
+    rows = batch.rows.sort("charttime").join_asof(
+        windows,
+        left_on="charttime",
+        right_on="closes",
+        by="patient",
+        strategy="forward",
+        check_sortedness=False,
     )
-    rows = funnel.rows.with_columns(day=pl.col("charttime").dt.date(), by_time=False)
-    for _, candidates in sorted(days.partition_by("nth", as_dict=True, include_key=False).items()):
-        inside = pl.col("subject_id").is_null() & pl.col("charttime").is_between("opens", "closes")
-        rows = (
-            rows.join(candidates.lazy(), ["patient", "day"], "left", build_side="force_right")
-            .with_columns(
-                subject_id=pl.when(inside).then("stay").otherwise("subject_id"),
-                by_time=pl.col("by_time") | inside.fill_null(False),
-            )
-            .drop("stay", "opens", "closes")
-        )
-    assigned = funnel.then(rows).note("no hadm_id, assigned by time", pl.col("by_time").sum())
+    inside = pl.col("subject_id").is_null() & (pl.col("charttime") >= pl.col("opens"))
+    assigned = batch.then(rows).note("no hadm_id, assigned by time", inside.sum())
+    assigned = assigned.add(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
     return _in_stay(assigned, stays, pl.col("charttime"))
 
 
-def _labs(database: Database, stays: pl.LazyFrame, labs: Sequence[str]) -> Funnel:
+def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifted:
     panel, others = chosen_labs(list(labs))
     panel |= dict(_other_lab(database, name) for name in others)
-    variables = {item: name for name, lab in panel.items() for item in lab.mimic}
-    factors = {
-        f"{name} {unit.lower()}": factor
+    known = {
+        (item, unit.lower()): (name, factor)
         for name, lab in panel.items()
+        for item in lab.mimic
         for unit, factor in {lab.unit: 1.0, "": 1.0, **lab.factors}.items()
     }
+    schema: Schema = {"itemid": pl.Int64, "unit": pl.String, "variable": TEXT, "factor": pl.Float64}
+    units = pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
+
+    def chosen_results(batch: Sifted) -> Sifted:
+        chosen = batch.keep(pl.col("itemid").is_in(units["itemid"].implode()), "not a chosen lab")
+        results = with_results(chosen.add(text=pl.col("value"), unit=_unit()), "valuenum", "text")
+        converted = (
+            results.then(results.rows.join(units, ["itemid", "unit"], "left"))
+            .keep(pl.col("factor").is_not_null(), "a unit that can't be converted")
+            .note("converted from another unit", (pl.col("factor") != 1).sum())
+            .add(value=pl.col("value") * pl.col("factor"))
+        )
+        return _assigned_by_time(converted, stays).select("subject_id", "time", "variable", "value")
+
     text = {"value": pl.String, "valueuom": pl.String}
     columns = {"itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
-    results = (
-        Funnel.of("labevents", _scan(database, "labevents", columns).rename({"value": "text"}))
-        .keep(pl.col("itemid").is_in(list(variables)), "not a chosen lab")
-        .add(variable=pl.col("itemid").replace_strict(variables, default=None))
-    )
-    unit = pl.col("variable") + " " + _unit()
-    results = (
-        with_results(results, "valuenum", "text")
-        .add(factor=unit.replace_strict(factors, default=None))
-        .keep(pl.col("factor").is_not_null(), "a unit that can't be converted")
-        .note("converted from another unit", (pl.col("factor") != 1).sum())
-        .add(value=pl.col("value") * pl.col("factor"))
-    )
-    return _assigned_by_time(results, stays)
+    return _sift(database, "labevents", columns, chosen_results)
 
 
 def _unit() -> pl.Expr:
@@ -179,7 +189,7 @@ def _unit() -> pl.Expr:
 def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
     """A lab outside the panel, by itemid or by label. A label means the blood test, if any."""
     schema = {"itemid": pl.Int64, "label": pl.String, "fluid": pl.String}
-    items = database.scan("d_labitems", schema).drop_nulls().collect()
+    items = database.read("d_labitems", schema).drop_nulls()
     named = pl.col("label").str.to_lowercase() == name.lower()
     matches = items.filter(named | (pl.col("itemid").cast(pl.String) == name))
     if matches.is_empty():
@@ -204,72 +214,86 @@ def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
     return variable.lower(), Lab("".join(units), (), ids)
 
 
-def _administrations(database: Database, stays: pl.LazyFrame) -> Funnel:
-    columns = {"charttime": TIME, "medication": pl.String, "event_txt": pl.String}
-    given = Funnel.of("emar", _scan(database, "emar", columns)).keep(
-        pl.col("event_txt").str.strip_chars().is_in(GIVEN), "not given, or a flush or check"
-    )
-    given = _assigned_by_time(real_drugs(with_drug(given, "medication")), stays)
-    return given.add(amount=pl.lit(None, pl.Float64), unit=pl.lit(None, pl.String))
+def _administrations(database: Database, stays: pl.DataFrame) -> Sifted:
+    was_given = pl.col("event_txt").str.strip_chars().is_in(GIVEN)
+
+    def given(batch: Sifted) -> Sifted:
+        doses = with_drug(batch.keep(was_given, "not given, or a flush or check"), "medication")
+        doses = _assigned_by_time(real_drugs(doses), stays)
+        return doses.add(amount=pl.lit(None, pl.Float64), unit=pl.lit(None, TEXT)).select(
+            *DOSE_COLUMNS
+        )
+
+    columns = {"charttime": TIME, "medication": TEXT, "event_txt": pl.String}
+    return _sift(database, "emar", columns, given)
 
 
-def _prescriptions(database: Database, stays: pl.LazyFrame, given: pl.LazyFrame) -> Funnel:
+def _prescriptions(database: Database, stays: pl.DataFrame, given: pl.DataFrame) -> Sifted:
     """Orders stand in for the many admissions from before the hospital recorded each dose."""
-    text = dict.fromkeys(["drug", "drug_type", "dose_val_rx", "dose_unit_rx"], pl.String)
-    rows = _scan(database, "prescriptions", {"starttime": TIME, "stoptime": TIME, **text})
-    charted = given.select("subject_id").unique().with_columns(charted=True)
-    rows = rows.rename({"drug": "name"}).join(
-        charted, "subject_id", "left", build_side="force_right"
-    )
+    charted = pl.col("subject_id").is_in(given["subject_id"].unique().implode())
     withdrawn = (pl.col("stoptime") < pl.col("starttime")).fill_null(False)
-    orders = (
-        Funnel.of("prescriptions", rows)
-        .keep(pl.col("charted").is_null(), "emar covers the admission")
-        .keep(pl.col("drug_type").ne_missing("BASE"), "carrier fluid")
-        .keep(~withdrawn, "stopped before it began")
-        .add(amount=number_in(pl.col("dose_val_rx")), unit=pl.col("dose_unit_rx"))
-    )
-    return _in_stay(real_drugs(with_drug(orders, "name")), stays, pl.col("starttime"))
+
+    def ordered(batch: Sifted) -> Sifted:
+        orders = (
+            batch.keep(~charted, "emar covers the admission")
+            .keep(pl.col("drug_type").ne_missing("BASE"), "carrier fluid")
+            .keep(~withdrawn, "stopped before it began")
+            .add(amount=number_in(pl.col("dose_val_rx")), unit=pl.col("dose_unit_rx"))
+        )
+        named = with_drug(orders.then(orders.rows.rename({"drug": "name"})), "name")
+        return _in_stay(real_drugs(named), stays, pl.col("starttime")).select(*DOSE_COLUMNS)
+
+    text = dict.fromkeys(["drug", "drug_type", "dose_unit_rx"], TEXT)
+    columns = {"starttime": TIME, "stoptime": TIME, "dose_val_rx": pl.String, **text}
+    return _sift(database, "prescriptions", columns, ordered)
 
 
-def _inputs(database: Database, stays: pl.LazyFrame) -> Funnel:
+def _inputs(database: Database, stays: pl.DataFrame) -> Sifted:
     """ICU infusions and boluses. An infusion's dose is its rate: its total is known later."""
+    labels = database.read("d_items", {"itemid": pl.Int64, "label": TEXT})
+    infused = pl.col("rate").is_not_null()
+    role = pl.col("ordercomponenttypedescription")
+
+    def started(batch: Sifted) -> Sifted:
+        inputs = (
+            batch.then(batch.rows.join(labels, "itemid", "left"))
+            .keep(pl.col("statusdescription").ne_missing("Rewritten"), "order rewritten")
+            .keep(role.ne_missing("Mixed solution"), "carrier fluid")
+            .add(amount=pl.coalesce("rate", "amount"), infused=infused)
+            .add(unit=pl.when(infused).then("rateuom").otherwise("amountuom"))
+        )
+        timed = _in_stay(real_drugs(with_drug(inputs, "label")), stays, pl.col("starttime"))
+        return timed.select(*DOSE_COLUMNS, "infused")
+
     text = ["amountuom", "rateuom", "ordercomponenttypedescription", "statusdescription"]
     columns = {"itemid": pl.Int64, "starttime": TIME, "amount": pl.Float64, "rate": pl.Float64}
-    rows = _scan(database, "inputevents", {**columns, **dict.fromkeys(text, pl.String)})
-    labels = database.scan("d_items", {"itemid": pl.Int64, "label": pl.String})
-    infused = pl.col("rate").is_not_null()
-    inputs = (
-        Funnel.of("inputevents", rows.join(labels, "itemid", "left", build_side="force_right"))
-        .keep(pl.col("statusdescription").ne_missing("Rewritten"), "order rewritten")
-        .keep(pl.col("ordercomponenttypedescription").ne_missing("Mixed solution"), "carrier fluid")
-        .add(
-            infused=infused,
-            amount=pl.coalesce("rate", "amount"),
-            unit=pl.when(infused).then("rateuom").otherwise("amountuom"),
-        )
-    )
-    return _in_stay(real_drugs(with_drug(inputs, "label")), stays, pl.col("starttime"))
+    return _sift(database, "inputevents", {**columns, **dict.fromkeys(text, TEXT)}, started)
 
 
-def _billed(database: Database, kind: str, columns: Schema) -> Funnel:
+def _billed(
+    database: Database, kind: str, stays: pl.DataFrame, time: pl.Expr, columns: Schema
+) -> Sifted:
     icd = {"icd_code": pl.String, "icd_version": pl.Int8}
     code = pl.col("icd_code").str.strip_chars()
-    titles = database.scan(f"d_icd_{kind}", {**icd, "long_title": pl.String}).with_columns(code)
-    rows = _scan(database, f"{kind}_icd", {**icd, **columns}).with_columns(code)
-    billed = Funnel.of(f"{kind}_icd", rows.join(titles, list(icd), "left"))
-    return billed.keep(pl.col("icd_code") != "", "no code")
+    titles = database.read(f"d_icd_{kind}", {**icd, "long_title": TEXT}).with_columns(code)
+
+    def stamped(batch: Sifted) -> Sifted:
+        billed = batch.add(icd_code=code).keep(pl.col("icd_code") != "", "no code")
+        titled = billed.then(billed.rows.join(titles, list(icd), "left"))
+        return _in_stay(titled, stays, time).select("subject_id", "time", *icd, "long_title")
+
+    return _sift(database, f"{kind}_icd", {**icd, **columns}, stamped)
 
 
-def _diagnoses(database: Database, stays: pl.LazyFrame) -> Funnel:
-    diagnoses = _in_stay(_billed(database, "diagnoses", {}), stays, pl.col("dischtime"))
+def _diagnoses(database: Database, stays: pl.DataFrame) -> Sifted:
+    diagnoses = _billed(database, "diagnoses", stays, pl.col("dischtime"), {})
     return diagnoses.note("stamped at discharge", pl.len())
 
 
-def _procedures(database: Database, stays: pl.LazyFrame) -> Funnel:
+def _procedures(database: Database, stays: pl.DataFrame) -> Sifted:
     """A procedure has only a date, so it counts from the end of that day."""
     over = pl.min_horizontal(pl.col("chartdate") + timedelta(days=1), "dischtime")
-    procedures = _in_stay(_billed(database, "procedures", {"chartdate": TIME}), stays, over)
+    procedures = _billed(database, "procedures", stays, over, {"chartdate": TIME})
     return procedures.note("stamped at the end of the day", pl.len())
 
 

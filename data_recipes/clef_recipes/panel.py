@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from clef_recipes.funnel import Funnel
+from clef_recipes.funnel import Sifted
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def chosen_labs(labs: tuple[str, ...] | list[str]) -> tuple[dict[str, Lab], list
     return known, [name for name in asked if name.lower() not in (*PANEL, "panel")]
 
 
-def with_results(labs: Funnel, number: str, text: str) -> Funnel:
+def with_results(labs: Sifted, number: str, text: str) -> Sifted:
     """Add `value`: the numeric result, or else the number in the text. `>600` counts as 600."""
     written = pl.when(pl.col(number).is_null()).then(pl.col(text))
     bound = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)

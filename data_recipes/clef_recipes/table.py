@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from clef.data.columns import as_ids, as_numbers, as_text, as_times, exactly
+from clef.data.columns import as_ids, as_names, as_numbers, as_text, as_times, exactly
 from clef.data.reading import TableSource, find_column, label_of, read_table, require_column
 from clef.data.tables import Tables, check_conditions, check_events, check_subjects, same_id_type
 from clef.errors import ClefError, nearest
-from clef_recipes.funnel import Funnel, summary_of
+from clef_recipes.funnel import Funnel, funnel, summary_of
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def recipe(
         listed,
         _counterfactuals(tables["counterfactuals"]) if "counterfactuals" in tables else None,
         _plans(tables["plans"]) if "plans" in tables else None,
-        summary_of(measured, Funnel.of("conditions", coded)),
+        summary_of(measured, funnel("conditions", coded)),
     )
 
 
@@ -120,13 +120,15 @@ def _events(main: _Table, names: Columns, keep: Sequence[str]) -> Funnel:
     if main.has("variable") or main.has("value"):
         rows = main.require("variable", "value").rows
     elif keep:
-        rows = main.rows.select(exactly(main.column(c)) for c in ("subject_id", "time", *keep))
+        keys = [exactly(main.column(name)) for name in ("subject_id", "time")]
+        values = [as_numbers(main.rows, main.column(name), main.label) for name in set(keep)]
+        rows = main.rows.select(*keys, *values)
         keep = ()
     else:
         roles = (names.code, names.description, names.dose, names.split, names.group)
         taken = {main.column(name) for name in roles if name and main.has(name)}
         rows = main.rows.select(exactly(c) for c in main.rows.collect_schema() if c not in taken)
-    events = Funnel.of("events", check_events(rows, main.label))
+    events = funnel("events", check_events(rows, main.label))
     events = events.keep(pl.col("value").is_not_null(), "value empty or not finite")
     if keep:
         present = events.rows.select(pl.col("variable").unique()).collect()["variable"]
@@ -145,7 +147,7 @@ def _require_one_unit(main: _Table, keep: Sequence[str]) -> None:
     if column is None or not main.has("variable"):
         return
     units = main.rows.select(
-        variable=as_text(main.rows, main.column("variable"), main.label),
+        variable=as_names(main.rows, main.column("variable"), main.label),
         unit=as_text(main.rows, column, main.label).str.to_lowercase(),
     )
     spellings = units.drop_nulls().unique().group_by("variable").agg(pl.col("unit").sort())
@@ -219,7 +221,7 @@ def _require_overlap(events: pl.LazyFrame, other: pl.LazyFrame, name: str) -> No
 
 def _counterfactuals(table: _Table) -> pl.LazyFrame:
     readers = {"subject_id": as_ids, "start": as_times, "plan": as_text, "time": as_times}
-    readers |= {"variable": as_text, "value": as_numbers}
+    readers |= {"variable": as_names, "value": as_numbers}
     readers |= {"task": as_text} if table.has("task") else {}
     return table.rows.select(
         read(table.rows, table.column(c), table.label).alias(c) for c, read in readers.items()

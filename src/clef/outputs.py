@@ -1,5 +1,6 @@
 """Writing files and folders so that a kill or an error leaves the old output whole."""
 
+import hashlib
 import json
 import logging
 import os
@@ -217,12 +218,12 @@ def _finish_swap(out: Path) -> None:
     if not out.exists():
         previous.rename(out)
         return
-    sizes = _inventory(previous).get("files", {})
+    digests = _inventory(previous).get("files", {})
     for name in _file_names(previous):
         file = previous / name
         if name in (INVENTORY, MANIFEST):
             continue
-        if sizes.get(name) == file.lstat().st_size:
+        if name in digests and digests[name] == _digest(file):
             file.unlink()
             continue
         target = out / name
@@ -235,10 +236,15 @@ def _finish_swap(out: Path) -> None:
 
 
 def _take_inventory(folder: Path, kind: str) -> None:
-    sizes = {name: (folder / name).lstat().st_size for name in _file_names(folder)}
-    (folder / INVENTORY).write_text(json.dumps({"kind": kind, "files": sizes}), encoding="utf-8")
-    for name in [*sizes, INVENTORY]:
+    digests = {name: _digest(folder / name) for name in _file_names(folder)}
+    (folder / INVENTORY).write_text(json.dumps({"kind": kind, "files": digests}), encoding="utf-8")
+    for name in [*digests, INVENTORY]:
         _flush(folder / name)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _inventory(folder: Path) -> dict[str, Any]:

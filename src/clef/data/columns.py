@@ -52,7 +52,13 @@ def exactly(name: str) -> pl.Expr:
 
 
 def as_text(frame: Frame, column: str, label: str) -> pl.Expr:
-    """Trimmed text, null where empty."""
+    """Trimmed text, null where empty or marked as missing."""
+    text = as_names(frame, column, label)
+    return pl.when(~text.is_in(MISSING)).then(text).alias(column)
+
+
+def as_names(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Trimmed text, null only where empty: as a variable, NA is sodium."""
     dtype = frame.collect_schema()[column]
     cell = exactly(column)
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
@@ -68,7 +74,7 @@ def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
     dtype = frame.collect_schema()[column]
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         return exactly(column).cast(pl.Float64).fill_nan(None)
-    text = _present(frame, column, label)
+    text = as_text(frame, column, label)
     return numbers_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
@@ -84,7 +90,7 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
         return cell.dt.total_hours(fractional=True)
     if dtype.is_numeric():
         return as_numbers(frame, column, label)
-    text = _present(frame, column, label)
+    text = as_text(frame, column, label)
     return times_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
@@ -103,12 +109,12 @@ def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
 def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
     """Float64 where the column holds numbers, and text otherwise."""
     if not holds_numbers(frame, column, label):
-        return _present(frame, column, label)
+        return as_text(frame, column, label)
     try:
         numbers = as_numbers(frame, column, label)
     except ClefError as error:
         log.warning("%s Until then it is read as categories.", error)
-        return _present(frame, column, label)
+        return as_text(frame, column, label)
     return pl.when(numbers.is_finite()).then(numbers).alias(column)
 
 
@@ -119,15 +125,10 @@ def holds_numbers(frame: Frame, column: str, label: str) -> bool:
         return True
     if dtype.is_temporal() or dtype.is_nested():
         return False
-    numeric = _present(frame, column, label).str.contains(
+    numeric = as_text(frame, column, label).str.contains(
         r"^[-+\u2212]?[0-9., ]+([eE][-+]?[0-9]+)?$"
     )
     return _answer(frame, numeric.mean().fill_null(1) > 0.5)
-
-
-def _present(frame: Frame, column: str, label: str) -> pl.Expr:
-    text = as_text(frame, column, label)
-    return pl.when(~text.is_in(MISSING)).then(text).alias(column)
 
 
 def _answer(frame: Frame, question: pl.Expr) -> bool:

@@ -9,13 +9,15 @@ import numpy as np
 import polars as pl
 
 from clef.data.clock import MICROSECONDS_PER_HOUR, Clock
-from clef.data.sharding import write_shards
+from clef.data.sharding import SHARD_CELLS, write_shards
 from clef.data.shards import Shard, read_checked, shard_path
 from clef.data.splits import SPLITS
 from clef.data.tables import SUMMARY_SCHEMA, Tables
 from clef.data.trajectories import Trajectories
 from clef.errors import ClefError
 from clef.outputs import read_manifest, replacing_folder, write_manifest
+
+__all__ = ["SHARD_CELLS", "Dataset", "write_dataset"]
 
 FORMAT_VERSION = 1
 

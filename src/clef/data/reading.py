@@ -72,7 +72,7 @@ def _read_file(path: Path, name: str) -> pl.LazyFrame:
         raise ClefError(f"There is no {name} file at {path}.")
     try:
         if path.suffix.lower() not in (".parquet", ".pq"):
-            return read_sheet(path)
+            return read_sheet(path, name)
         frame = pl.scan_parquet(path, glob=False)
         frame.collect_schema()
     except (pl.exceptions.PolarsError, EOFError, OSError, zlib.error) as error:

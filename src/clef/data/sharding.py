@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -39,7 +39,12 @@ def write_shards(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
         )
         order = _shard_numbers(sizes.with_columns(subjects["split"]), len(variables), seed)
         codes = _codes(conditions, order)
-        parts = _gather(events, conditions, subjects, order, variables, Path(scratch))
+        parts = _gather(
+            _by_shard(events, "variable", variables, order, Path(scratch, "measured")),
+            _by_shard(conditions, "code", codes["code"].to_list(), order, Path(scratch, "given")),
+            [subjects[shard["row"]] for shard in order.partition_by("shard")],
+            variables,
+        )
         shards, content = _store(parts, folder)
 
     time = tables.events.collect_schema()["time"]
@@ -105,8 +110,8 @@ def _require_within_limits(sizes: pl.DataFrame, variables: tuple[str, ...]) -> N
 
 
 def _shard_numbers(sizes: pl.DataFrame, variable_count: int, seed: int) -> pl.DataFrame:
-    """The subjects in seeded random order within each split, with their `shard` and `bucket`."""
-    shuffled = sizes[np.random.default_rng(seed).permutation(len(sizes))]
+    """The subjects in seeded random order within each split, with `row`, `shard` and `bucket`."""
+    shuffled = sizes.with_row_index("row")[np.random.default_rng(seed).permutation(len(sizes))]
     shuffled = shuffled.sort("split", maintain_order=True)
     numbers, number, cells, current = [], -1, 0, None
     for split, steps in shuffled.select("split", "steps").iter_rows():
@@ -119,25 +124,21 @@ def _shard_numbers(sizes: pl.DataFrame, variable_count: int, seed: int) -> pl.Da
 
 
 def _codes(conditions: pl.LazyFrame, order: pl.DataFrame) -> pl.DataFrame:
+    """`code, description, unit, rows, subjects`, for the conditions of these subjects."""
     splits = order.lazy().select("subject_id", trained=pl.col("split") == "train")
     kept = conditions.join(splits, "subject_id", build_side="force_right")
-    named = (
-        kept.group_by("code", "description", "unit")
-        .agg(rows=pl.len())
-        .group_by("code")
-        .agg(
-            pl.col("description").sort_by("rows", "description").drop_nulls().last(),
-            pl.col("unit").min(),
-            pl.col("rows").sum(),
-        )
+    spellings = kept.group_by("code", "description", "unit").agg(rows=pl.len()).collect()
+    codes = spellings.group_by("code").agg(
+        pl.col("description").sort_by("rows", "description").drop_nulls().last(),
+        pl.col("unit").min(),
+        pl.col("rows").sum(),
     )
-    users = kept.filter("trained").group_by("code").agg(subjects=pl.col("subject_id").n_unique())
-    codes = named.collect()
     if len(codes) > MAX_CODES:
         raise ClefError(
             f"The conditions have {len(codes):,} codes, and the limit is {MAX_CODES:,}. Check "
             "which column names the code, or merge rare codes."
         )
+    users = kept.filter("trained").group_by("code").agg(subjects=pl.col("subject_id").n_unique())
     return (
         codes.join(users.collect(), "code", "left")
         .with_columns(
@@ -149,45 +150,38 @@ def _codes(conditions: pl.LazyFrame, order: pl.DataFrame) -> pl.DataFrame:
 
 
 def _gather(
-    events: pl.LazyFrame,
-    conditions: pl.LazyFrame,
-    subjects: pl.DataFrame,
-    order: pl.DataFrame,
+    events: Iterator[pl.DataFrame],
+    conditions: Iterator[pl.DataFrame],
+    members: list[pl.DataFrame],
     variables: tuple[str, ...],
-    scratch: Path,
 ) -> Iterator[Trajectories]:
-    """Each shard's trajectories, in order."""
-    measured = _by_shard(events, order, scratch / "events by shard")
-    given = _by_shard(
-        conditions.drop("description", "unit"), order, scratch / "conditions by shard"
-    )
-    for members, their_events, theirs in zip(
-        order.partition_by("shard"), measured, given, strict=True
-    ):
+    for subjects, measured, given in zip(members, events, conditions, strict=True):
+        given = given.sort("code", "value")  # so that row order can't decide ties in time
         yield Trajectories.from_frames(
-            members.select("subject_id").join(subjects, "subject_id", maintain_order="left"),
-            their_events,
-            theirs.sort("code", "value"),  # so that row order can't decide ties in time
+            subjects,
+            measured.cast({"variable": pl.String}),
+            given.cast({"code": pl.String}),
             variables,
         )
 
 
-def _by_shard(rows: pl.LazyFrame, order: pl.DataFrame, folder: Path) -> Iterator[pl.DataFrame]:
+def _by_shard(
+    rows: pl.LazyFrame, column: str, names: Sequence[str], order: pl.DataFrame, folder: Path
+) -> Iterator[pl.DataFrame]:
+    """Each shard's rows in turn, with `column` as an Enum of `names`, by way of scratch files."""
+    enum = pl.Enum(names)
     places = order.lazy().select("subject_id", "shard", "bucket")
-    placed = rows.join(places, "subject_id", build_side="force_right")
-    placed.sink_ipc(
-        pl.PartitionBy(folder, key="bucket", include_key=False),
-        mkdir=True,
-        maintain_order=False,
-        record_batch_size=1 << 14,
+    placed = rows.join(places, "subject_id", build_side="force_right").select(
+        "subject_id", "time", "value", "shard", "bucket", pl.col(column).cast(enum).to_physical()
     )
+    files = pl.PartitionBy(folder, key="bucket", include_key=False)
+    placed.sink_ipc(files, mkdir=True, maintain_order=False, record_batch_size=1 << 14)
     empty = placed.drop("bucket").clear().collect()
-    for bucket, shards in (
-        order.group_by("bucket", maintain_order=True).agg(pl.col("shard").unique().sort()).rows()
-    ):
-        files = sorted((folder / f"bucket={bucket}").glob("*"))
-        held = pl.concat([empty, *(pl.read_ipc(file.read_bytes()) for file in files)])
-        yield from (held.filter(shard=shard) for shard in shards)
+    for (bucket,), members in order.group_by("bucket", maintain_order=True):
+        stored = sorted((folder / f"bucket={bucket}").glob("*"))
+        held = pl.concat([empty, *(pl.read_ipc(file.read_bytes()) for file in stored)])
+        held = held.with_columns(pl.Series(column, names, enum).gather(held[column]))
+        yield from (held.filter(shard=shard) for shard in members["shard"].unique().sort())
 
 
 def _store(parts: Iterator[Trajectories], folder: Path) -> tuple[dict[str, list[Any]], str]:

@@ -41,16 +41,18 @@ def shard_path(folder: Path, split: str, index: int) -> Path:
 def shard_rows(trajectories: Trajectories) -> pl.DataFrame:
     """Each subject's static features, and lists of its steps and conditions."""
     steps, conditions = trajectories.steps, trajectories.conditions
-    lists = [
+    lists: list[tuple[np.ndarray, np.ndarray | pl.Series]] = [
         (steps.offsets, steps.times),
         (steps.offsets * trajectories.values.shape[1], trajectories.values.reshape(-1)),
         (conditions.offsets, conditions.times),
-        (conditions.offsets, trajectories.codes.to_arrow()),
+        (conditions.offsets, trajectories.codes),
         (conditions.offsets, trajectories.doses),
     ]
+    # By way of polars, because pyarrow imports pandas to look at a numpy array.
+    arrays = [[pl.Series(part).to_arrow() for part in parts] for parts in lists]
     return trajectories.subjects.with_columns(
         pl.Series(name, pa.LargeListArray.from_arrays(*parts))
-        for name, parts in zip(_LISTS, lists, strict=True)
+        for name, parts in zip(_LISTS, arrays, strict=True)
     )
 
 

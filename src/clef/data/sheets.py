@@ -3,35 +3,49 @@
 import csv
 import gzip
 import io
+import logging
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from clef.data.spellings import MISSING
 from clef.errors import ClefError
+
+log = logging.getLogger(__name__)
 
 _SAMPLE_BYTES = 1 << 22
 _SAMPLE_ROWS = 50
 _IN_MEMORY_BYTES = 1 << 25  # a larger file is streamed, and must be UTF-8
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
-def read_sheet(path: Path) -> pl.LazyFrame:
+def read_sheet(path: Path, name: str) -> pl.LazyFrame:
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
-    cells = _workbook_cells(path) if is_workbook else _text_cells(path)
+    cells = _workbook_cells(path, name) if is_workbook else _text_cells(path)
     blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-    missing = pl.all().str.strip_chars().is_in(MISSING)
-    return cells.filter(~blank).select(pl.when(~missing).then(pl.all()))
+    cells = cells.filter(~blank)
+    if path.stat().st_size <= _IN_MEMORY_BYTES:
+        cells = cells.collect().lazy()
+        first = (
+            cells.select(pl.first().last().str.strip_chars().str.to_lowercase()).collect().item()
+        )
+        if first in ("total", "totals", "grand total"):
+            raise ClefError(f"{path} ends with a row of totals. Remove it.")
+    return cells
 
 
-def _workbook_cells(path: Path) -> pl.LazyFrame:
+def _workbook_cells(path: Path, name: str) -> pl.LazyFrame:
+    """The sheet that is named after the table, or else the fullest."""
     import fastexcel
 
     try:
-        sheet = fastexcel.read_excel(path).load_sheet(0, header_row=None, dtypes="string")
+        book = fastexcel.read_excel(path)
+        titles = [title for title in book.sheet_names if title.lower() == name] or book.sheet_names
+        sheets = [book.load_sheet(title, header_row=None, dtypes="string") for title in titles]
     except fastexcel.FastExcelError as error:
         raise ClefError(f"Can't read the workbook {path}: {str(error).splitlines()[0]}") from None
+    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    if len(sheets) > 1:
+        log.info("Reading the %s from sheet %r of %s", name, sheet.name, path)
     cells = sheet.to_polars()
     rows = [[cell or "" for cell in row] for row in cells.head(_SAMPLE_ROWS).rows()]
     start = _header_row(rows, path)
@@ -39,16 +53,16 @@ def _workbook_cells(path: Path) -> pl.LazyFrame:
 
 
 def _text_cells(path: Path) -> pl.LazyFrame:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
     from clevercsv import Detector
 
     streamed = path.stat().st_size > _IN_MEMORY_BYTES
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         content = b"".join(file.readlines(_SAMPLE_BYTES)) if streamed else file.read()
-    decoded = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if decoded is None:
-        raise ClefError(f"{path} is not text, Parquet or Excel. Save it as CSV in UTF-8.")
-    text = io.StringIO(str(decoded).removeprefix("\ufeff"), newline=None)
+    if not content:
+        raise ClefError(f"{path} is empty.")
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = io.StringIO((decoded or "").replace("\0", ""), newline=None)
     lines = list(islice(text, _SAMPLE_ROWS))
     dialect = Detector().detect(
         "".join(line[:2000].rstrip("\n") + "\n" for line in lines), list(",;\t|")
@@ -70,6 +84,7 @@ def _text_cells(path: Path) -> pl.LazyFrame:
         has_header=False,
         separator=separator,
         skip_lines=ends[start],
+        comment_prefix="```",
         schema={str(index): pl.String for index in range(width + 1)},
         truncate_ragged_lines=True,
         missing_columns="insert",

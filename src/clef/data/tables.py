@@ -10,6 +10,7 @@ import polars as pl
 from clef.data.columns import (
     as_feature,
     as_ids,
+    as_names,
     as_numbers,
     as_text,
     as_times,
@@ -80,7 +81,7 @@ def check_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
     """`read_events` for an open table, but with a null `value` where it would drop the row."""
     keys = _keys(frame, label)
     if find_column(frame, "variable", label) or find_column(frame, "value", label):
-        variable = as_text(frame, require_column(frame, "variable", label), label)
+        variable = as_names(frame, require_column(frame, "variable", label), label)
         value = as_numbers(frame, require_column(frame, "value", label), label)
         events = frame.select(**keys, variable=variable, value=value)
     else:

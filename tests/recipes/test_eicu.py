@@ -1,0 +1,160 @@
+import polars as pl
+import pytest
+
+from clef.errors import ClefError
+from clef_recipes import database, eicu, prepare
+from clef_recipes.drug_names import generic_name
+
+STAY = "patientunitstayid"
+FILES = {
+    "patient.csv.gz": f"""
+        {STAY},uniquepid,gender,age,hospitaladmitoffset,hospitaldischargeoffset,hospitaldischargestatus
+        1,002-1,Female,> 89,-120,600,Expired
+        2,002-1,Unknown,60,0,60,Alive
+        3,002-2,Male,,0,60,Alive""",
+    "lab.csv": f"""
+        {STAY},labresultoffset,labname,labresult,labresulttext,labresultrevisedoffset
+        1,-30,sodium,141,141,-5
+        1,60,glucose,100,100,60
+        1,120,bedside glucose,,>600,120
+        1,120,lactate,2.5,2.5,120
+        1,180,sodium,,see note,180
+        1,-30,sodium,199,199,-20
+        2,0,Hgb,9,9,0""",
+    "medication.csv.gz": f"""
+        {STAY},drugstartoffset,drugname,drughiclseqno,dosage,drugordercancelled,prn
+        1,60,Lasix,7,40 MG,No,No
+        1,120,,7,0.02 g,No,No
+        1,180,FUROSEMIDE 10 MG/ML IJ SOLN,7,2 mL,No,No
+        1,240,Lasix,7,80 mg,Yes,No
+        1,300,Lasix,7,80 mg,No,Yes
+        1,60,,8,,No,No
+        1,60,,,,No,No""",
+    "infusionDrug.csv": f"""
+        {STAY},infusionoffset,drugname,drugrate
+        1,0,Norepinephrine (mcg/min),5
+        1,60,Levophed (mg/hr),0.6
+        1,120,Norepinephrine (mcg/kg/min),0.1
+        1,180,Norepinephrine (mcg/min),0""",
+    "diagnosis.csv": f"""
+        {STAY},diagnosisoffset,diagnosisstring,icd9code
+        1,30,infectious|systemic|sepsis,"038.9, A41.9"
+        1,30,general|other|pain,""",
+}
+
+
+def given(tables, code):
+    rows = tables.conditions.filter(code=code).sort("subject_id", "time").collect()
+    return rows.select("time", "value").rows()
+
+
+@pytest.fixture
+def tables(raw, monkeypatch):
+    monkeypatch.setattr(database, "BATCH_ROWS", 2)
+    return eicu.recipe(raw(FILES))
+
+
+def test_labs_keep_negative_times_latest_revisions_and_bounds_and_merge_glucose(tables):
+    assert sorted(tables.events.collect().rows()) == [
+        (1, -0.5, "sodium", 141),
+        (1, 1.0, "glucose", 100),
+        (1, 2.0, "glucose", 600),
+        (2, 0.0, "hemoglobin", 9),
+    ]
+
+
+def test_the_summary_accounts_for_every_lab_row(tables):
+    assert dict(tables.counts().filter(table="lab").drop("table").rows()) == {
+        "read": 7,
+        "dropped: not a chosen lab": 1,
+        "read from text, with >200 as 200": 1,
+        "dropped: no numeric result": 1,
+        "dropped: revised later, or repeated": 1,
+        "bedside glucose": 1,
+        "before unit admission": 1,
+        "kept": 4,
+    }
+
+
+def test_a_stay_is_the_subject_and_its_patient_the_group(tables):
+    assert tables.subjects.collect().rows() == [
+        (1, "002-1", 90, "female"),
+        (2, "002-1", 60, None),
+        (3, "002-2", None, "male"),
+    ]
+
+
+def test_blank_drugs_are_recovered_cancelled_orders_go_and_doses_share_a_unit(tables):
+    assert given(tables, "drug//furosemide") == [(1, 40), (2, 20), (3, None), (5, None)]
+    assert given(tables, "drug//hicl 8") == [(1, None)]
+
+
+def test_infusion_rates_are_hourly_and_a_stopped_pump_is_no_condition(tables):
+    rates = given(tables, "infusion//norepinephrine")
+    assert rates == [(0, pytest.approx(0.3)), (1, 0.6), (2, None)]
+
+
+def test_each_icd_code_in_a_cell_is_its_own_condition(tables):
+    diagnoses = tables.conditions.filter(pl.col("code").str.starts_with("diagnosis")).collect()
+    assert dict(diagnoses["code", "description"].rows()) == {
+        "diagnosis//038.9": "sepsis",
+        "diagnosis//A41.9": "sepsis",
+        "diagnosis//general|other|pain": "pain",
+    }
+
+
+def test_death_and_discharge_appear_only_when_asked_for(tables, raw):
+    assert given(tables, "admission//hospital")[0] == (-2, None)
+    assert given(tables, "death//hospital") == given(tables, "discharge//hospital") == []
+    assert given(eicu.recipe(raw(FILES), outcomes=True), "death//hospital") == [(10, None)]
+
+
+def test_other_labs_can_be_chosen_and_a_misspelt_one_gets_suggestions(raw):
+    events = eicu.recipe(raw(FILES), labs=["Lactate", "sodium"]).events.collect()
+    assert set(events["variable"]) == {"lactate", "sodium"}
+    with pytest.raises(ClefError, match=r"no lab 'lactat'\. Near it: 'lactate'"):
+        eicu.recipe(raw(FILES), labs=["lactat"])
+
+
+@pytest.mark.parametrize("damage", ["cut", "text", "empty"])
+def test_a_damaged_table_is_named(raw, damage):
+    folder = raw(
+        {
+            **FILES,
+            "lab.csv": FILES["lab.csv"].replace("1,60", "one,60" if damage == "text" else "1,60"),
+        }
+    )
+    path = folder / "medication.csv.gz"
+    if damage != "text":
+        path.write_bytes(path.read_bytes()[: 130 if damage == "cut" else 0])
+    with pytest.raises(ClefError, match="lab.csv" if damage == "text" else "medication.csv.gz"):
+        eicu.recipe(folder)
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("2 ML VIAL : ONDANSETRON HCL 4 MG/2ML IJ SOLN", "ondansetron"),
+        ("Zofran", "ondansetron"),
+        ("100 ML  -  POTASSIUM CHLORIDE 20 MEQ/100ML IV SOLN", "potassium chloride"),
+        ("KCL (Bolus)", "potassium chloride"),
+        ("INSULIN-LISPRO (rDNA) *UNIT* INJ", "insulin"),
+        ("Heparin Sodium (Prophylaxis)", "heparin"),
+        ("Vasopressin 40 Units Sodium Chloride 0.9% 100 ml (units/min)", "vasopressin"),
+        ("PERCOCET 5/325 TAB", "oxycodone acetaminophen"),
+        ("Sodium Bicarbonate 8.4%", "sodium bicarbonate"),
+        ("3%NaCl (ml/hr)", "sodium chloride"),
+        ("iv  (ml/hr)", None),
+    ],
+)
+def test_one_drug_has_one_name(written, name):
+    assert generic_name(written) == name
+
+
+def test_the_demo_gives_the_yardsticks_labs_in_its_units(real_data, tmp_path):
+    dataset = prepare("eicu", real_data / "eicu-demo", tmp_path / "eicu")
+    ours = dataset.tables().events.group_by("variable").agg(pl.median("value")).collect()
+    theirs = pl.read_parquet(real_data / "eicu-labs" / "events.parquet")
+    medians = dict(theirs.group_by("variable").agg(pl.median("value")).rows())
+    assert dict(ours.rows()) == pytest.approx(medians, rel=0.3)
+    assert dataset.dose_units["drug//furosemide"] == "mg"

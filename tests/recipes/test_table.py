@@ -1,0 +1,125 @@
+import statistics
+from collections import defaultdict
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from clef.errors import ClefError
+from clef_recipes import prepare, table
+from clef_recipes.table import Columns
+
+EVENTS = "subject_id,time,variable,value\n1,0,ph,7.4\n1,1,ph,7.3\n2,0,na,140"
+QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+
+
+def test_the_authors_format_is_reached_through_the_column_options(raw):
+    text = """subject_id|itemid|valuenum|action|charttime
+        1|50912|1.1|4280|2150-01-01 08:00:00
+        1|50931|120|4280|2150-01-01 08:00:00
+        1|50912|1.3|NA|2150-01-02 08:00:00"""
+    folder = raw({"labs.tsv": text.replace("|", "\t")})
+    names = Columns(time="charttime", variable="itemid", value="valuenum", code="action")
+    tables = table.recipe(folder / "labs.tsv", columns=names)
+    assert tables.events.collect()["variable"].to_list() == ["50912", "50931", "50912"]
+    assert tables.conditions.collect()["code", "value"].rows() == [("4280", None)]
+
+
+def test_columns_with_another_role_are_not_variables_of_a_wide_table(raw):
+    text = "pid,day,ph,na,drug,mg,site,split\n1,0,7.4,140,x,5,3,train\n2,0,7.1,,,,4,test"
+    names = Columns(subject="pid", time="day", code="drug", dose="mg", group="site")
+    tables = table.recipe(raw({"wide.csv": text}) / "wide.csv", columns=names)
+    assert set(tables.events.collect()["variable"]) == {"ph", "na"}
+    assert tables.conditions.collect()["code", "value"].rows() == [("x", 5)]
+    subjects = tables.subjects.sort("subject_id").collect()
+    assert subjects.rows() == [(1, "train", "3"), (2, "test", "4")]
+
+
+def test_frames_need_no_files_and_keep_chooses_variables(tmp_path):
+    events = pl.read_csv(EVENTS.encode())
+    given = pl.DataFrame({"subject_id": ["1"], "time": [0.5], "code": ["x"], "dose": [2]})
+    dataset = prepare("table", events, tmp_path / "d", conditions=given, keep=["ph"])
+    assert dataset.variables == ("ph",)
+    assert dataset.tables().conditions.collect().rows() == [(1, 0.5, "x", "x", 2.0)]
+
+
+def test_a_simulations_truth_is_picked_up_from_the_folder(raw, tmp_path):
+    truth = "subject_id,start,plan,time,variable,value\n1,0,early,1,ph,7.2"
+    files = {"counterfactuals.csv": truth, "plans.csv": "plan,delay,code,value\nearly,0,x,"}
+    dataset = prepare("table", raw({"Events.CSV": EVENTS, **files}), tmp_path / "d")
+    assert dataset.counterfactuals().rows() == [(1, 0.0, "early", 1.0, "ph", 7.2)]
+    assert dataset.plans().rows() == [("early", 0.0, "x", None)]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"labs.csv": EVENTS}, "has no events.csv"),
+        ({"events.csv": EVENTS, "events.tsv": EVENTS}, "has both"),
+        ({"events.csv": EVENTS.replace("time", "when")}, "with --time"),
+        ({"events.csv": "subject_id,time,variable,value"}, "no measurements"),
+        ({"events.csv": EVENTS, "subjects.csv": "subject_id\n001"}, "ids look like '001'"),
+        ({"events.csv": EVENTS, "conditions.csv": "subject_id,time,drug\n1,0,x"}, "with --code"),
+        (
+            {"events.csv": "subject_id,time,variable,value,unit\n1,0,g,5,mmol/L\n1,1,g,90,mg/dL"},
+            "'g' in mg/dl and in mmol/l",
+        ),
+    ],
+)
+def test_a_mistake_in_the_folder_is_named(raw, tmp_path, files, cause):
+    with pytest.raises(ClefError, match=cause):
+        prepare("table", raw(files), tmp_path / "d")
+    assert not (tmp_path / "d").exists()
+
+
+@QUICK
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.sampled_from(["007", "7", "p 1", "é", "a,b", "x;y"]),
+            st.integers(-4, 4).map(lambda n: n / 2),
+            st.sampled_from(["ph", "Na+", "^a$", "*", 'size "x"', "time"]),
+            st.integers(-8000, 8000).map(lambda n: n / 4),
+        ),
+        min_size=1,
+        max_size=25,
+    ),
+    separator=st.sampled_from(",;\t"),
+    order=st.permutations(["subject_id", "time", "variable", "value"]),
+)
+def test_any_sound_table_comes_back_with_repeats_as_medians(
+    tmp_path_factory, rows, separator, order
+):
+    folder = tmp_path_factory.mktemp("sound")
+    frame = pl.DataFrame(rows, ["subject_id", "time", "variable", "value"], orient="row")
+    frame[order].write_csv(folder / "e.csv", separator=separator, decimal_comma=separator == ";")
+    cells = defaultdict(list)
+    for *key, value in rows:
+        cells[tuple(key)].append(value)
+    events = prepare("table", folder / "e.csv", folder / "d").tables().events.collect()
+    found = {(str(subject), time, name): value for subject, time, name, value in events.rows()}
+    assert found == {key: statistics.median(values) for key, values in cells.items()}
+
+
+NAMES = ["subject_id", "time", "variable", "value", "Time", "split", "group", "code", "*", "", "x"]
+CELLS = ["1", "2", "1", "2", "007", "", "NA", "1,5", "1e999", "2024-01-31", '"', "train", "é", "\0"]
+
+
+@settings(QUICK, max_examples=150)
+@given(
+    header=st.lists(st.sampled_from(NAMES), max_size=3),
+    rows=st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=5), max_size=4),
+    role=st.sampled_from(["events", "events", "conditions", "subjects"]),
+)
+def test_any_text_gives_a_dataset_or_a_clear_error(tmp_path_factory, header, rows, role):
+    folder = tmp_path_factory.mktemp("any")
+    (folder / "events.csv").write_text(EVENTS)
+    lines = [["subject_id", "time", *header], *rows]
+    (folder / f"{role}.csv").write_text("\n".join(map(",".join, lines)), encoding="utf-8")
+    try:
+        dataset = prepare("table", folder, folder / "d")
+    except ClefError:
+        assert not (folder / "d").exists()
+    else:
+        assert dataset.shards("train")[0].load().steps.times.size > 0
