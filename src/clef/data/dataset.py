@@ -86,7 +86,7 @@ class Dataset:
     def tables(self, split: str | None = None) -> Tables:
         """One split, or all of them, as long tables in memory."""
         splits = [split] if split else SPLITS
-        parts = [self._long(shard.load()) for name in splits for shard in self.shards(name)]
+        parts = [self.long_tables(shard.load()) for name in splits for shard in self.shards(name)]
         if not parts:
             raise ClefError(f"{self.path} has no {split} split.")
         events, conditions = (
@@ -129,7 +129,8 @@ class Dataset:
     def _table(self, name: str) -> pl.DataFrame:
         return read_checked(self.path / f"{name}.parquet", self._checksums[name])
 
-    def _long(self, part: Trajectories) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def long_tables(self, part: Trajectories) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The events and conditions of some of this dataset's trajectories."""
         ids = part.subjects["subject_id"]
         step, column = np.nonzero(~np.isnan(part.values))
         events = {
