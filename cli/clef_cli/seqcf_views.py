@@ -67,7 +67,7 @@ def cascades(found: "Cascades") -> None:
         _say(f"{summaries.NO_CASCADE} Name one with --path, or lower the study's gamma.")
     elif found.paths.height > 1:
         _table("Cascades to the outcome", summaries.ranking(found), most=None)
-    _table("Steps", summaries.comparisons(found.steps), most=None)
+    _table("Steps, with 95% intervals", summaries.comparisons(found.steps), most=None)
     _table("Confounding by indication", summaries.comparisons(found.indication), most=None)
     _table("Where the treated differ most", summaries.imbalance(found), most=None)
     _say(summaries.footnote(found.steps, found.indication))
@@ -105,6 +105,7 @@ def explanation(found: "Explanation") -> None:
 
 def simulation(found: "Simulation") -> None:
     _table(f"What if we {summaries.question(found)}?", summaries.effects(found), most=None)
+    _say("Crude: the rate among those already treated this way, against the rest.")
     if still := found.table.height - len(found.on_path):
         _say(f"{still:,} columns are off the intervention's paths, and don't change.")
     _say(summaries.comparable(found))

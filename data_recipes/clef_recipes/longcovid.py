@@ -64,6 +64,7 @@ EQUATIONS: dict[str, tuple[float, dict[str, float]]] = {
     "N18_last": (-3.8, {"N17_past": 1.2, "E11_history": 0.5}),
     "E11_last": (-3.6, {"E66_history": 0.7}),
     "I10_last": (-2.6, {"age": 0.2}),
+    "E66_last": (-3.4, {}),
     "Glucose_H_last": (
         -2.2,
         {
@@ -132,9 +133,9 @@ LABS = {  # the variable, and the ranges of a normal and of a high result
     "Creatinine_H": ("creatinine", (0.6, 1.2), (1.4, 3.5)),
     "Troponin_H": ("troponin I", (0.005, 0.03), (0.06, 0.9)),
 }
-CHRONIC = ("E11", "I10", "N18", "E66")
+CHRONIC = {"E11": 0.67, "I10": 0.52, "N18": 0.38, "E66": 0.45}  # how often each is coded again
 DRUGS = ("Insulin", "Lisinopril", "Metoprolol", "Atorvastatin", "LoopDiuretic")
-COVID, RECODED = "U07.1", 0.6  # a known chronic illness is coded again in a period this often
+COVID = "U07.1"
 # Days from the first infection. Last ends before the buffer of the earliest outcome.
 HISTORY, REINFECTION, LAST, ONSET = (-1095, -1), (30, 60), (61, 90), (121, 365)
 Variables = dict[str, np.ndarray]
@@ -161,7 +162,7 @@ def simulate(subjects: int = 20_000, seed: int = 0) -> Tables:
             present = state.get(f"{concept}_{period}", np.zeros(subjects)) == 1
             if concept in CHRONIC and period != "history":
                 known = state[f"{concept}_history"] == 1
-                present = np.where(known, rng.random(subjects) < RECODED, present)
+                present = np.where(known, rng.random(subjects) < CHRONIC[concept], present)
             conditions.append(calendar.rows(present, calendar.days(period), code=code))
         for concept, (variable, normal, high) in LABS.items():
             raised = state[f"{concept}_{period}"] == 1

@@ -1,5 +1,6 @@
 """The pictures of a cohort study."""
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from clef.seqcf.risk import Performance
     from clef.seqcf.simulation import Simulation
 
-MOST_ROWS, MOST_CASCADES, MOST_EDGES, MOST_CONCEPTS = 24, 4, 45, 22
+MOST_ROWS, MOST_CASCADES, MOST_EDGES, MOST_CONCEPTS = 24, 4, 32, 22
 _ROLE_FILLS = {
     "immutable": "#F6D9C6",
     "controllable": "#CDE4F2",
@@ -130,16 +131,9 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
 
 def graph_figure(graph: "Graph") -> Figure:
     """A row for each concept and a column for each period, with the strongest edges."""
-    between = graph.edges.filter(pl.col("target") != "outcome")
     nodes = {node.name: node for node in graph.nodes}
-    surest = pl.max_horizontal(pl.col("lower"), 1 / pl.col("upper")).fill_null(0)
-    edges: list[dict] = []
-    concepts: set[str] = set()
-    for edge in between.sort(pl.col("kind") == "learned", -surest).to_dicts():
-        ends = {nodes[edge["source"]].concept, nodes[edge["target"]].concept}
-        if len(edges) < MOST_EDGES and len(concepts | ends) <= MOST_CONCEPTS:
-            edges.append(edge)
-            concepts |= ends
+    edges, concepts = _strongest_edges(graph)
+    total = graph.edges.filter(pl.col("target") != "outcome").height
     shown = [node for node in graph.nodes if node.concept in concepts]
     by_role = sorted(shown, key=lambda node: list(_ROLE_FILLS).index(node.role))
     rows = {concept: -row for row, concept in enumerate(dict.fromkeys(n.concept for n in by_role))}
@@ -161,7 +155,7 @@ def graph_figure(graph: "Graph") -> Figure:
             arrow = {
                 "arrowstyle": "-|>",
                 "color": _EDGE_COLOURS[edge["kind"]],
-                "alpha": 0.75,
+                "alpha": 0.3 if source.concept == target.concept else 0.8,
                 "lw": 1.1,
                 "shrinkA": 0,
                 "shrinkB": 0,
@@ -172,7 +166,7 @@ def graph_figure(graph: "Graph") -> Figure:
         for column, period in enumerate(periods):
             axes.text(column, 0.9, PERIODS[period].title(), ha="center", weight="bold")
         axes.set(xlim=(-0.25, max(len(periods), 2) - 0.75), ylim=(0.4 - len(rows), 1.4))
-        axes.set_title(f"{len(edges):,} of {between.height:,} edges (those to the outcome aside)")
+        axes.set_title(f"{len(edges):,} of {total:,} edges (those to the outcome aside)")
         axes.axis("off")
         kinds, roles = {edge["kind"] for edge in edges}, {node.role for node in shown}
         keys = [
@@ -195,6 +189,38 @@ def graph_figure(graph: "Graph") -> Figure:
     return figure
 
 
+def _strongest_edges(graph: "Graph") -> tuple[list[dict], set[str]]:
+    """Edges between concepts, declared ones first; then each drawn concept's own continuity."""
+    nodes = {node.name: node for node in graph.nodes}
+    chronic = [node.name for node in graph.nodes if node.role == "immutable"]
+    surest = pl.max_horizontal(pl.col("lower"), 1 / pl.col("upper")).fill_null(0)
+    ranked = graph.edges.filter(pl.col("target") != "outcome").sort(
+        pl.col("target").is_in(chronic), pl.col("kind") == "learned", -surest
+    )
+    between: list[dict] = []
+    within: list[dict] = []
+    concepts: set[str] = set()
+    for edge in ranked.to_dicts():
+        source, target = nodes[edge["source"]], nodes[edge["target"]]
+        ends = {source.concept, target.concept}
+        if len(ends) == 1:
+            within.append(edge)
+        elif len(between) < MOST_EDGES and len(concepts | ends) <= MOST_CONCEPTS:
+            between.append(edge)
+            concepts |= ends
+    for edge in within:
+        if len(concepts) < MOST_CONCEPTS:
+            concepts.add(nodes[edge["source"]].concept)
+    skips = 2 if any(node.period == 1 for node in graph.nodes) else 3
+    within = [
+        edge
+        for edge in within
+        if nodes[edge["source"]].concept in concepts
+        and nodes[edge["target"]].period - nodes[edge["source"]].period < skips
+    ]
+    return within + between, concepts
+
+
 def calibration_figure(performance: "Performance") -> Figure:
     bands = pl.DataFrame(performance.calibration)
     observed = bands["observed"].to_numpy()
@@ -210,7 +236,10 @@ def calibration_figure(performance: "Performance") -> Figure:
 
 def effects_figure(simulation: "Simulation") -> Figure:
     """Each feature that may change, with the crude difference for contrast."""
-    rows = simulation.detailed().filter(~pl.col("feature").is_in(list(simulation.settings)))
+    drugs = {key[0] for name in simulation.settings if (key := split_feature(name))}
+    # Going on with the same drug is the largest change, and the least telling.
+    own = [name for name in simulation.on_path if (split_feature(name) or [name])[0] in drugs]
+    rows = simulation.detailed().filter(~pl.col("feature").is_in(own))
     size = pl.when(feature="outcome").then(np.inf).otherwise(pl.col("difference").abs())
     rows = rows.filter(size.rank("ordinal", descending=True) <= MOST_ROWS)
     at, share = -np.arange(rows.height), simulation.changed / simulation.patients
@@ -226,7 +255,7 @@ def effects_figure(simulation: "Simulation") -> Figure:
         axes.set(
             xlabel=f"change in rate over {simulation.patients:,} patients", ylim=(-rows.height, 1)
         )
-        axes.set_title(f"What if we {summaries.question(simulation)}?", wrap=True)
+        axes.set_title(textwrap.fill(f"What if we {summaries.question(simulation)}?", 64))
         figure.legend(loc="outside lower center", ncols=2)
     return figure
 

@@ -1,7 +1,6 @@
 """From dated, coded events to a cohort. The events are streamed, and never held whole."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,14 +72,12 @@ def build(
 
     concepts = {name: Codes() for name in study.roles} | study.concepts
     features, summary = _features(source, patients, concepts)
-    covariates = patients.select("subject_id").join(traits, on="subject_id", maintain_order="left")
-    cohort = pl.concat(
-        [
-            patients.select(pl.col("subject_id").alias(ID), pl.col(OUTCOME).cast(pl.Int8)),
-            covariates[_covariates(traits, study)],
-            features,
-        ],
-        how="horizontal",
+    baseline = traits[["subject_id", *_covariates(traits, study)]]
+    cohort = (
+        patients.select("subject_id", pl.col(OUTCOME).cast(pl.Int8))
+        .join(baseline, on="subject_id", maintain_order="left")
+        .rename({"subject_id": ID})
+        .hstack(features)
     )
     empty_last = int((patients["cutoff"] <= patients["last"]).sum())
     _warn(summary, empty_last, cohort.height, study)
@@ -101,7 +98,7 @@ class _Events:
         return joined.filter(qualifies()).select("subject_id", "time", "concept"), matched
 
 
-def _read_events(sources: Sequence[TableSource], study: Study) -> pl.LazyFrame:
+def _read_events(sources: list[TableSource], study: Study) -> pl.LazyFrame:
     tables = [(_coded(source), label_of(source, "events")) for source in sources]
     for table, label in tables[1:]:
         require_same_clock(table, label, *tables[0])

@@ -127,7 +127,7 @@ def read_rows(source: TableSource, study: Study, name: str) -> Cohort:
     if frame.is_empty():
         raise ClefError(f"{label} has no rows, so there is nothing to check or learn from.")
     frame = frame.with_columns(
-        as_ids(frame, key, label), *(as_feature(frame, c, label) for c in covariates)
+        as_ids(frame, key, label), *(_as_covariate(frame[name], label) for name in covariates)
     ).rename({key: ID} | ({outcome: OUTCOME} if outcome else {}))
     if frame[ID].has_nulls():
         row = frame[ID].is_null().arg_true()[0] + 1
@@ -178,10 +178,19 @@ def _with_binary(table: pl.LazyFrame, binary: list[str], label: str) -> pl.DataF
     return frame
 
 
+def _as_covariate(cells: pl.Series, label: str) -> pl.Series:
+    """Numbers or text. A covariate has few distinct values, so each is read only once."""
+    distinct = cells.drop_nulls().unique().to_frame()
+    read = distinct.select(as_feature(distinct, cells.name, label)).to_series()
+    return cells.replace_strict(distinct.to_series(), read, default=None, return_dtype=read.dtype)
+
+
 def _as_digit(name: str, dtype: pl.DataType) -> pl.Expr:
     """The column as 0 or 1, and null for anything else."""
     cell = exactly(name)
-    if not dtype.is_numeric():
-        cell = cell if dtype == pl.Boolean else cell.cast(pl.String)
-        cell = cell.cast(pl.Int8, strict=False)
-    return pl.when(cell == 1).then(1).when(cell == 0).then(0).cast(pl.Int8).alias(name)
+    if dtype == pl.Boolean:
+        return cell.cast(pl.Int8)
+    one, zero = (
+        cell == d if dtype.is_numeric() else cell.cast(pl.String) == str(d) for d in (1, 0)
+    )
+    return pl.when(one | zero).then(one.cast(pl.Int8))

@@ -15,7 +15,7 @@ from clef.errors import ClefError, nearest
 from clef.outputs import TABLE_SUFFIXES, check_output, replacing_file, write_table
 from clef.seqcf.cohort import END, OUTCOME, OUTCOME_NODE, Cohort, CohortSource, Feature, read_cohort
 from clef.seqcf.design import Design
-from clef.seqcf.effects import Regimen
+from clef.seqcf.effects import Stage
 from clef.seqcf.ratios import RATIO_SCHEMA, TwoByTwo
 from clef.seqcf.study import PERIODS, GraphRules, StudySource, split_feature
 
@@ -245,7 +245,8 @@ def _adjusted(design: Design) -> list[Pair]:
             c for c, n in enumerate(design.nodes) if source.period < n.period < END and varied[c]
         ]
         if later and varied[column]:
-            scores.append(Regimen(design, {column: 1}).stages[0].z_scores(later))
+            stage = Stage(design, {column: 1}, design.known_by(source.period, [column]))
+            scores.append(stage.z_scores(later))
             pairs += [(source, design.nodes[target]) for target in later]
     passed = _discoveries(chdtrc(1, np.concatenate(scores) ** 2), ADJUSTED_FALSE_DISCOVERY)
     return [pair for pair, found in zip(pairs, passed, strict=True) if found]

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 MOST_LEVELS = 40
 WILDEST = 5.0  # standard deviations; a typing slip in a covariate counts as no more
-_BENDS, _STEPS = (0.1, 0.3, 0.5, 0.7, 0.9), tuple(np.arange(1, 20) / 20)
+BENDS, FEWEST_STEPS, MOST_STEPS = 6, 10, 100  # a step for each year of age, where there is room
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +29,13 @@ class Design:
     @classmethod
     def of(cls, cohort: Cohort) -> "Design":
         plain, shapes = [], []
+        numbers = sum(cohort.frame[name].n_unique() > MOST_LEVELS for name in cohort.covariates)
+        steps = int(np.clip(2 * MOST_STEPS / max(numbers, 1), FEWEST_STEPS, MOST_STEPS))
         for name in cohort.covariates:
             cells = cohort.frame[name]
-            ones, curves = _numeric(cells) if cells.dtype.is_numeric() else (_levels(cells), [])
+            ones, curves = (
+                _numeric(cells, steps) if cells.dtype.is_numeric() else (_levels(cells), [])
+            )
             plain += ones
             shapes += curves
         return cls(cohort, tuple(plain), tuple(shapes))
@@ -64,7 +68,7 @@ class Design:
         """Covariates, and the features up to and including a period, less some columns."""
         features = [c for c, node in enumerate(self.nodes) if node.period <= period]
         burden = self.first_shape + len(self.shapes)
-        counts_one = any(self.nodes[column] in self._burden for column in without)
+        counts_one = any(column in self._ills for column in without)
         covariates = range(len(self.nodes), burden if counts_one else burden + 1)
         return [column for column in (*features, *covariates) if column not in without]
 
@@ -99,25 +103,27 @@ class Design:
 
     def encode(self, cohort: Cohort) -> np.ndarray:
         """The matrix [N, D] of a conforming cohort. An unknown outcome reads as 0."""
-        outcome = pl.col(OUTCOME) if OUTCOME in cohort.frame.columns else pl.lit(0)
-        ills = [exactly(feature.name).cast(pl.Int32) for feature in self._burden]
-        columns = [
-            *(exactly(feature.name) for feature in self.cohort.features),
-            outcome,
-            *self.plain,
-            *self.shapes,
-            pl.sum_horizontal(ills).sqrt() if ills else pl.lit(0),
-        ]
-        numbered = (column.cast(pl.Float32).alias(str(i)) for i, column in enumerate(columns))
-        return cohort.frame.select(numbered).to_numpy(order="fortran", writable=True)
+        frame, width = cohort.frame, self.first_shape + len(self.shapes) + 1
+        values = np.zeros((len(cohort), width), np.float32, order="F")
+        values[:, : self.outcome] = frame[[f.name for f in self.cohort.features]].to_numpy()
+        if OUTCOME in frame.columns:
+            values[:, self.outcome] = frame[OUTCOME].to_numpy()
+        if covariates := (*self.plain, *self.shapes):
+            numbered = (
+                column.cast(pl.Float32).alias(str(i)) for i, column in enumerate(covariates)
+            )
+            values[:, len(self.nodes) : -1] = frame.select(numbered).to_numpy()
+        values[:, -1] = np.sqrt(values[:, self._ills].sum(1))
+        return values
 
     @cached_property
-    def _burden(self) -> list[Feature]:
-        """History's ills. Their count stands in for confounders too weak to be found singly."""
-        return [f for f in self.cohort.features if f.period == HISTORY and f.role != "intervention"]
+    def _ills(self) -> list[int]:
+        """The last column counts these. It stands in for confounders too weak to find singly."""
+        drugs = self.with_role("intervention")
+        return [c for c, node in enumerate(self.nodes) if node.period == HISTORY and c not in drugs]
 
 
-def _numeric(cells: pl.Series) -> tuple[list[pl.Expr], list[pl.Expr]]:
+def _numeric(cells: pl.Series, steps: int) -> tuple[list[pl.Expr], list[pl.Expr]]:
     cell, known = exactly(cells.name), cells.drop_nulls().to_numpy()
     plain = [cell.is_null()] if cells.has_nulls() else []
     if len(np.unique(known)) < 2:
@@ -126,14 +132,14 @@ def _numeric(cells: pl.Series) -> tuple[list[pl.Expr], list[pl.Expr]]:
     scale = np.clip(known, *np.quantile(known, [0.01, 0.99])).std() or known.std()
     standard = ((cell.fill_null(centre) - centre) / scale).clip(-WILDEST, WILDEST)
 
-    def knots(shares: tuple[float, ...]) -> np.ndarray:
-        inner = np.unique(np.quantile(known, shares, method="lower"))
+    def knots(parts: int) -> np.ndarray:
+        inner = np.unique(np.quantile(known, np.arange(1, parts) / parts, method="lower"))
         return (inner[inner < known.max()] - centre) / scale
 
     if len(np.unique(known)) == 2:
         return [*plain, cell.fill_null(centre) > known.min()], []
-    bends = [(standard - knot).clip(0) for knot in knots(_BENDS)]
-    return [*plain, standard], [*bends, *(standard > knot + 1e-9 for knot in knots(_STEPS))]
+    bends = [(standard - knot).clip(0) for knot in knots(BENDS)]
+    return [*plain, standard], [*bends, *(standard > knot + 1e-9 for knot in knots(steps))]
 
 
 def _levels(cells: pl.Series) -> list[pl.Expr]:

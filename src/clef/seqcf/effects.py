@@ -1,12 +1,13 @@
 """What setting some features would do to a later one, allowing for measured confounding.
 
-Two estimates are made from the same regressions. The g-formula is precise, but rests on the
-model of the target. Its doubly robust correction holds if either that model or the model of who
-gets treated is right. The correction is applied as far as it stands out from its own noise, and
-the interval is always the doubly robust one. Shapes: N patients, T targets.
+The estimate has three parts: what flows through the graph's mediators, what reaches the target
+directly, and a doubly robust correction that holds if either the model of the target or the model
+of who gets treated is right. The last two are the noisy ones, so each counts as far as it stands
+out from its own noise. The interval is always the doubly robust one, which assumes least.
+Shapes: N patients, P terms, T targets.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,39 +31,44 @@ class Estimate:
         return min(self.robust - margin, self.value), max(self.robust + margin, self.value)
 
 
+def fit_choice(
+    design: Design, values: np.ndarray, chosen: np.ndarray, known: list[int]
+) -> Logistic:
+    """Who is chosen [N], by as many known columns as the data can bear, and their products."""
+    fewer = min(chosen.sum(), len(chosen) - chosen.sum())
+    room = int(np.clip(fewer / EVENTS_PER_TERM, 3, MOST_CONFOUNDERS))
+    return fit_logistic(
+        values, chosen, known, most_related(values, chosen, design.main(known), room)
+    )
+
+
 class Stage:
     """The features set in one period, and a model of who has those values anyway."""
 
     def __init__(self, design: Design, settings: Mapping[int, int], known: list[int]) -> None:
         self.settings, self.known = settings, known
         self.period = design.nodes[next(iter(settings))].period
-        values, self._main = design.values, design.main(known)
+        values = design.values
         self.complied = (values[:, list(settings)] == list(settings.values())).all(1).astype(float)
-        self.propensity = self.model_of(design, self.complied)
+        self.propensity = fit_choice(design, values, self.complied, known)
         logit = self.propensity.logit(values)
         self.chance = sigmoid(logit)
         # The propensity joins as a last column: it carries every confounder that it has seen.
         self._score = (logit - logit.mean()).astype(values.dtype)
         self._design = design
 
-    def model_of(self, design: Design, treated: np.ndarray) -> Logistic:
-        fewer = min(treated.sum(), len(treated) - treated.sum())
-        room = int(np.clip(fewer / EVENTS_PER_TERM, 3, MOST_CONFOUNDERS))
-        keep = most_related(design.values, treated, self._main, room)
-        return fit_logistic(design.values, treated, self.known, keep)
-
-    def regress(self, target: np.ndarray) -> tuple[Logistic, np.ndarray, np.ndarray]:
-        """A model of the target [N], with its terms as observed and as set."""
+    def regress(self, target: np.ndarray, mediators: Sequence[int] = ()) -> "_Fit":
+        """A model of the target [N] on the confounders and the settings."""
         values = np.vstack([self._design.values.T, self._score]).T
         score = values.shape[1] - 1
         events = min(target.sum(), len(target) - target.sum())
         room = int(np.clip(events / EVENTS_PER_TERM, 3, FEW_CONFOUNDERS))
         keep: list[Term] = [(column,) for column in (*self.settings, score)]
         keep += self.propensity.strongest(room)
-        model = fit_logistic(values, target, [*self.known, *self.settings, score], keep)
+        model = fit_logistic(values, target, [*self.known, *mediators, *self.settings, score], keep)
         observed = basis(values, model.terms)
         values[:, list(self.settings)] = list(self.settings.values())
-        return model, observed, basis(values, model.terms)
+        return _Fit(model, observed, basis(values, model.terms), target)
 
     def residuals(self, targets: list[int]) -> np.ndarray:
         """What is left of many targets [N, T] after a linear fit on the confounders."""
@@ -82,23 +88,32 @@ class Stage:
 class Regimen:
     """Features set in one or more periods, for a population of the design's patients.
 
-    Features of the same period count as confounders, unless they are among `affected`.
+    The other features of a period count as confounders of what is set in it, unless `reach`
+    lists them among its descendants.
     """
 
     def __init__(
-        self, design: Design, settings: Mapping[int, int], affected: Collection[int] = ()
+        self, design: Design, settings: Mapping[int, int], reach: Mapping[int, Collection[int]]
     ) -> None:
         self.design = design
+        self.affected = sorted({column for cause in settings for column in reach[cause]})
         self.stages = []
         for period in sorted({design.nodes[column].period for column in settings}):
             now = {c: value for c, value in settings.items() if design.nodes[c].period == period}
-            caused = [c for c in affected if design.nodes[c].period == period]
+            caused = [c for cause in now for c in reach[cause] if design.nodes[c].period == period]
             self.stages.append(Stage(design, now, design.known_by(period, [*now, *caused])))
 
     def effect(self, target: int, population: "Population") -> Estimate:
         """The change in a column's rate."""
         stages = [stage for stage in self.stages if target not in (*stage.known, *stage.settings)]
-        return effect(stages, self.design.values[:, target].astype(float), population)
+        nodes = self.design.nodes
+        mediators = [
+            column
+            for column in self.affected
+            if nodes[column].period <= nodes[target].period and nodes[column].role != "intervention"
+        ]
+        mediators = [column for column in mediators if column != target and len(stages) == 1]
+        return effect(stages, self.design.values[:, target].astype(float), population, mediators)
 
     def screen(self, targets: list[int], population: "Population") -> list[Estimate]:
         """For columns that the graph holds still: no change, and what the data can't rule out."""
@@ -128,21 +143,31 @@ class Population:
         return cls(chosen / chosen.sum(), chosen / chosen.sum())
 
 
-def effect(stages: list[Stage], target: np.ndarray, population: Population) -> Estimate:
+def effect(
+    stages: list[Stage], target: np.ndarray, population: Population, mediators: Sequence[int] = ()
+) -> Estimate:
     """The change in a target's mean, by regressing backward from the last stage to the first."""
-    fits, pseudo = [], target
+    fits: list[_Fit] = []
+    pseudo = target
     for stage in reversed(stages):
-        model, observed, changed = stage.regress(pseudo)
-        fits.append(_Fit(model, observed, changed, pseudo))
-        pseudo = sigmoid(changed @ model.weights)
-    fits.reverse()
+        fits.insert(0, stage.regress(pseudo))
+        pseudo = sigmoid(fits[0].changed @ fits[0].model.weights)
     weights = population.weights
-    plain, plain_influence = _one_step(fits, weights, [np.zeros_like(weights)] * len(fits))
+    uncorrected = [np.zeros_like(weights)] * len(fits)
+    plain, plain_influence = _one_step(fits, weights, uncorrected)
     robust, influence = _one_step(fits, weights, _corrections(stages, population))
-    gap, noise = robust - plain, np.sum((influence - plain_influence) ** 2)
-    trust = max(0.0, 1 - noise / gap**2) if gap else 0.0  # James and Stein's positive part
-    wider = max(influence, plain_influence, key=np.linalg.norm)
-    return Estimate(plain + trust * gap, robust, wider)
+    value = plain + _shrunk(robust - plain, influence - plain_influence)
+    if mediators:
+        direct, noise = _one_step([stages[0].regress(target, mediators)], weights, uncorrected)
+        share = np.clip(plain_influence @ noise / max(noise @ noise, 1e-30), 0, 1)
+        value -= share * (direct - _shrunk(direct, noise))
+    return Estimate(value, robust, max(influence, plain_influence, key=np.linalg.norm))
+
+
+def _shrunk(estimate: float, influence: np.ndarray) -> float:
+    """James and Stein's positive part: zero within one standard error, and whole far beyond."""
+    variance = float(influence @ influence)
+    return estimate - variance / estimate if estimate**2 > variance else 0.0
 
 
 @dataclass(frozen=True, eq=False)

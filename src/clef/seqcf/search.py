@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
 from clef.errors import ClefError
 from clef.seqcf.cohort import ID, Cohort
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 BATCH, BEAM, DRAWS = 512, 3, 32
 WORTHWHILE = 0.02  # each intervention in a plan must remove this share of the patient's risk
-CONVINCING = 2.0  # standard errors that a drug's direct effect needs to steer the search
 METRICS = ("predictive_shift", "plausible", "actionable", "sparsity")
 
 
@@ -110,7 +110,9 @@ class _Search:
         self.propagation = Propagation(mechanisms, values, models)
         outcome = mechanisms.model(self.design.outcome)
         direct = [len(term) == 1 and term[0] in mechanisms.reach for term in outcome.terms]
-        self.guide = outcome.without(direct & (outcome.strength < CONVINCING))
+        # A drug's direct effect steers the search only if chance is unlikely to give any so large.
+        convincing = ndtri(1 - 0.025 / len(self.options))
+        self.guide = outcome.without(direct & (outcome.strength < convincing))
 
     def finalists(self, count: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `count` plans for each patient, grown one intervention at a time."""

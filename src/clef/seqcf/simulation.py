@@ -10,7 +10,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.seqcf.cohort import HISTORY, Cohort
 from clef.seqcf.conditionals import Mechanisms, Propagation
-from clef.seqcf.effects import RARE, Estimate, Population, Regimen
+from clef.seqcf.effects import RARE, Estimate, Population, Regimen, Stage, fit_choice
 from clef.seqcf.questions import Condition, Names, Where, conditions_of, selected, settings_of
 from clef.seqcf.ratios import Z95
 from clef.seqcf.study import CAVEAT
@@ -113,7 +113,7 @@ class _Question:
                     f"Nobody in the fitted cohort has {self.design.nodes[column].name}={value}, "
                     "so its effect can't be learned. Try another period or intervention."
                 )
-        regimen = Regimen(self.design, self.settings, self.moving)
+        regimen = Regimen(self.design, self.settings, self.mechanisms.reach)
         first = regimen.stages[0]
         later = [
             condition.column
@@ -135,7 +135,7 @@ class _Question:
         return changes, method, int((self.differs & (chance < RARE)).sum())
 
     def _adjusted(self, regimen: Regimen, shown: list[int]) -> dict[int, Change]:
-        population = self._population(regimen)
+        population = self._population(regimen.stages[0])
         still = [c for c in shown if c not in self.moving and c not in self.settings]
         estimates: dict[int, Estimate] = dict(
             zip(still, regimen.screen(still, population), strict=True)
@@ -143,31 +143,30 @@ class _Question:
         estimates |= {c: regimen.effect(c, population) for c in self.moving.intersection(shown)}
         return {column: (found.value, *found.interval()) for column, found in estimates.items()}
 
-    def _population(self, regimen: Regimen) -> Population:
+    def _population(self, first: Stage) -> Population:
         """The fitted cohort, weighted to stand for the selected patients."""
-        design, first = self.design, regimen.stages[0]
+        design = self.design
+        if not self.is_fitted_cohort:
+            return Population(
+                *map(self._resemblance, ([*first.known, *first.settings], first.known))
+            )
         on_treatment = [c for c in self.conditions if design.index.get(c.column) in first.settings]
-        at_baseline = [c for c in self.conditions if c not in on_treatment]
-        if self.is_fitted_cohort:
-            weights = self.chosen / self.chosen.sum()
-        else:
-            weights = self._transported([*design.main(first.known), *first.settings])
-        if self.is_fitted_cohort and not on_treatment:
-            return Population(weights, weights)
-        if self.is_fitted_cohort:
-            treated = selected(design.cohort, on_treatment).astype(float)
-            chance = first.model_of(design, treated).probability(design.values)
-            expected = selected(design.cohort, at_baseline) * chance
-            return Population(weights, expected / expected.sum())
-        return Population(weights, self._transported(design.main(first.known)))
-
-    def _transported(self, columns: list[int]) -> np.ndarray:
-        """The most even weights that give the fitted cohort these patients' means."""
-        ours = self.design.values[:, columns].astype(float)
-        centred, gap = ours - ours.mean(0), self.values[:, columns].mean(0) - ours.mean(0)
-        return 1 / len(ours) + centred @ np.linalg.solve(
-            centred.T @ centred + np.eye(len(gap)), gap
+        if not on_treatment:
+            return Population.of(self.chosen)
+        treated = selected(design.cohort, on_treatment).astype(float)
+        expected = fit_choice(design, design.values, treated, first.known).probability(
+            design.values
         )
+        expected *= selected(design.cohort, (c for c in self.conditions if c not in on_treatment))
+        return Population(self.chosen / self.chosen.sum(), expected / expected.sum())
+
+    def _resemblance(self, columns: list[int]) -> np.ndarray:
+        """Each fitted patient's odds, by these columns, of being one of the selected instead."""
+        ours = self.design.values
+        selection = np.repeat([0.0, 1.0], [len(ours), len(self.values)])
+        model = fit_choice(self.design, np.vstack([ours, self.values]), selection, columns)
+        odds = np.exp(model.logit(ours))
+        return odds / odds.sum()
 
     def _propagated(self) -> dict[int, Change]:
         """Play the settings out patient by patient, under many draws of the fitted models."""

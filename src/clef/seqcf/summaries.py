@@ -27,17 +27,17 @@ def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
 
 
-def ratio(row: dict, prefix: str = "") -> str:
-    """Such as `2.27 (1.44 to 3.58)`. A star marks the correction for a zero cell."""
+def ratio(row: dict, prefix: str = "", gap: str = " ") -> str:
+    """Such as `2.27 (1.44-3.58)`. A star marks the correction for a zero cell."""
     value, lower, upper = (row[prefix + key] for key in ("relative_risk", "lower", "upper"))
     if value is None:
         return "not estimable"
-    return f"{value:.2f} ({lower:.2f} to {upper:.2f}){'*' if row['note'] and not prefix else ''}"
+    return f"{value:.2f}{gap}({lower:.2f}-{upper:.2f}){'*' if row['note'] and not prefix else ''}"
 
 
-def risk(row: dict, arm: str) -> str:
+def risk(row: dict, arm: str, gap: str = " ") -> str:
     rate = row[f"{arm}_risk"]
-    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f" {rate:.3f}")
+    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f"{gap}{rate:.3f}")
 
 
 def footnote(*frames: pl.DataFrame) -> str:
@@ -98,14 +98,14 @@ def ranking(cascades: "Cascades") -> pl.DataFrame:
 def comparisons(steps: pl.DataFrame) -> pl.DataFrame:
     """Each step once, however many cascades share it."""
     return _frame(
-        ["step", "exposed", "unexposed", "crude RR (95%)", "adjusted RR (95%)"],
+        ["step", "exposed", "unexposed", "crude RR", "adjusted RR"],
         [
             (
-                f"{row['source']} -> {row['target']}{_among(row)}",
-                risk(row, "exposed"),
-                risk(row, "unexposed"),
-                ratio(row),
-                ratio(row, "adjusted_"),
+                f"{row['source']}\n-> {row['target']}{_among(row)}",
+                risk(row, "exposed", "\n"),
+                risk(row, "unexposed", "\n"),
+                ratio(row, "", "\n"),
+                ratio(row, "adjusted_", "\n"),
             )
             for row in steps.unique(["source", "target"], maintain_order=True).to_dicts()
         ],
@@ -115,10 +115,11 @@ def comparisons(steps: pl.DataFrame) -> pl.DataFrame:
 def imbalance(cascades: "Cascades", most: int = 4) -> pl.DataFrame:
     largest = cascades.imbalance.filter(pl.int_range(pl.len()).over("source") < most)
     return _frame(
-        ["intervention", "in History", "treated", "untreated"],
+        ["intervention", "among", "in History", "treated", "untreated"],
         [
             (
-                row["source"] + _among(row),
+                row["source"].rpartition("_")[0],
+                row["among"],
                 row["target"],
                 percent(row["exposed_risk"]),
                 percent(row["unexposed_risk"]),
@@ -138,14 +139,14 @@ def question(simulation: "Simulation") -> str:
 def effects(simulation: "Simulation") -> pl.DataFrame:
     rows = simulation.detailed().rows()
     return _frame(
-        ["feature", "factual", "what if", "difference (95%)", "crude"],
+        ["feature", "factual", "what if", "difference (95%)", "crude (Eq. 4)"],
         [
             (
                 name,
                 f"{factual:.3f}",
                 f"{changed:.3f}",
                 f"{difference:+.3f} ({lower:+.3f} to {upper:+.3f})",
-                "-" if None in (like, others) else f"{like - others:+.3f}",
+                "-" if None in (like, others) else f"{like:.3f} vs {others:.3f}",
             )
             for name, factual, changed, difference, lower, upper, like, others in rows
         ],
@@ -210,7 +211,7 @@ def listed(names: Sequence[str], most: int = 20) -> str:
 
 
 def _among(row: dict) -> str:
-    return "" if row["among"] == "everyone" else f", where {row['among']}"
+    return "" if row["among"] == "everyone" else f"\nif {row['among']}"
 
 
 def _frame(columns: list[str], rows: list[tuple[str, ...]] | list) -> pl.DataFrame:
