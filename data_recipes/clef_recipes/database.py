@@ -14,7 +14,7 @@ from clef_recipes.funnel import Sifted, funnel, merged
 
 log = logging.getLogger(__name__)
 
-BATCH_ROWS = 100_000
+BATCH_ROWS = 250_000
 _SUFFIXES = (".csv.gz", ".csv", ".parquet")  # where a table is there twice, the later one wins
 Schema = Mapping[str, Any]  # column names to polars types
 
@@ -67,7 +67,8 @@ class Database:
         """Stream a table through `steps` in batches, holding only what they keep."""
         rows = self.scan(name, schema)
         try:
-            batches = [steps(funnel(name, b)) for b in rows.collect_batches(chunk_size=BATCH_ROWS)]
+            read = rows.collect_batches(chunk_size=BATCH_ROWS)
+            batches = [steps(funnel(name, batch)) for batch in read]
         except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError, OSError) as error:
             reason = str(error).splitlines()[0]
             raise ClefError(

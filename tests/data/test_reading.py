@@ -38,6 +38,7 @@ SAVED = {
     "missing values": (CLEAN + "2,1,glucose,NA\n2,2,glucose,NULL\n2,3,glucose,inf\n").encode(),
     "index column": pd.DataFrame(EXPECTED.to_dict(as_series=False)).to_csv().encode(),
     "ids saved as floats": CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,").encode(),
+    "quotes after a space": CLEAN.replace(",glucose", ', "glucose"').encode(),
     "extra column": CLEAN.replace("\n", ",7\n").replace("value,7", "value,bed").encode(),
 }
 
@@ -134,6 +135,7 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN.replace("time", "when"), "no column 'time'. Its columns are: subject_id, when"),
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),
         (CLEAN.replace("variable", "value"), "two columns named 'value'"),
+        ("subject_id,time,a,ph\n1,0,1,7\n1,1,1,7\n1,2,1,low\n", "Column 'ph' .* holds 'low'"),
         ("", "is empty"),
         ("\n\n", "is empty"),
     ],

@@ -6,7 +6,7 @@ already has the right type is not scanned. `label` names the table in messages.
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -16,6 +16,8 @@ from clef.errors import ClefError
 log = logging.getLogger(__name__)
 
 Frame = pl.DataFrame | pl.LazyFrame
+
+_NUMBER_LIKE = r"^[-+\u2212]?[0-9., ]+([eE][-+]?[0-9]+)?$"
 
 
 def column_key(name: str) -> str:
@@ -53,20 +55,12 @@ def exactly(name: str) -> pl.Expr:
 
 def as_text(frame: Frame, column: str, label: str) -> pl.Expr:
     """Trimmed text, null where empty or marked as missing."""
-    text = as_names(frame, column, label)
-    return pl.when(~text.is_in(MISSING)).then(text).alias(column)
+    return _cells(frame, column, label, MISSING).str.normalize("NFC")
 
 
 def as_names(frame: Frame, column: str, label: str) -> pl.Expr:
     """Trimmed text, null only where empty: as a variable, NA is sodium."""
-    dtype = frame.collect_schema()[column]
-    cell = exactly(column)
-    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
-        raise ClefError(f"Column {column!r} of {label} holds {dtype}. Give it numbers or text.")
-    if dtype.is_float():  # whole numbers that pandas or Excel turned into floats
-        return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    text = cell.cast(pl.String).str.strip_chars().str.normalize("NFC")
-    return pl.when(text != "").then(text).alias(column)
+    return _cells(frame, column, label, []).str.normalize("NFC")
 
 
 def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
@@ -74,7 +68,7 @@ def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
     dtype = frame.collect_schema()[column]
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         return exactly(column).cast(pl.Float64).fill_nan(None)
-    text = as_text(frame, column, label)
+    text = _cells(frame, column, label, MISSING)
     return numbers_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
@@ -90,7 +84,7 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
         return cell.dt.total_hours(fractional=True)
     if dtype.is_numeric():
         return as_numbers(frame, column, label)
-    text = as_text(frame, column, label)
+    text = _cells(frame, column, label, MISSING)
     return times_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
@@ -99,16 +93,17 @@ def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
     dtype = frame.collect_schema()[column]
     if dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128):
         return exactly(column).cast(pl.Int64)
-    text = as_text(frame, column, label)
+    text = _cells(frame, column, label, MISSING)
     whole = text.str.strip_suffix(".0")  # as pandas saves an id column that has a gap
     integers = whole.cast(pl.Int64, strict=False)
     exact = whole.eq_missing(integers.cast(pl.String)).all()
-    return integers if _answer(frame, exact) else text
+    distinct = frame.select(exactly(column).unique())
+    return integers if _selected(distinct, exact).item() else as_text(frame, column, label)
 
 
 def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
     """Float64 where the column holds numbers, and text otherwise."""
-    if not holds_numbers(frame, column, label):
+    if not numeric_columns(frame, [column]):
         return as_text(frame, column, label)
     try:
         numbers = as_numbers(frame, column, label)
@@ -118,22 +113,35 @@ def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
     return pl.when(numbers.is_finite()).then(numbers).alias(column)
 
 
-def holds_numbers(frame: Frame, column: str, label: str) -> bool:
-    """Whether the column is meant as numbers, even if a few cells such as `> 89` are not."""
+def numeric_columns(frame: Frame, columns: Sequence[str]) -> list[str]:
+    """Those meant as numbers, even if a few of their cells, such as `> 89`, are not."""
+    schema = frame.collect_schema()
+    numeric = {c for c in columns if schema[c].is_numeric() or schema[c] in (pl.Boolean, pl.Null)}
+    wanted, textual = set(columns), (pl.String, pl.Categorical, pl.Enum)
+    if text := [
+        i for i, (c, dtype) in enumerate(schema.items()) if c in wanted and dtype in textual
+    ]:
+        cells = pl.nth(text).cast(pl.String).str.strip_chars()
+        looks = pl.when(~cells.is_in(["", *MISSING])).then(cells.str.contains(_NUMBER_LIKE))
+        mostly = _selected(frame, looks.mean().fill_null(1) > 0.5)
+        numeric |= {column.name for column in mostly if column.item()}
+    return [column for column in columns if column in numeric]
+
+
+def _cells(frame: Frame, column: str, label: str, missing: list[str]) -> pl.Expr:
     dtype = frame.collect_schema()[column]
-    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-        return True
-    if dtype.is_temporal() or dtype.is_nested():
-        return False
-    numeric = as_text(frame, column, label).str.contains(
-        r"^[-+\u2212]?[0-9., ]+([eE][-+]?[0-9]+)?$"
-    )
-    return _answer(frame, numeric.mean().fill_null(1) > 0.5)
+    cell = exactly(column)
+    if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
+        raise ClefError(f"Column {column!r} of {label} holds {dtype}. Give it numbers or text.")
+    if dtype.is_float():  # whole numbers that pandas or Excel turned into floats
+        return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    text = cell.cast(pl.String).str.strip_chars()
+    return pl.when(~text.is_in(["", *missing])).then(text).alias(column)
 
 
-def _answer(frame: Frame, question: pl.Expr) -> bool:
+def _selected(frame: Frame, question: pl.Expr) -> pl.DataFrame:
     answer = frame.select(question)
-    return (answer.collect() if isinstance(answer, pl.LazyFrame) else answer).item()
+    return answer.collect() if isinstance(answer, pl.LazyFrame) else answer
 
 
 def _names(columns: Frame | Iterable[str]) -> list[str]:

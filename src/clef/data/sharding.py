@@ -156,13 +156,8 @@ def _gather(
     variables: tuple[str, ...],
 ) -> Iterator[Trajectories]:
     for subjects, measured, given in zip(members, events, conditions, strict=True):
-        given = given.sort("code", "value")  # so that row order can't decide ties in time
-        yield Trajectories.from_frames(
-            subjects,
-            measured.cast({"variable": pl.String}),
-            given.cast({"code": pl.String}),
-            variables,
-        )
+        given = given.sort("time", "code", "value")  # so that row order can't decide ties in time
+        yield Trajectories.from_frames(subjects, measured, given, variables)
 
 
 def _by_shard(
@@ -179,7 +174,9 @@ def _by_shard(
     empty = placed.drop("bucket").clear().collect()
     for (bucket,), members in order.group_by("bucket", maintain_order=True):
         stored = sorted((folder / f"bucket={bucket}").glob("*"))
-        held = pl.concat([empty, *(pl.read_ipc(file.read_bytes()) for file in stored)])
+        held = pl.concat(
+            [empty, *(pl.read_ipc(file.read_bytes()) for file in stored)], rechunk=True
+        )
         held = held.with_columns(pl.Series(column, names, enum).gather(held[column]))
         yield from (held.filter(shard=shard) for shard in members["shard"].unique().sort())
 
@@ -196,7 +193,7 @@ def _store(parts: Iterator[Trajectories], folder: Path) -> tuple[dict[str, list[
         for line in (part.steps, part.conditions):
             digest.update(line.offsets.tobytes() + line.times.tobytes())
         digest.update(part.values.tobytes() + part.doses.tobytes())
-        digest.update(part.codes.str.join("\n").item().encode())
+        digest.update(part.codes.to_physical().to_numpy().tobytes())
     return shards, digest.hexdigest()
 
 

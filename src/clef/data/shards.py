@@ -45,7 +45,7 @@ def shard_rows(trajectories: Trajectories) -> pl.DataFrame:
         (steps.offsets, steps.times),
         (steps.offsets * trajectories.values.shape[1], trajectories.values.reshape(-1)),
         (conditions.offsets, conditions.times),
-        (conditions.offsets, trajectories.codes),
+        (conditions.offsets, trajectories.codes.cast(pl.String)),
         (conditions.offsets, trajectories.doses),
     ]
     # By way of polars, because pyarrow imports pandas to look at a numpy array.

@@ -65,7 +65,7 @@ def _text_cells(path: Path) -> pl.LazyFrame:
     text = io.StringIO((decoded or "").replace("\0", ""), newline=None)
     lines = list(islice(text, _SAMPLE_ROWS))
     dialect = Detector().detect(
-        "".join(line[:2000].rstrip("\n") + "\n" for line in lines), list(",;\t|")
+        "".join(line[:300].rstrip("\n") + "\n" for line in lines), list(",;\t|")
     )
     separator = (dialect and dialect.delimiter) or ","
 
@@ -100,6 +100,8 @@ def _text_cells(path: Path) -> pl.LazyFrame:
             f"{path} has a row with more cells than its header: {row[:200]!r}. Put quotes around "
             f"any cell that contains {separator!r}."
         )
+    if any(f'{separator} "' in line for line in lines):  # polars keeps quotes that follow a space
+        cells = cells.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
     return _named(cells, rows[start], path)
 
 

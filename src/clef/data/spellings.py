@@ -14,6 +14,7 @@ MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "#N/A", "<NA
 _NUMBER = re.compile(r"[-+\u2212]?[\d,\s]*\.?[\d,]*([eE][-+]?\d+)?")
 _DECIMAL_POINT = r"^[-+]?([1-9]\d{0,2}(,\d{3})+(\.\d+)?|[^,]*)$"
 _DECIMAL_COMMA = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+(,\d+)?|[^.]*)$"
+_ISO = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
 _DATES = [
     "%Y-%m-%d",
     "%d-%m-%Y",
@@ -63,41 +64,50 @@ def times_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     if sample is None or _NUMBER.fullmatch(sample):
         return numbers_from_text(frame, text, place)
 
+    for format in _ISO:
+        if _timestamp(pl.lit(sample), format).pipe(pl.select).item() is not None:
+            read = text.str.to_datetime(format, time_unit="us", strict=False)
+            if _first_unread(frame, text, read) is None:
+                return read
+    cells = frame.select(text=text).drop_nulls().unique(maintain_order=True).collect()["text"]
+    return text.replace_strict(cells, _spelled_out(cells, place), default=None)
+
+
+def _spelled_out(texts: pl.Series, place: str) -> pl.Series:
+    """Timestamps in the one order of day, month and year that fits them all."""
     tidy = (
-        text.str.replace(r"(\d)T(\d)", "$1 $2")
+        texts.str.replace(r"(\d)T(\d)", "$1 $2")
         .str.replace(r"^(\w+)[-/. ]+(\w+)[-/., ]+(\d+),?", "$1-$2-$3")
         .str.replace(r" ?(Z|UTC|GMT)$", "+00:00")
         .str.replace(r" ([+-]\d\d(:?\d\d)?)$", "$1")
     )
-    cells = frame.select(text=text, tidy=tidy).drop_nulls().unique(maintain_order=True).collect()
-    zoned = cells["tidy"].str.contains(_ZONE)
+    zoned = tidy.str.contains(_ZONE)
     if zoned.any() and not zoned.all():
         raise ClefError(
-            f"{place} has a time zone in {cells['text'].filter(zoned)[0]!r} but none in "
-            f"{cells['text'].filter(~zoned)[0]!r}. Give every time a zone, or none."
+            f"{place} has a time zone in {texts.filter(zoned)[0]!r} but none in "
+            f"{texts.filter(~zoned)[0]!r}. Give every time a zone, or none."
         )
-    attempts = [_read_as(cells["tidy"], date, "%#z" if zoned.any() else "") for date in _DATES]
-    fitting = [(formats, read) for formats, read in attempts if not read.has_nulls()]
+    attempts = [_read_as(tidy, date, "%#z" if zoned.any() else "") for date in _DATES]
+    fitting = [read for read in attempts if not read.has_nulls()]
     if not fitting:
-        closest = min((read for _, read in attempts), key=pl.Series.null_count)
+        closest = min(attempts, key=pl.Series.null_count)
         raise ClefError(
-            f"{place} holds {cells['text'].filter(closest.is_null())[0]!r}, which is not a time "
+            f"{place} holds {texts.filter(closest.is_null())[0]!r}, which is not a time "
             "like the others. Write all times as numbers, or all like 2024-01-31 08:30."
         )
-    differ = fitting[0][1] != fitting[-1][1]
+    differ = fitting[0] != fitting[-1]
     if differ.any():
         raise ClefError(
-            f"{place} holds {cells['text'].filter(differ)[0]!r}, which may have the day or the "
+            f"{place} holds {texts.filter(differ)[0]!r}, which may have the day or the "
             "month first. Write dates with the year first, like 2024-01-31."
         )
-    return pl.coalesce(_timestamp(tidy, format) for format in fitting[0][0])
+    return fitting[0]
 
 
-def _read_as(cells: pl.Series, date: str, zone: str) -> tuple[list[str], pl.Series]:
-    """The formats with this order of date that some cell needs, and what they read."""
+def _read_as(cells: pl.Series, date: str, zone: str) -> pl.Series:
+    """The cells with this order of date and any time of day, up to the first that has neither."""
     table = cells.to_frame("cell")
     formats = [date + time + zone for time in _TIMES]
-    needed: list[str] = []
     read = pl.Series([None], dtype=pl.Datetime("us", "UTC" if zone else None))
     read = read.new_from_index(0, len(cells))
     while read.has_nulls():
@@ -107,9 +117,8 @@ def _read_as(cells: pl.Series, date: str, zone: str) -> tuple[list[str], pl.Seri
         )
         if (format := next(fits, None)) is None:
             break
-        needed.append(format)
         read = read.fill_null(table.select(_timestamp(pl.col("cell"), format)).to_series())
-    return needed, read
+    return read
 
 
 def _timestamp(text: pl.Expr, format: str) -> pl.Expr:

@@ -14,8 +14,9 @@ from clef.data.columns import (
     as_numbers,
     as_text,
     as_times,
+    exactly,
     find_column,
-    holds_numbers,
+    numeric_columns,
     require_column,
 )
 from clef.data.reading import TableSource, label_of, read_table
@@ -86,7 +87,10 @@ def check_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
         events = frame.select(**keys, variable=variable, value=value)
     else:
         events = _unpivoted(frame, keys, label)
-    events = events.with_columns(pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value"))
+    # Parsing costs far more than the 30 or so bytes a row that it takes to keep the result.
+    finite = pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value")
+    parsed = events.with_columns(finite, pl.col("variable").cast(pl.Categorical)).collect()
+    events = parsed.lazy().cast({"variable": pl.String})
     _require_one_spelling(_filled_names(events.drop_nulls("value"), "variable", label), label)
     return events
 
@@ -184,7 +188,7 @@ def _unpivoted(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> pl.
     taken = [find_column(frame, key) for key in keys]
     others = [name for name in frame.collect_schema() if name not in taken]
     candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
-    names = [name for name in candidates if holds_numbers(frame, name, label)]
+    names = numeric_columns(frame, candidates)
     if len(names) < len(candidates) or not names:
         repeated = (
             frame.select(pl.struct(keys.values()).is_duplicated().mean() > 0.5).collect().item()
@@ -195,10 +199,23 @@ def _unpivoted(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> pl.
                 f"for each variable. Its other columns are: {', '.join(others) or 'none'}.\n"
                 "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
             )
-    if ignored := [name for name in others if name not in names]:
+    if ignored := sorted(set(others) - set(names)):
         log.info("These columns of %s are not read as variables: %s", label, ", ".join(ignored))
-    values = (as_numbers(frame, name, label).alias(name.strip()) for name in names)
-    return frame.select(*values, **keys).unpivot(index=list(keys))
+    schema = frame.collect_schema()
+    common = (
+        pl.String
+        if any(schema[n] in (pl.String, pl.Categorical, pl.Enum) for n in names)
+        else pl.Float64
+    )
+    cells = (exactly(n).cast(pl.Float64) if schema[n] == pl.Boolean else exactly(n) for n in names)
+    wide = frame.select(*(cell.cast(common) for cell in cells), **keys)
+    long = wide.unpivot(index=list(keys)).with_columns(pl.col("variable").str.strip_chars())
+    try:
+        return long.with_columns(as_numbers(long, "value", label))
+    except ClefError:
+        for name in names:  # column by column is slow, but says which one is at fault
+            as_numbers(frame, name, label)
+        raise
 
 
 def _filled_names(frame: pl.LazyFrame, column: str, label: str) -> list[str]:
