@@ -98,6 +98,13 @@ def chart(
         yield figure, list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
 
 
+def shortened(name: str, width: int) -> str:
+    """Cut from the middle, as codes in one family differ at the end."""
+    if len(name) <= width:
+        return name
+    return f"{name[: width // 3]}\N{HORIZONTAL ELLIPSIS}{name[width // 3 + 1 - width :]}"
+
+
 def save(figure: Figure, path: str | Path) -> None:
     """Write PNG, SVG or PDF by suffix."""
     path = check_output(path, suffixes=FIGURE_SUFFIXES)

@@ -1,0 +1,62 @@
+"""A few subjects of a dataset, as the tables that `Run.predict` and `Run.edit` take."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from clef.data.clock import Clock
+from clef.data.dataset import Dataset
+from clef.data.trajectories import Trajectories
+
+if TYPE_CHECKING:
+    from clef.editing.request import Queries
+    from clef.editing.results import Edited, Prediction
+    from clef.run import Run
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    events: pl.DataFrame
+    conditions: pl.DataFrame
+    subjects: pl.DataFrame
+
+    @classmethod
+    def of(cls, dataset: Dataset, part: Trajectories, variables: tuple[str, ...]) -> "Excerpt":
+        """These trajectories of the dataset, with only the variables that a run knows."""
+        events, conditions = dataset.long_tables(part)
+        return cls(events.filter(pl.col("variable").is_in(variables)), conditions, part.subjects)
+
+    @classmethod
+    def sample(
+        cls, dataset: Dataset, split: str, count: int, variables: tuple[str, ...]
+    ) -> "Excerpt":
+        """Up to `count` subjects from the split's first shard, which was filled at random."""
+        part = dataset.shards(split)[0].load()
+        order = np.random.default_rng(0).permutation(len(part))
+        too_short = part.steps.lengths[order] <= dataset.warmup
+        return cls.of(dataset, part.take(order[too_short.argsort(stable=True)][:count]), variables)
+
+    def first_steps(self, steps: int) -> "Excerpt":
+        """What was known at each subject's step of this number, or at its last if it has fewer."""
+        time = pl.col("time")
+        events = self.events.filter(time.rank("dense").over("subject_id") <= steps)
+        ends = events.group_by("subject_id").agg(end=time.max())
+        known = self.conditions.join(ends, "subject_id", maintain_order="left")
+        return replace(
+            self, events=events, conditions=known.filter(time <= pl.col("end")).drop("end")
+        )
+
+    def predict(self, run: "Run", at: "Queries") -> "Prediction":
+        return run.predict(self.events, at, conditions=self.conditions, subjects=self.subjects)
+
+    def edit(self, run: "Run", at: "Queries", **edits: Any) -> "Edited":
+        return run.edit(
+            self.events, at, conditions=self.conditions, subjects=self.subjects, **edits
+        )
+
+
+def later_by(amount: float, clock: Clock) -> str:
+    """A time counted from the last measurement, as a user would write it."""
+    return f"{amount:+.6g}{'h' * (clock is Clock.TIMESTAMP)}"

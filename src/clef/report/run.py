@@ -1,0 +1,148 @@
+"""A fitted run on one page."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging import getLogger
+from pathlib import Path
+
+import polars as pl
+
+from clef.data.dataset import Dataset
+from clef.evaluation.evaluate import Evaluation
+from clef.options import Mode
+from clef.outputs import check_output
+from clef.report.effect_map import EffectMap
+from clef.report.excerpt import Excerpt
+from clef.report.page import PAGE_SUFFIXES, Page
+from clef.report.scores import plot_recovery
+from clef.report.trajectory import plot_subject
+from clef.run import Run
+
+CAVEAT = (
+    "These results are hypotheses from observational data. An effect is right only if everything "
+    "that drove treatment was measured, so do not base anyone's care on it."
+)
+EXAMPLES = 3
+SAMPLED_VALUES = 50_000  # subjects times variables, for the map of effects
+_HEADINGS = {
+    "relative_mae": "relative MAE",
+    "lower": "95% from",
+    "upper": "to",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "coverage": "90% coverage",
+    "no_change_rmse": "RMSE of no change",
+    "size": "in standard deviations",
+}
+
+
+def run_report(run: Run, dataset: Dataset, split: str | None, out: str | Path) -> None:
+    """Write the page, for the test split unless one is named, or for val where there is none."""
+    check_output(out, [run.path, dataset.path], PAGE_SUFFIXES)
+    split = split or ("test" if dataset.shards("test") else "val")
+    scores, options = run.evaluate(split, data=dataset), run.options
+    subtitle = (
+        f"{options.mode.capitalize()} forecasts by the {options.encoder} encoder, scored on the "
+        f"{split} split of {dataset.path.resolve().name}"
+    )
+    page = Page(run.path.resolve().name, subtitle).note(CAVEAT)
+    _accuracy(page, scores)
+    _counterfactuals(page, scores)
+    count = min(max(SAMPLED_VALUES // len(run.variables), 20), 200)
+    with _cautions_unlogged():
+        _effects(page, run, Excerpt.sample(dataset, split, count, run.variables), dataset.warmup)
+        _examples(page, run, Excerpt.sample(dataset, split, EXAMPLES, run.variables), scores)
+    page.write(out)
+
+
+def _accuracy(page: Page, scores: Evaluation) -> None:
+    ours = scores.summary.row(0, named=True)
+    page.highlights(
+        {
+            "Relative MAE": ours["relative_mae"],
+            "Inside the 90% interval": f"{ours['coverage']:.1%}",
+            "Subjects": scores.subjects,
+            "Values scored": ours["targets"],
+        }
+    )
+    source = "those steps alone" if scores.mode is Mode.DELAYED else "all the steps before it"
+    page.heading("Accuracy").paragraph(
+        f"Every value after a subject's first {scores.warmup} steps is forecast from {source}. "
+        "Relative MAE is the error over that of carrying the last value forward, averaged over "
+        "variables: 1 is no better than that. VAR is a vector autoregression."
+    )
+    columns = ["model", "relative_mae", "lower", "upper", "mae", "rmse", "r2", "coverage"]
+    page.table(_headed(scores.summary.select(columns)), "The interval resamples subjects.")
+    page.figure(scores.plot(), "Error and calibration, by variable and by horizon.")
+    variables = scores.variables.filter(model="clef").drop("model")
+    page.subheading("By variable").table(_headed(variables), "In each variable's own units.")
+    if scores.left_out:
+        page.paragraph(
+            f"{len(scores.left_out):,} variables have no targets or no last-value error, and are "
+            f"left out of relative MAE, such as {', '.join(scores.left_out[:10])}."
+        )
+
+
+def _counterfactuals(page: Page, scores: Evaluation) -> None:
+    if (known := scores.counterfactuals) is None:
+        return
+    page.heading("True counterfactuals")
+    page.paragraph("This dataset records what each plan would have done, so edits can be scored.")
+    if known.effects.height:
+        page.figure(plot_recovery(known), "A point is a plan's mean effect; the line is exact.")
+        moved = known.effects.filter(pl.col("true") != 0)
+        page.table(moved, "Mean effects, where the true one is not 0.")
+    page.table(_headed(known.errors), "A ratio below 1 beats forecasting no change.")
+
+
+def _effects(page: Page, run: Run, sample: Excerpt, warmup: int) -> None:
+    page.heading("Which conditions move which variables")
+    if run.codes.is_empty():
+        page.paragraph("This run was trained with no conditions.")
+        return
+    effects = EffectMap.of(run, sample.first_steps(warmup))
+    page.paragraph(
+        f"Each of the commonest codes ({effects.table['code'].n_unique()} of {run.codes.height:,}) "
+        f"was given, at the usual dose, to {sample.subjects.height:,} subjects at the end of their "
+        "warm-up. A coloured cell has a 95% interval that leaves out 0; a dot's interval holds 0. "
+        "Up to 1 in 20 cells with no real effect may be coloured by chance."
+    )
+    page.figure(effects.plot(), "Mean change against not giving it, by time since it was given.")
+    if effects.clearest.height:
+        page.table(_headed(effects.clearest), "Clear effects, largest first.", 40)
+    else:
+        page.paragraph("No effect is clear: every interval holds 0.")
+    if effects.cautions:
+        page.table(pl.DataFrame({"Where the data is thin": effects.cautions}))
+
+
+def _examples(page: Page, run: Run, sample: Excerpt, scores: Evaluation) -> None:
+    page.heading("Example subjects")
+    page.paragraph(
+        "Drawn at random, and forecast as they were scored. These are subjects' records."
+    )
+    step = pl.col("time").rank("dense").over("subject_id")
+    queries = sample.events.filter(step > scores.warmup).select("subject_id", "time").unique()
+    if queries.is_empty():
+        return
+    known = sample.first_steps(scores.warmup) if scores.mode is Mode.DELAYED else sample
+    forecast = Excerpt(known.events, sample.conditions, sample.subjects).predict(run, queries)
+    for subject in forecast.request.ids:
+        figure = plot_subject(forecast, subject, outcomes=sample.events)
+        page.figure(figure, f"Subject {subject}.")
+
+
+def _headed(table: pl.DataFrame) -> pl.DataFrame:
+    return table.rename(_HEADINGS, strict=False)
+
+
+@contextmanager
+def _cautions_unlogged() -> Iterator[None]:
+    """They are about the page's own questions, so they belong on the page."""
+    log = getLogger("clef.editing.edit")
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before

@@ -1,0 +1,62 @@
+from base64 import b64decode
+
+import polars as pl
+import pytest
+from bs4 import BeautifulSoup
+from typer.testing import CliRunner
+
+from clef import ClefError, seqcf
+from clef.report.effect_map import EffectMap
+from clef.report.excerpt import Excerpt
+from clef_cli.main import app
+from clef_recipes import longcovid
+
+
+def report(folder, out, *options):
+    CliRunner().invoke(
+        app, ["report", str(folder), "--out", str(out), *options], catch_exceptions=False
+    )
+    return BeautifulSoup(out.read_text(encoding="utf-8"), "html.parser")
+
+
+def test_the_page_holds_the_scores_of_evaluate_and_needs_no_other_file(icu_run, tmp_path):
+    page = report(icu_run.path, tmp_path / "run.html")
+    assert float(page.dd.text) == pytest.approx(icu_run.evaluate().relative_mae, abs=0.005)
+    assert "True counterfactuals" in [heading.text for heading in page("h2")]
+    assert "hypotheses from observational data" in page.text
+    assert {tag["src"][:5] for tag in page(src=True)} == {"data:"}
+    assert {tag["href"][0] for tag in page(href=True)} == {"#"}
+
+
+def test_html_in_codes_and_ids_stays_text_and_val_stands_in_for_test(clinic_run, tmp_path):
+    page = report(clinic_run.path, tmp_path / "run.html")
+    assert "val split" in page.header.text
+    assert "Subject <b>" in page.text
+    assert not page(["b", "script"])
+    pictures = "".join(b64decode(image["src"].split(",")[1]).decode() for image in page("img"))
+    assert "&lt;script&gt;" in pictures
+    assert "<script" not in pictures
+
+
+def test_the_map_finds_a_real_effect_and_colours_only_clear_ones(icu_run):
+    sample = Excerpt.sample(icu_run.dataset(), "test", 50, icu_run.variables).first_steps(4)
+    effects = EffectMap.of(icu_run, sample)
+    insulin = effects.clearest.filter(code="insulin").row(0, named=True)
+    assert (insulin["variable"], insulin["upper"] < 0) == ("glucose", True)
+    assert effects.table.filter(~pl.col("clear"), pl.col("lower") * pl.col("upper") > 0).is_empty()
+    coloured = [panel.collections[0].get_array().compressed() for panel in effects.plot().axes[:2]]
+    assert sorted([*coloured[0], *coloured[1]]) == sorted(effects.clearest["size"])
+
+
+def test_a_study_folder_gets_the_studys_page(tmp_path):
+    tables = longcovid.simulate(1500)
+    cohort = seqcf.build([tables.events, tables.conditions], tables.subjects).cohort
+    seqcf.fit(cohort).save(tmp_path / "study")
+    assert report(tmp_path / "study", tmp_path / "study.html").h1.text == "Long COVID heart failure"
+    with pytest.raises(ClefError, match="no --split"):
+        report(tmp_path / "study", tmp_path / "study.html", "--split", "val")
+
+
+def test_a_page_that_is_not_html_is_refused(icu_run, tmp_path):
+    with pytest.raises(ClefError, match=r"\.html"):
+        report(icu_run.path, tmp_path / "run.pdf")
