@@ -65,7 +65,9 @@ def steps(raw):
 
 def coded(rows, kind, name, dose=np.nan):
     code = name.astype("category").cat.rename_categories(lambda text: f"{kind}//{text}")
-    return pd.DataFrame({STAY: rows[STAY], "offset": rows.offset, "code": code, "dose": dose})
+    return pd.DataFrame(
+        {STAY: rows[STAY], "offset": rows.offset, "code": code, "dose": dose}
+    ).astype({"dose": "float32"})
 
 
 def conditions(raw, patients):

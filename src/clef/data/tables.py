@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})
 FLOAT32_MAX = 3.4e38
+_FINITE_VALUE = pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value")
 _NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
 
 
@@ -88,11 +89,10 @@ def check_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
     else:
         events = _unpivoted(frame, keys, label)
     # Parsing costs far more than the 30 or so bytes a row that it takes to keep the result.
-    finite = pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value")
-    parsed = events.with_columns(finite, pl.col("variable").cast(pl.Categorical)).collect()
-    events = parsed.lazy().cast({"variable": pl.String})
-    _require_one_spelling(_filled_names(events.drop_nulls("value"), "variable", label), label)
-    return events
+    parsed = events.with_columns(_FINITE_VALUE, pl.col("variable").cast(pl.Categorical)).collect()
+    _require_filled(parsed, parsed["value"].is_not_null(), "variable", label)
+    _require_one_spelling(parsed["variable"].unique().drop_nulls().to_list(), label)
+    return parsed.lazy().cast({"variable": pl.String})
 
 
 def check_conditions(
@@ -117,11 +117,13 @@ def check_conditions(
         description=as_text(frame, description, label) if description else pl.lit(None, pl.String),
         value=as_numbers(frame, value, label) if value else pl.lit(None, pl.Float64),
     )
-    if not _filled_names(conditions, "code", label):
+    parsed = conditions.with_columns(_FINITE_VALUE).collect()
+    if parsed.is_empty():
         return check_conditions(None, label, like)
+    _require_filled(parsed, True, "code", label)
     if like is not None:
         require_same_clock(conditions, label, like, "the events")
-    return conditions.with_columns(pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value"))
+    return parsed.lazy()
 
 
 def check_subjects(
@@ -218,21 +220,16 @@ def _unpivoted(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> pl.
         raise
 
 
-def _filled_names(frame: pl.LazyFrame, column: str, label: str) -> list[str]:
-    """The distinct values of `column`. Every row must have one, and a subject and a time."""
-    timeless = pl.col("time").is_null() | pl.col("time").cast(pl.Float64).is_infinite()
-    found = frame.select(
-        pl.col("subject_id", column).null_count(),
-        timeless.sum(),
-        names=pl.col(column).unique().implode(),
-    ).collect()
+def _require_filled(rows: pl.DataFrame, needed: pl.Series | bool, column: str, label: str) -> None:
+    """Each of the `needed` rows must have a subject, a time and a value in `column`."""
     for name in ("subject_id", "time", column):
-        if count := found[name].item():
+        cells = rows[name]
+        absent = ~cells.is_finite().fill_null(False) if cells.dtype.is_float() else cells.is_null()
+        if count := (absent & needed).sum():
             raise ClefError(
                 f"In {label}, {name} is missing from {count:,} of the rows. Fill it in, or remove "
                 "those rows."
             )
-    return found["names"].item().to_list()
 
 
 def _require_one_spelling(variables: list[str], label: str) -> None:
