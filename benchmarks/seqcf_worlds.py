@@ -62,7 +62,18 @@ def feedback(traits):
     yield "outcome", 0.03 + 0.1 * asthma + 0.3 * lab + 0.3 * attack
 
 
-WORLDS = {world.__name__: world for world in (additive, nonlinear, masked, feedback)}
+def crowded(traits):
+    """Each of 150 codes nudges the drug and the lab, some up and some down."""
+    sick = 0
+    for index, weight in enumerate(np.random.default_rng(0).normal(0.5, 1, 150)):
+        sick = sick + weight * ((yield f"Code{index}_history", 0.15) - 0.15) / 5
+    drug = yield "Drug_history", ndtr(0.7 * sick - 0.4)
+    lab = yield "Lab_H_last", ndtr(0.8 * sick - 0.5 * drug)
+    attack = yield "Attack_last", ndtr(0.3 * sick + 1.4 * lab - 1.2)
+    yield "outcome", ndtr(0.3 * sick + 0.9 * lab + 0.8 * attack - 1.6)
+
+
+WORLDS = {world.__name__: world for world in (additive, nonlinear, masked, feedback, crowded)}
 
 
 def cohort(world, patients, seed, settings=None):

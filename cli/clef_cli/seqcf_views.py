@@ -46,7 +46,6 @@ def audit(found: "Audit") -> None:
     )
     _table("By feature", summaries.features(found), most=None)
     _table("Persistence: risk of the code in Last", summaries.persistence(found), most=None)
-    _say(summaries.footnote(found.persistence))
     if found.unchecked:
         _say(summaries.unchecked(found))
     _unclassified(found.unclassified)
@@ -70,13 +69,11 @@ def cascades(found: "Cascades") -> None:
     _table("Steps, with 95% intervals", summaries.comparisons(found.steps), most=None)
     _table("Confounding by indication", summaries.comparisons(found.indication), most=None)
     _table("Where the treated differ most", summaries.imbalance(found), most=None)
-    _say(summaries.footnote(found.steps, found.indication))
     _say(CAVEAT)
 
 
 def graph(found: "Graph") -> None:
     _table("Edges between features", summaries.edges(found))
-    _say(summaries.footnote(found.edges.head(MOST_ROWS)))
     _edge_counts(found)
 
 
@@ -84,19 +81,21 @@ def fitted(found: "FittedStudy") -> None:
     _table(f"Outcome model: {found.study.name}", summaries.performance(found.performance))
     _table("Calibration", pl.DataFrame(found.performance.calibration))
     _edge_counts(found.graph)
+    if found.cohort.covariates:
+        _say(f"Baseline covariates: {summaries.listed(found.cohort.covariates)}.")
     _unclassified(found.cohort.unclassified)
+    _say("The study's folder holds the cohort's rows, so guard it as you do the cohort.")
 
 
 def explanation(found: "Explanation") -> None:
     plans = found.plans.select(
         pl.col("patient_id").cast(pl.String).alias("patient"),
-        "plan",
+        pl.col("plan").str.replace_all(" + ", "\n+ ", literal=True),
         "risk",
-        pl.col("expected_shift").alias("expected fall"),
-        pl.col("changes").alias("likeliest changes"),
-        pl.col("counterfactual_risk").alias("risk then"),
+        pl.col("expected_shift").alias("fall"),
+        pl.col("changes").str.replace_all("; ", "\n").alias("likeliest changes"),
     )
-    _table("Plans", plans, most=9)
+    _table("Plans, with the expected fall in risk", plans, most=9)
     if plans.height:
         _table("Means over all plans", summaries.metrics(found))
     _say(summaries.planned(found))
@@ -104,7 +103,9 @@ def explanation(found: "Explanation") -> None:
 
 
 def simulation(found: "Simulation") -> None:
-    _table(f"What if we {summaries.question(found)}?", summaries.effects(found), most=None)
+    effects = summaries.effects(found)
+    stacked = effects.with_columns(pl.col("difference (95%)").str.replace(" ", "\n"))
+    _table(f"What if we {summaries.question(found)}?", stacked, most=None)
     _say("Crude: the rate among those already treated this way, against the rest.")
     if still := found.table.height - len(found.on_path):
         _say(f"{still:,} columns are off the intervention's paths, and don't change.")
@@ -126,6 +127,7 @@ def _table(title: str, frame: pl.DataFrame, most: int | None = MOST_ROWS) -> Non
         shown = frame.head(most or frame.height)
         cut = f" (first {shown.height} of {frame.height:,})" if shown.height < frame.height else ""
         print_table(title + cut, shown.columns, shown.rows())
+        _say(summaries.footnote(shown.select(pl.col(pl.String))))
 
 
 def _say(text: str) -> None:

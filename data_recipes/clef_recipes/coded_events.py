@@ -1,5 +1,6 @@
 """Any source as the dated, coded events that `clef.seqcf.build` takes."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from clef.seqcf.study import StudySource, load_study
 from clef_recipes import eicu, meds, mimic
 
 Coded = tuple[list[Path] | list[pl.LazyFrame], Path | pl.LazyFrame | None]  # events, subjects
+_TABLE_FILE = re.compile(r"(events|conditions|subjects)\.(parquet|xlsx?|(csv|tsv|txt)(\.gz)?)")
 _COLUMNS = ("subject_id", "time", "code", "value")
 
 
@@ -53,8 +55,8 @@ def table_files(path: Path) -> dict[str, Path]:
         return {"events": path}
     files: dict[str, Path] = {}
     for file in sorted(path.iterdir()):
-        role = file.name.lower().split(".")[0]
-        if role in ("events", "conditions", "subjects") and files.setdefault(role, file) != file:
+        found = _TABLE_FILE.fullmatch(file.name.lower())
+        if found and files.setdefault(role := found[1], file) != file:
             raise ClefError(f"{path} has both {files[role].name} and {file.name}. Keep one.")
     return files
 

@@ -14,7 +14,7 @@ from clef.seqcf.cohort import ID
 from clef.seqcf.fitting import FittedStudy, load
 from clef.seqcf.study import CAVEAT, PERIODS, ROLES
 
-MOST_EXPLAINED, MOST_SIMULATED, MOST_EDGES = 2_000, 8, 60
+MOST_EXPLAINED, MOST_SIMULATED, MOST_RATIOS = 2_000, 8, 60
 
 
 def study_report(folder: str | Path | FittedStudy, out: str | Path) -> None:
@@ -31,6 +31,12 @@ def study_page(fitted: FittedStudy) -> Page:
         except ClefError as reason:  # such as an audit with nothing to check
             page.note(str(reason))
     return page
+
+
+def _ratios(page: Page, table: pl.DataFrame, caption: str) -> None:
+    unbroken = pl.col("^.* RR.*$").str.replace("-", "\N{NON-BREAKING HYPHEN}")
+    caption = f"{caption} {summaries.footnote(table.head(MOST_RATIOS))}"
+    page.table(table.with_columns(unbroken), caption, MOST_RATIOS)
 
 
 def _cohort(page: Page, fitted: FittedStudy) -> None:
@@ -80,17 +86,17 @@ def _cascades(page: Page, fitted: FittedStudy) -> None:
         page.table(
             summaries.ranking(found), "Excess risk is the product of the steps' risk differences."
         )
-        page.table(summaries.comparisons(found.steps), summaries.footnote(found.steps))
+        _ratios(page, summaries.comparisons(found.steps), "Each step, with 95% intervals.")
     if found.indication.height:
         page.heading("Confounding by indication")
         page.paragraph("The sicker get the drugs, so a crude ratio can point the wrong way.")
-        page.table(summaries.comparisons(found.indication), summaries.footnote(found.indication))
+        _ratios(page, summaries.comparisons(found.indication), "With 95% intervals.")
         page.table(summaries.imbalance(found), "Where treated and untreated patients differ most.")
 
 
 def _graph(page: Page, fitted: FittedStudy) -> None:
     page.heading("Graph").figure(fitted.graph.plot())
-    page.table(summaries.edges(fitted.graph), "Edges between features.", MOST_EDGES)
+    _ratios(page, summaries.edges(fitted.graph), "Edges between features.")
 
 
 def _outcome_model(page: Page, fitted: FittedStudy) -> None:

@@ -61,7 +61,7 @@ def persistence_figure(persistence: pl.DataFrame) -> Figure:
         axes.set(
             title="Chronic diagnoses persist",
             ylabel="share coded in Last",
-            xlabel=summaries.footnote(rows),
+            xlabel=summaries.ZERO_CELL if rows["note"].count() else "",
         )
         axes.margins(y=0.12)
         axes.grid(axis="x", visible=False)
@@ -75,7 +75,7 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
     if not chains:
         raise ClefError("There is nothing to draw: no cascade was found. Name one with --path.")
     longest = max(chain.height for chain in chains)
-    with chart(panel=(3.3 * longest + 1.4, 1.1 * len(chains) + 0.5)) as (figure, [axes]):
+    with chart(panel=(3.3 * longest + 1.4, 0.8 * len(chains) + 1.0)) as (figure, [axes]):
         for row, chain in enumerate(chains):
             names = [*chain["source"], chain["target"][-1]]
             at = np.linspace(0, longest, len(names))
@@ -126,6 +126,13 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
         axes.set(xlim=(-0.22, longest + 0.22), ylim=(0.5 - len(chains), 0.5))
         axes.set_title("Relative risk at each step (grey arrow: the 95% interval includes 1)")
         axes.axis("off")
+        if chains[0].height > 1:
+            first, middle = chains[0]["source"][0], chains[0]["source"][-1]
+            contrast = (
+                f"Naive: remove {middle}, as if {first} had not led to it.\n"
+                f"Sequential: intervene early, and let the change propagate to {middle}."
+            )
+            figure.supxlabel(contrast, size=9)
     return figure
 
 

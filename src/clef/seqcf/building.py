@@ -214,6 +214,8 @@ def _enrol(
     if "group" in patients.columns:
         alone = pl.col("group").is_null() | pl.col("group").is_first_distinct()
         patients = keep(patients, alone, "another stay of the same patient")
+        if steps[-1][1]:
+            log.info("The subjects' `group` names the patient, so one subject of each is kept.")
     if not patients[OUTCOME].any():
         raise ClefError(
             f"None of the {patients.height:,} eligible patients has the outcome within "

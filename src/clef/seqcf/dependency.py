@@ -139,7 +139,10 @@ def learn_graph(cohort: Cohort, design: Design) -> Graph:
     ]
     schema = {"source": pl.String, "target": pl.String, "kind": pl.String, **RATIO_SCHEMA}
     edges = pl.DataFrame(rows, schema).sort(
-        pl.col("kind").cast(pl.Enum(KINDS)), -pl.col("relative_risk"), "source", "target"
+        pl.col("kind").cast(pl.Enum(KINDS)),
+        -pl.col("relative_risk").fill_null(0),
+        "source",
+        "target",
     )
     return Graph(edges, nodes)
 

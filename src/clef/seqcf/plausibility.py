@@ -1,5 +1,6 @@
 """Whether counterfactuals, from any tool, keep to P1, P2 and P3. Shapes: M rows, F features."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -19,6 +20,8 @@ from clef.seqcf.study import PERIODS, StudySource
 
 if TYPE_CHECKING:
     from clef.seqcf.fitting import FittedStudy
+
+log = logging.getLogger(__name__)
 
 CONSTRAINTS = ("P1", "P2", "P3")
 _VIOLATION_SCHEMA = pl.Schema(
@@ -66,6 +69,7 @@ def audit_counterfactuals(
             f"The audit could check nothing: no concept of {cohort.label} is in the study's "
             "taxonomy. Class them in a --study file; `clef seqcf study` prints one to start from."
         )
+    log.info("P2 and P3 are learned from this cohort; --study STUDY_DIR uses a fitted study's.")
     return judge(Mechanisms.learn(cohort), cohort, counterfactuals)
 
 

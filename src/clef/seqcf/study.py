@@ -155,10 +155,11 @@ class Study(_Section):
     @classmethod
     def _forward_in_time(cls, rules: GraphRules) -> GraphRules:
         for source, target in rules.force:
-            start, end = split_feature(source), split_feature(target)
+            start = (source, len(PERIODS)) if source == "outcome" else split_feature(source)
+            end = split_feature(target) or (target, len(PERIODS) - (target != "outcome"))
             if (source, target) in rules.forbid:
                 raise ValueError(f"{source} -> {target} is both forced and forbidden. Keep one")
-            if start and end and start[1] > end[1]:
+            if start and start[1] > end[1]:
                 raise ValueError(
                     f"{source} -> {target} runs backward in time, which would allow a cycle. "
                     "Reverse or remove it"
@@ -168,7 +169,9 @@ class Study(_Section):
     @model_validator(mode="after")
     def _without_cycles(self) -> Self:
         order: TopologicalSorter[str] = TopologicalSorter()
-        for source, target in [*self.pathway_edges, *self.graph.force]:
+        spelling: dict[str, str] = {}
+        for edge in [*self.pathway_edges, *self.graph.force]:
+            source, target = (spelling.setdefault(end.casefold(), end) for end in edge)
             order.add(target, source)
         try:
             order.prepare()

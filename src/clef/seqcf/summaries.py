@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from clef.seqcf.search import Explanation
     from clef.seqcf.simulation import Simulation
 
+ZERO_CELL = "* A cell is zero, so 0.5 was added to each."
 NO_CASCADE = "No cascade to the outcome passes gamma and the false-discovery control."
 MEANINGS = {
     "P1": "immutability",
@@ -37,14 +38,13 @@ def ratio(row: dict, prefix: str = "", gap: str = " ") -> str:
 
 def risk(row: dict, arm: str, gap: str = " ") -> str:
     rate = row[f"{arm}_risk"]
-    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f"{gap}{rate:.3f}")
+    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f"{gap}({rate:.3f})")
 
 
-def footnote(*frames: pl.DataFrame) -> str:
-    corrected = any(
-        (frame["note"].is_not_null() & frame["lower"].is_not_null()).any() for frame in frames
-    )
-    return "* A cell is zero, so 0.5 was added to each." if corrected else ""
+def footnote(*tables: pl.DataFrame) -> str:
+    """For the tables of this module, where a ratio is starred."""
+    starred = any(column.str.ends_with(")*").any() for table in tables for column in table)
+    return ZERO_CELL if starred else ""
 
 
 def constraints(counts: pl.DataFrame) -> pl.DataFrame:
@@ -169,7 +169,10 @@ def unchecked(audit: "Audit") -> str:
 
 
 def edges(graph: "Graph") -> pl.DataFrame:
+    """The edges between different concepts come first: they are the ones that tell something."""
+    concept = {node.name: node.concept for node in graph.nodes}
     between = graph.edges.filter(pl.col("kind") != "outcome").to_dicts()
+    between.sort(key=lambda edge: concept[edge["source"]] == concept[edge["target"]])
     return _frame(
         ["source", "target", "kind", "crude RR (95%)"],
         [(row["source"], row["target"], row["kind"], ratio(row)) for row in between],
