@@ -123,7 +123,8 @@ class TrajectoryDataModule(LightningDataModule):
         while True:
             histories = self.histories(shards[rng.choice(len(shards), p=sizes / sizes.sum())])
             for origins in draw_origins(histories, self.options.batch_size, rng):
-                yield draw(histories, origins, rng)
+                if examples := draw(histories, origins, rng):
+                    yield examples
 
     def _histories(self, shard: Shard) -> Histories:
         schema = self._schema_of_all_codes

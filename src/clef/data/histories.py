@@ -4,6 +4,7 @@ Every number for a step comes from that step and earlier ones of the same subjec
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -83,6 +84,13 @@ class Histories:
             disbelieved,
             int(np.count_nonzero(codes < 0)),
         )
+
+    @cached_property
+    def chance(self) -> np.ndarray:
+        """[R] of training on a row: 1, unless all its values are so small that errors hardly count."""
+        some = slice(None, None, max(self.latest.shape[1] // 32, 1))
+        levels = self.readings[self.latest[:, some], LEVEL]
+        return np.clip(4 * self.schema.scaling.stakes(levels, some).max(axis=1), 0.02, 1)
 
     def origins(self, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Each subject's last row strictly before the time."""

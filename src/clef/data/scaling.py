@@ -49,6 +49,14 @@ class Scaling:
         """asinh(x / knee) at these levels, kept where its inverse is finite."""
         return np.clip(levels * self.spread[columns] + self.centre[columns], -60, 60)
 
+    def stakes(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
+        """What an error in level costs in own units here, against the variable's usual cost.
+
+        A little flatter than the truth, which would leave a few large values to own the loss.
+        """
+        cost = np.cosh(self.bend(levels, columns)) / self.slope[columns]
+        return np.clip(cost ** float(__import__("os").environ.get("SLOPE", 0.75)), 1e-4, 10)
+
     def concepts(self, values: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         """The change rates [Q, V] that take the last measured values to these."""
         return (values + self.shift) / np.where(anchors == -self.shift, TINY, anchors + self.shift)

@@ -1,6 +1,7 @@
 """Trajectories in memory: ragged arrays, subject after subject, each in time order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -30,7 +31,7 @@ class Timeline:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    @property
+    @cached_property
     def owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 

@@ -1,4 +1,4 @@
-"""A plan's edits as arrays over the subjects of a request, and their effect on forecasts."""
+"""A plan's edits as arrays over the subjects of a request."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,32 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import torch
 
-from clef.data.batches import Pairs, floats, integers
-from clef.data.exposure import CodeTensors
+from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.data.trajectories import Timeline, offsets, ranges
-from clef.data.treatments import REPLICATES, Given, Links
-from clef.editing.forecast import traits
 from clef.editing.plans import Edit, Give, Scale, Withhold
 from clef.editing.request import Request, variable_index
-from clef.training.trained import Trained
-
-
-class Doses(NamedTuple):
-    """Conditions added (sign 1) or taken away (sign -1), in any order."""
-
-    owner: np.ndarray
-    time: np.ndarray
-    code: np.ndarray  # rows of the vocabulary
-    amount: np.ndarray
-    sign: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Iterable["Doses"]) -> "Doses":
-        nothing = [np.empty(0, dtype) for dtype in (int, float, int, float, int)]
-        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
 class Factor(NamedTuple):
@@ -42,7 +21,9 @@ class Factor(NamedTuple):
 
 @dataclass(frozen=True)
 class Changes:
-    doses: Doses
+    given: Doses
+    withheld: Doses
+    course: Doses  # every dose of the edited world, recorded ones too
     factors: list[Factor]
     start: np.ndarray  # [N] each subject's earliest edit; infinite where there is none
     cautions: list[str]
@@ -75,10 +56,15 @@ class Changes:
             dose = np.array([np.nan if edit.dose is None else edit.dose])
             _, amount = schema.vocabulary.encode(schema.vocabulary.table["code"][[code]], dose)
             ones = np.ones_like(subjects)
-            given.append(Doses(subjects, at, code * ones, amount * ones, ones))
-        recorded = Doses(owners, times, histories.codes, histories.amounts, np.full(len(times), -1))
-        taken = Doses(*(column[withheld] for column in recorded))
-        return cls(Doses.joined([*given, taken]), factors, start, cautions)
+            given.append(Doses(subjects, at, code * ones, amount * ones))
+        recorded, added = Doses.recorded(histories), Doses.joined(given)
+        course = Doses.joined([recorded.take(~withheld), added.take(added.amount > 0)])
+        return cls(added, recorded.take(withheld), course, factors, start, cautions)
+
+    @property
+    def doses(self) -> Doses:
+        """Those given or withheld."""
+        return Doses.joined([self.given, self.withheld])
 
 
 def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
@@ -86,33 +72,6 @@ def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
     vocabulary = request.schema.vocabulary
     named = [(e.code, e.description) for e in edits if isinstance(e, Give) and vocabulary.is_new(e.code, e.description)]
     return pl.DataFrame(named, {"code": pl.String, "description": pl.String}, orient="row")
-
-
-@torch.inference_mode()
-def effects_of(
-    trained: Trained, histories: Histories, pairs: Pairs, asker: np.ndarray, doses: Doses
-) -> np.ndarray:
-    """[P, R, V] the change in level when each pair gets the doses whose `owner` is its `asker`.
-
-    A dose acts on later times only, with a strength read from the pair's own history.
-    """
-    schema = histories.schema
-    doses = Doses(*(column[np.lexsort((doses.time, doses.owner))] for column in doses))
-    timeline = Timeline(offsets(np.bincount(doses.owner, minlength=asker.max() + 1)), doses.time)
-    pair, dose = ranges(timeline.offsets[asker], timeline.search(asker, pairs.times))
-    if not len(pair):
-        return np.zeros((len(asker), REPLICATES, len(schema.variables)), np.float32)
-    used, code = np.unique(doses.code[dose], return_inverse=True)
-    given = Given(integers(pair), integers(code), floats(doses.amount[dose]))
-    lags = (pairs.times[pair] - doses.time[dose]) / schema.tick
-    effects = trained.effects(
-        traits(trained, histories, pairs.origins),
-        CodeTensors.of(schema.vocabulary.codes.take(used)),
-        given,
-        floats(doses.sign[dose]),
-        Links.of(pair, np.arange(len(pair)), lags, len(asker)),
-    )
-    return effects.numpy() * schema.scaling.change.astype(np.float32)
 
 
 def _dose_cautions(edit: Give, usual: float | None) -> list[str]:

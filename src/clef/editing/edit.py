@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from clef.data.batches import Pairs
+from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.editing.changes import Changes, Factor, effects_of, new_codes
-from clef.editing.forecast import Outlook, forecast
+from clef.editing.changes import Changes, Factor, new_codes
+from clef.editing.forecast import Outlook, Spans, forecast, total_effect, traits_of
 from clef.editing.plans import Edit
 from clef.editing.request import Request, variable_index
 from clef.editing.results import Arm, Edited, Prediction
@@ -53,20 +55,25 @@ def edit(
     else:
         baseline = forecast(trained, histories, pairs), histories.anchors(pairs.origins)
     factual = _arm(histories, *baseline)
-    arms = {}
+    arms, recorded = {}, Doses.recorded(histories)
+    traits = cache(lambda: traits_of(trained, histories, pairs.origins))
     for name, plan in changes.items():
         factors = _factors(plan.factors, request, once=rollout)
         outlook, anchors = baseline
         if rollout and plan.factors:
             outlook, anchors = roll_out(trained, request, start, factors, free, factual.value)
-        effects = effects_of(trained, histories, pairs, subject, plan.doses)
+        effects, doses = None, plan.doses
+        if len(doses.code):
+            spans = Spans(subject, plan.start[subject], time)
+            effects = total_effect(trained, schema, plan.course, spans, traits())
+            effects -= total_effect(trained, schema, recorded, spans, traits())
         arm = _arm(histories, outlook, anchors, effects, factors)
         # To the last bit, where an edit has no say.
         touched = free & (time > plan.start[subject])[:, None]
         arms[name] = Arm(*(np.where(touched, *both) for both in zip(arm, factual, strict=True)))
         cautions.extend(plan.cautions)
-        for code in np.unique(plan.doses.code):
-            owners = np.unique(plan.doses.owner[plan.doses.code == code])
+        for code in np.unique(doses.code):
+            owners = np.unique(doses.owner[doses.code == code])
             cautions.extend(trained.recipients.cautions(histories, last_known[owners], int(code)))
     return Edited(request, factual, arms, changes, _said(cautions))
 

@@ -7,12 +7,26 @@ import numpy as np
 import torch
 
 from clef.data.batches import Pairs, make_batch, window_starts
+from clef.data.doses import Doses, Given, Links
+from clef.data.exposure import CodeTensors
 from clef.data.histories import Histories
+from clef.data.schema import Schema
+from clef.data.trajectories import ranges
+from clef.data.treatments import REPLICATES
 from clef.model.effects import context_of
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 6000  # keeps the concept encoder's activations in the processor's cache
 STEPS_A_BATCH = 4000
+LINKS_A_BATCH = 100_000
+
+
+class Spans(NamedTuple):
+    """Stretches of time, each within one owner's doses: from `since` to just before `until`."""
+
+    owner: np.ndarray
+    since: np.ndarray
+    until: np.ndarray
 
 
 class Outlook(NamedTuple):
@@ -39,7 +53,7 @@ def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
 
 
 @torch.inference_mode()
-def traits(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
+def traits_of(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
     """[origins, TRAITS]: what in each history makes conditions act more or less."""
     found, nothing = [], np.empty(0, dtype=np.int64)
     distinct, inverse = np.unique(origins, return_inverse=True)
@@ -48,7 +62,7 @@ def traits(trained: Trained, histories: Histories, origins: np.ndarray) -> torch
         batch = make_batch(histories, Pairs(distinct[rows], times, times), nothing, nothing)
         forecaster = trained.forecaster
         history = forecaster.encode(batch.steps, forecaster.conditions(batch.exposure))
-        found.append(trained.effects.traits(context_of(batch.steps, history)[batch.origin]))
+        found.append(trained.effects.traits(context_of(batch, history)))
     return torch.cat(found)[inverse]
 
 
@@ -64,3 +78,26 @@ def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator
         stop = min(start + most, int(np.searchsorted(steps, steps[start] + STEPS_A_BATCH, "right")))
         yield order[start:stop]
         start = stop
+
+
+@torch.inference_mode()
+def total_effect(
+    trained: Trained, schema: Schema, course: Doses, spans: Spans, traits: torch.Tensor
+) -> np.ndarray:
+    """[spans, R, V] the change in level, at each span's end, due to the doses within it."""
+    timeline = course.timeline(int(spans.owner.max()) + 1)
+    starts, stops = (timeline.search(spans.owner, time) for time in (spans.since, spans.until))
+    total = np.zeros((len(starts), REPLICATES, len(schema.variables)), dtype=np.float32)
+    work = np.cumsum(np.maximum(stops - starts, 0)) // LINKS_A_BATCH
+    for rows in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(work)) + 1):
+        span, linked = ranges(starts[rows], stops[rows])
+        if not len(span):
+            continue
+        distinct, dose = np.unique(linked, return_inverse=True)
+        given = Given.of(course, timeline, distinct, schema)
+        used, code = given.code.unique(return_inverse=True)
+        codes = CodeTensors.of(schema.vocabulary.codes.take(used.numpy()))
+        lags = (spans.until[rows][span] - course.time[linked]) / schema.tick
+        links = Links.of(span, dose, lags, len(rows))
+        total[rows] = trained.effects(traits[rows], codes, given._replace(code=code), links)
+    return total * schema.scaling.change.astype(np.float32)

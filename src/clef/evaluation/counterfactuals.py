@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from clef.data.batches import Pairs
+from clef.data.doses import COMPANY_TICKS, Doses
 from clef.data.histories import Histories
-from clef.data.trajectories import Trajectories, positions
-from clef.editing.changes import Doses, effects_of
-from clef.editing.forecast import forecast
+from clef.data.trajectories import Trajectories, positions, ranges
+from clef.editing.forecast import Spans, forecast, total_effect, traits_of
 from clef.editing.when import shifted
 from clef.evaluation.baselines import as_rows, last_values
 from clef.training.trained import Trained
@@ -95,17 +95,28 @@ def _answer(
     pairs = _pairs(histories, untreated)
     level = forecast(trained, histories, pairs).level[of_row, column]
     if plans is not None:
-        given = planned.with_row_index("asker").join(plans, on="plan")
-        code, amount = schema.vocabulary.encode(given["code"], given["value"].cast(pl.Float64).to_numpy())
-        time = shifted(given["start"].to_numpy(), given["delay"].to_numpy(), schema.clock)
-        doses = Doses(given["asker"].to_numpy().astype(int), time, code, amount, np.sign(code + 1))
-        askers = np.arange(planned.height)
-        effects = effects_of(trained, histories, _pairs(histories, planned), askers, doses)
+        origins, until, start = _pairs(histories, planned)
+        spans = Spans(np.arange(planned.height), start, until)
+        course = _courses(histories, planned, plans)
+        effects = total_effect(trained, schema, course, spans, traits_of(trained, histories, origins))
         level = level + effects[plan_of_row, 0, column]
     return rows.with_columns(
         estimate=schema.scaling.to_values(level, column),
         no_change=last_values(recorded, histories, pairs.origins)[of_row, column],
     )
+
+
+def _courses(histories: Histories, planned: pl.DataFrame, plans: pl.DataFrame) -> Doses:
+    """For each row of `planned` as an owner: the doses shortly before its start, then its plan."""
+    schema, conditions = histories.schema, histories.conditions
+    subject, start = planned["subject"].to_numpy(), planned["start"].to_numpy()
+    lately = conditions.search(subject, start - COMPANY_TICKS * schema.tick)
+    owner, before = ranges(lately, conditions.search(subject, start))
+    given = planned.with_row_index("owner").join(plans, on="plan")
+    code, amount = schema.vocabulary.encode(given["code"], given["value"].cast(pl.Float64).to_numpy())
+    time = shifted(given["start"].to_numpy(), given["delay"].to_numpy(), schema.clock)
+    added = Doses(given["owner"].to_numpy(), time, code, amount).take(code >= 0)
+    return Doses.joined([Doses.recorded(histories).take(before)._replace(owner=owner), added])
 
 
 def _distinct(rows: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, np.ndarray]:

@@ -42,7 +42,7 @@ class Responses(nn.Module):
     def shrink(self, amount: float | Tensor) -> None:
         """Soft-threshold towards zero, sparing a curve the further it stands out of the noise."""
         size = self.own.abs().amax(1, keepdim=True) / self.clear_size
-        cut = amount / (1 + size.square())
+        cut = amount / (1 + size**4)
         self.own -= self.own.clamp(-cut, cut)
 
     @torch.no_grad()

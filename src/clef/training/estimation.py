@@ -11,20 +11,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss, poisson_nll_loss
 
-from clef.data.batches import STATE_WIDTH
+from clef.data.batches import STATE_WIDTH, Batch
+from clef.data.doses import Links
 from clef.data.histories import DISTANCES
 from clef.data.schema import Schema
 from clef.data.treatments import REPLICATES, EffectExamples
 from clef.model.concept import ConceptEncoder
 from clef.model.conditions import X
-from clef.model.effects import HIDDEN, Effects, context_of, context_width, sum_curves
+from clef.model.effects import HIDDEN, Effects, context_of, context_width, dose_sizes, log_gains, sum_curves
 from clef.model.forecaster import Forecaster, describe_targets
 from clef.model.layers import Dropout, squash
 from clef.model.time import GAP_WIDTH, encode_gap
 from clef.options import Options
 from clef.training.learner import Learner
 
-HUBER_DELTA = X("EDELTA", 3.0)  # in typical changes: nearly squared error, because effects are means
+HUBER_DELTA = X("EDELTA", 2.0)  # in typical changes: nearly squared error, because effects are means
 # The half-sample replicates are barely shrunk, so that "no clear effect" keeps a wide interval.
 STANDARD_ERRORS = [X("EZ", 4.5)] + [1.0] * (REPLICATES - 1)
 SMOOTHING = X("SMOOTH", 0.5)
@@ -38,7 +39,7 @@ class Estimation(Learner):
     def __init__(
         self, schema: Schema, options: Options, forecaster: Forecaster, steps: int, batches_a_pass: float
     ) -> None:
-        super().__init__(Effects(schema, options.width), options, steps, batches_a_pass)
+        super().__init__(Effects(schema, options.width), schema.scaling, options, steps, batches_a_pass)
         inputs, variables = context_width(schema, options.width), len(schema.variables)
         terms = 2 + DISTANCES.stop - DISTANCES.start
         self.forecaster = forecaster.requires_grad_(False).eval()
@@ -54,59 +55,75 @@ class Estimation(Learner):
         self.register_buffer("unit", torch.tensor(unit).float())
 
     def training_step(self, examples: EffectExamples) -> Tensor:
-        batch, given, effects = examples.examples.batch, examples.given, self.model
+        batch, origins = examples.examples.batch, len(examples.taken)
         with torch.no_grad():
             forecast = self.forecaster(batch)
-        context = self.dropout(context_of(batch.steps, forecast.history))
-        next_gap = encode_gap(examples.next_gap)
-
+        context = self.dropout(context_of(batch, forecast.history)[:origins])
+        next_gap = encode_gap(batch.gap[:origins])
         log_rates = self.propensity(torch.cat([context, next_gap], dim=1)).clamp(max=8) - 2
-        taken = torch.zeros_like(log_rates)
-        taken.index_put_((given.step, given.code), given.amount.abs() * examples.prompt, accumulate=True)
-        surprise = poisson_nll_loss(log_rates, taken, reduction="none").sum(1) * examples.decided
+        surprise = poisson_nll_loss(log_rates, examples.taken, reduction="none").sum(1).mean()
 
-        curves, sensitivity = effects.responses.own, effects.sensitivity.own
-        log_gains = effects.log_gains(effects.traits(context), sensitivity)
-        strengths = effects.strengths(log_gains, sensitivity, given)
-        expected = torch.tensordot((log_rates.detach() + log_gains).exp(), curves, 1) * X("CENTRE", 1)
-        steps = torch.arange(len(expected), device=self.device)
-        effect = sum_curves(curves, given.code, strengths, examples.first)
-        effect = effect - sum_curves(expected, steps, torch.ones_like(examples.decided), examples.expected)
-        with torch.no_grad():
-            later = sum_curves(curves, given.code, strengths, examples.later)
-        effect = (effect + later).transpose(1, 2).flatten(0, 1)
-        effect = effect.index_select(0, batch.pair * len(self.unit) + batch.variable)  # [N, R]
-
-        untreated = self._untreated(examples, forecast.change.mean(0), forecast.history, next_gap)
+        gains = log_gains(self.model.traits(context), self.model.sensitivity.own)
+        effect = self._effect(examples, gains, log_rates.detach())
+        history = forecast.history[batch.origin]
+        untreated = self._untreated(batch, forecast.change.mean(0), history, next_gap[examples.start])
         predicted = effect + torch.cat([untreated, untreated.detach().expand(-1, REPLICATES - 1)], 1)
-        loss = self._error(predicted, examples) + surprise.mean()
+
+        # Distant targets are noisier, and would drown what near ones say about the gains.
+        weight = self.weights(examples.examples, untreated[:, 0])
+        weight = weight * (2 / (1 + batch.gap[batch.pair])).sqrt()
+        # Gains centre on 1, or they would take over the size of an effect from its curve.
+        off_centre = gains.mean(0).square().sum()
+        errors = self._errors(predicted, examples) + off_centre
+        loss = (errors * weight).sum() / max(len(weight), 1) + surprise
         self.log("effect_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         return loss
 
     def regularise(self, rate: float) -> None:
         responses = self.model.responses
         responses.shrink(rate * self.noise_level(self.unit.new_tensor(STANDARD_ERRORS))[:, None])
-        responses.smooth(rate * self.noise_level(SMOOTHING))
+        responses.smooth(rate * max(self.noise_level(SMOOTHING), 0.05))
+        self.model.interactions.shrink(rate * self.noise_level(STANDARD_ERRORS[0]))
+
+    def _effect(self, examples: EffectExamples, gains: Tensor, log_rates: Tensor) -> Tensor:
+        """[N, R] what the doses in each gap did, beyond what the expected ones would have."""
+        effects, given, batch = self.model, examples.given, examples.examples.batch
+        curves = effects.responses.own
+        sizes = dose_sizes(given, effects.sensitivity.own, effects.interactions.own)
+
+        def total(links: Links) -> Tensor:
+            gain = gains[examples.start[links.pair], given.code[links.dose]].exp()
+            return sum_curves(curves, given.code, sizes.index_select(0, links.dose) * gain, links)
+
+        with torch.no_grad():
+            later = total(examples.later)
+        expected = sum_curves(
+            torch.tensordot((log_rates + gains).exp(), curves, 1) * X("CENTRE", 1),
+            torch.arange(len(gains), device=self.device),
+            torch.ones_like(batch.gap),
+            examples.expected,
+        )
+        effect = (total(examples.first) - expected + later).transpose(1, 2).flatten(0, 1)
+        return effect.index_select(0, batch.pair * len(self.unit) + batch.variable)
 
     def _untreated(
-        self, examples: EffectExamples, forecast: Tensor, history: Tensor, next_gap: Tensor
+        self, batch: Batch, forecast: Tensor, history: Tensor, next_gap: Tensor
     ) -> Tensor:
         """[N, 1] the change expected under usual care until the next step, and none after."""
-        batch = examples.examples.batch
-        gaps = torch.cat([encode_gap(batch.gap), next_gap[batch.origin]], dim=1)
-        fused = self.dropout((1 + history[batch.origin]) * (1 + self.join(gaps)) - 1)
+        gaps = torch.cat([encode_gap(batch.gap), next_gap], dim=1)
+        fused = self.dropout((1 + history) * (1 + self.join(gaps)) - 1)
         forecast = forecast[:, None]
         features = torch.cat([describe_targets(batch), squash(forecast)], dim=1)
         terms = torch.cat([torch.ones_like(forecast), 0.3 * batch.state[:, DISTANCES], forecast], 1)
         outputs = self.baseline(fused[None], features, batch.pair, batch.variable)[0]
         return forecast + (outputs * terms).sum(1, keepdim=True)
 
-    def _error(self, predicted: Tensor, examples: EffectExamples) -> Tensor:
-        """Least at the mean in the data's own units, where an error in logs is least below it."""
-        batch, truth, weight = examples.examples
+    def _errors(self, predicted: Tensor, examples: EffectExamples) -> Tensor:
+        """[N], least at the mean in the data's own units, where an error in logs is least below it."""
+        batch, truth = examples.examples.batch, examples.examples.change
         unit = self.unit[batch.variable, None]
         missed = ((truth[:, None] - predicted.detach()) * unit).clamp(-10, 10)
         in_own_units = missed.sinh() + examples.bend[:, None] * 2 * (missed / 2).sinh().square()
         target = predicted.detach() + in_own_units / unit
         errors = huber_loss(predicted, target, delta=HUBER_DELTA, reduction="none")
-        return (errors * examples.included[batch.pair] * weight[:, None]).sum() / max(len(weight), 1)
+        return (errors * examples.included[batch.pair]).sum(1)

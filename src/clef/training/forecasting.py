@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 from torchmetrics import Metric
 
-from clef.data.histories import LEVEL
+from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
 from clef.data.scaling import Scaling
 from clef.data.schema import Schema
@@ -20,7 +20,6 @@ from clef.training.learner import Learner
 HUBER_DELTA = X("BETA", 0.1)  # in typical changes: nearly L1, because the metric is MAE
 TAIL = 0.05  # on each side of a 90% interval
 STANDARD_ERRORS = X("Z", 5.5)
-PATIENCE = 6  # rounds
 
 
 class RelativeError(Metric):
@@ -36,7 +35,7 @@ class RelativeError(Metric):
     def update(self, change: Tensor, examples: Examples) -> None:
         variable = examples.batch.variable
         changes = torch.stack([examples.change, change, torch.zeros_like(change)]).cpu().numpy()
-        anchor, column = examples.batch.state[:, LEVEL].cpu().numpy(), variable.cpu().numpy()
+        anchor, column = examples.anchor.cpu().numpy(), variable.cpu().numpy()
         values = self.scaling.to_values(anchor + changes * self.scaling.change[column], column)
         errors = torch.from_numpy(np.abs(values[1:] - values[0]))
         self.errors.index_add_(1, variable, errors.to(self.errors))
@@ -56,8 +55,10 @@ class Forecasting(Learner):
 
     def __init__(self, schema: Schema, options: Options, batches_a_pass: float) -> None:
         assert options.max_steps
-        super().__init__(Forecaster(schema, options), options, options.max_steps, batches_a_pass)
+        super().__init__(Forecaster(schema, options), schema.scaling, options, options.max_steps, batches_a_pass)
         self.best = deepcopy(self.average)
+        # In rounds. Until the data has been seen twice, a worse score is only noise.
+        self.patience = max(2, round(2 * batches_a_pass / ROUND))
         self.relative_error = RelativeError(schema.scaling)
         self.register_buffer("best_score", torch.tensor(torch.inf))
         self.register_buffer("stale_rounds", torch.tensor(0))
@@ -66,10 +67,11 @@ class Forecasting(Learner):
         forecast = self.model(examples.batch)
         truth = examples.change.expand_as(forecast.change)
         huber = smooth_l1_loss(forecast.change, truth, beta=HUBER_DELTA, reduction="none").mean(0)
-        above = examples.change - forecast.change.detach().mean(0)
+        change = forecast.change.detach().mean(0)
+        above = examples.change - change
         beyond = torch.stack([-above, above], dim=1) - forecast.spread
         pinball = torch.maximum((1 - TAIL) * beyond, -TAIL * beyond).sum(1)
-        loss = (huber * examples.weight + pinball).sum() / max(len(huber), 1)
+        loss = (huber * self.weights(examples, change) + pinball * examples.weight).sum() / max(len(huber), 1)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         return loss
 
@@ -88,9 +90,9 @@ class Forecasting(Learner):
             self.best_score.copy_(score)
             self.stale_rounds.zero_()
             self.best.load_state_dict(self.average.state_dict())
-        elif self.stale_rounds % 2 == 0:
+        elif self.stale_rounds % self.patience == 0:
             self.damping.mul_(0.5)
 
     def on_train_epoch_end(self) -> None:
-        if self.stale_rounds >= PATIENCE:
+        if self.stale_rounds >= 3 * self.patience:
             self.trainer.should_stop = True

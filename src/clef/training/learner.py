@@ -8,6 +8,8 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from clef.data.datamodule import ROUND
+from clef.data.sampling import Examples
+from clef.data.scaling import Scaling
 from clef.errors import ClefError
 from clef.model.conditions import X
 from clef.model.responses import Responses
@@ -23,9 +25,9 @@ class Learner(LightningModule):
 
     damping: Tensor
 
-    def __init__(self, model: nn.Module, options: Options, steps: int, batches_a_pass: float) -> None:
+    def __init__(self, model: nn.Module, scaling: Scaling, options: Options, steps: int, batches_a_pass: float) -> None:
         super().__init__()
-        self.model, self.options = model, options
+        self.model, self.scaling, self.options = model, scaling, options
         self.steps, self.batches_a_pass = steps, batches_a_pass
         self.average = deepcopy(model).requires_grad_(False).eval()
         self.register_buffer("damping", torch.tensor(1.0))
@@ -61,6 +63,16 @@ class Learner(LightningModule):
         with torch.no_grad():
             for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
                 average.lerp_(current, weight)
+
+    def weights(self, examples: Examples, change: Tensor) -> Tensor:
+        """[N] what each error costs, judged halfway to the forecast change.
+
+        Never at the target: a weight that saw it would bias the forecast.
+        """
+        variable = examples.batch.variable.cpu().numpy()
+        moved = change.detach().float().cpu().numpy() * self.scaling.change[variable]
+        stakes = self.scaling.stakes(examples.anchor.cpu().numpy() + moved * X("HALF", 0.5), variable)
+        return examples.weight * torch.from_numpy(stakes).to(examples.weight)
 
     def regularise(self, rate: float) -> None:
         """Called after each step, with the step size of the response curves."""

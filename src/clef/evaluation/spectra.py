@@ -1,0 +1,196 @@
+"""SPECTRA (Ektefaie and others, 2024): how error grows as test subjects get less like training's."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+from sklearn.neighbors import NearestNeighbors
+
+from clef.data.dataset import Dataset, write_dataset
+from clef.data.dense import Dense
+from clef.data.splits import SPLITS
+from clef.data.tables import Tables
+from clef.data.trajectories import Trajectories
+from clef.errors import ClefError
+from clef.options import Head, Options
+from clef.outputs import newest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+CHANCES = (0.0, 0.1, 0.3, 0.6, 1.0)
+NEIGHBOURS = 8  # of the median subject
+TEST_SHARE = 0.2
+FEWEST_SUBJECTS = 10
+MOST_SUBJECTS = 5_000
+MOST_VALUES = 150_000_000
+STAGES = 4  # parts of a trajectory that are compared
+
+
+@dataclass(frozen=True)
+class Split:
+    chance: float  # of deleting each neighbour of a kept subject
+    train: np.ndarray
+    test: np.ndarray
+    overlap: float  # the share of test subjects with a neighbour in training
+
+
+@dataclass(frozen=True, repr=False)
+class Spectrum:
+    table: pl.DataFrame  # p, overlap, train, test, head, relative_mae, mae
+
+    @property
+    def areas(self) -> dict[str, float]:
+        """By head: the area under relative MAE against overlap, over the range of overlap seen."""
+        areas = {}
+        for (head,), rows in self.table.group_by("head", maintain_order=True):
+            curve = rows.group_by("overlap").agg(pl.col("relative_mae").mean()).sort("overlap")
+            overlap, error = curve.to_numpy().T
+            span = np.ptp(overlap)
+            areas[head] = float(np.trapezoid(error, overlap) / span if span else error[0])
+        return areas
+
+    def to_json(self) -> dict[str, Any]:
+        return {"areas": self.areas, "splits": self.table.to_dicts()}
+
+    def plot(self) -> "Figure":
+        from clef.report.spectra import plot_spectrum
+
+        return plot_spectrum(self)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+def spectra(
+    data: str | Path | Dataset | None = None,
+    chances: Sequence[float] = CHANCES,
+    neighbours: int = NEIGHBOURS,
+    **options: Any,
+) -> Spectrum:
+    """Fit and score both heads on a split for each chance. The options are those of `clef.fit`."""
+    from clef.training.fit import fit
+
+    seed = Options(**options).seed
+    if neighbours < 1 or not all(0 <= chance <= 1 for chance in chances):
+        raise ClefError("Give --neighbours of 1 or more, and each --p from 0 to 1.")
+    dataset = data if isinstance(data, Dataset) else Dataset.open(data or newest("data", "dataset"))
+    pool, rng, rows = _pool(dataset), np.random.default_rng(seed), []
+    groups = _groups(pool.subjects.collect())
+    assert pool.dense
+    graph = similarity_graph(profiles(pool.dense), neighbours)
+    for split in (thin(graph, groups, chance, rng) for chance in chances):
+        sizes = {"train": len(split.train), "test": len(split.test)}
+        if sum(sizes.values()) < FEWEST_SUBJECTS or not all(sizes.values()):
+            log.warning("Skipped p = %g, which leaves too few subjects.", split.chance)
+            continue
+        with TemporaryDirectory() as scratch:
+            part = _write(pool, split, Path(scratch, "data"), dataset)
+            for head in Head:
+                log.info("p = %g, overlap %.2f: fitting the %s head", split.chance, split.overlap, head)
+                scores = fit(part, out=Path(scratch, "run"), **options, head=head).evaluate()
+                figures = {"relative_mae": scores.relative_mae, "mae": scores.summary["mae"][0]}
+                rows.append({"p": split.chance, "overlap": split.overlap, **sizes, "head": str(head), **figures})
+    if not rows:
+        raise ClefError(f"{dataset.path} has too few subjects to split. Lower --p or --neighbours.")
+    return Spectrum(pl.DataFrame(rows))
+
+
+def profiles(dense: Dense) -> np.ndarray:
+    """[N, STAGES * V] each variable's mean standard score in each part of a trajectory."""
+    subject = dense.steps["subject_id"].to_numpy()
+    lengths = np.bincount(subject)
+    place = np.arange(len(subject)) - (np.cumsum(lengths) - lengths)[subject]
+    bins = subject * STAGES + place * STAGES // lengths[subject]
+    shape = (len(lengths) * STAGES, len(bins))
+    summing = csr_array((np.ones(len(bins), np.float32), (bins, np.arange(len(bins)))), shape=shape)
+    means = np.empty((shape[0], len(dense.variables)), dtype=np.float32)
+    for column, values in enumerate(dense.values.T):
+        measured = ~np.isnan(values)
+        known = values[measured] if measured.any() else np.zeros(1)
+        scores = np.where(measured, (values - known.mean()) / (known.std() or 1), 0).clip(-4, 4)
+        means[:, column] = summing @ scores / np.maximum(summing @ measured, 1)
+    return means.reshape(len(lengths), -1)
+
+
+def similarity_graph(points: np.ndarray, neighbours: int) -> csr_array:
+    """Joins points within the cosine distance at which the median point has these neighbours."""
+    index = NearestNeighbors(n_neighbors=min(neighbours, len(points) - 1), metric="cosine")
+    distances, _ = index.fit(points).kneighbors()
+    graph = index.radius_neighbors_graph(radius=np.median(distances[:, -1]) + 1e-6)
+    return csr_array((graph + graph.T) > 0)
+
+
+def thin(graph: csr_array, groups: np.ndarray, chance: float, rng: np.random.Generator) -> Split:
+    """Delete each kept node's neighbours by chance, then split the rest, keeping groups whole."""
+    kept, deleted = np.zeros((2, graph.shape[0]), dtype=bool)
+    for node in rng.permutation(len(kept)):
+        if not deleted[node]:
+            kept[node] = True
+            near = graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
+            deleted[near[rng.random(len(near)) < chance]] = True
+    left = rng.permutation(np.unique(groups[kept]))
+    tested = np.isin(groups, left[: round(TEST_SHARE * len(left))])
+    train, test = np.flatnonzero(kept & ~tested), np.flatnonzero(kept & tested)
+    touching = graph[test][:, train].sum(axis=1) > 0
+    return Split(float(chance), train, test, float(touching.mean()) if len(test) else 0.0)
+
+
+def _groups(subjects: pl.DataFrame) -> np.ndarray:
+    own = pl.col("subject_id")
+    if "group" not in subjects:
+        return subjects["subject_id"].to_numpy()
+    first = pl.when(pl.col("group").is_null()).then(own).otherwise(own.min().over("group"))
+    return subjects.select(first).to_series().to_numpy()
+
+
+def _sample(dataset: Dataset) -> Iterator[Trajectories]:
+    """The same share of every shard; subjects lie in them in random order."""
+    shards = [shard for split in SPLITS for shard in dataset.shards(split)]
+    values = sum(shard.steps for shard in shards) * len(dataset.variables)
+    share = min(1, MOST_SUBJECTS / dataset.subjects.height, MOST_VALUES / values)
+    if share < 1:
+        log.info("Using a random %.0f%% of the subjects.", 100 * share)
+    return (s.load().take(np.arange(int(np.ceil(share * s.subjects)))) for s in shards)
+
+
+def _pool(dataset: Dataset) -> Tables:
+    """Subjects of all splits, numbered from 0, with their steps in order."""
+    parts, steps, conditions, first = list(_sample(dataset)), [], [], 0
+    for part in parts:
+        steps.append(pl.DataFrame({"subject_id": first + part.steps.owners, "time": part.steps.times}))
+        given = {"subject_id": first + part.conditions.owners, "time": part.conditions.times}
+        conditions.append(pl.DataFrame(given | {"code": part.codes, "value": part.doses}))
+        first += len(part)
+    if first < FEWEST_SUBJECTS:
+        raise ClefError(f"{dataset.path} has {first} subjects, and SPECTRA needs {FEWEST_SUBJECTS}.")
+    values = np.concatenate([part.values for part in parts])
+    dense = Dense(pl.concat(steps).with_row_index("row"), dataset.variables, values)
+    described = pl.concat(conditions).join(dataset.codes.select("code", "description"), "code")
+    subjects = pl.concat(part.subjects for part in parts).with_columns(subject_id=np.arange(first))
+    return Tables(dense.events(), described.lazy(), subjects.lazy(), dense=dense)
+
+
+def _write(pool: Tables, split: Split, out: Path, dataset: Dataset) -> Dataset:
+    assert pool.dense
+    subject = pl.col("subject_id")
+    kept = subject.is_in([*split.train, *split.test])
+    side = pl.when(subject.is_in([*split.test])).then(pl.lit("test")).otherwise(pl.lit("train"))
+    dense = Dense(pool.dense.steps.filter(kept), pool.dense.variables, pool.dense.values)
+    embeddings = dataset.extra("embeddings")
+    tables = Tables(
+        dense.events(),
+        pool.conditions,
+        pool.subjects.filter(kept).with_columns(split=side),
+        dense=dense,
+        extras={} if embeddings is None else {"embeddings": embeddings},
+    )
+    return write_dataset(tables, out, source=dataset.source, warmup=dataset.warmup)

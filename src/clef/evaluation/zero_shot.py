@@ -1,0 +1,102 @@
+"""Zero-shot scores: forecasts along counterfactual branches, which no training subject took."""
+
+import numpy as np
+import polars as pl
+
+from clef.data.batches import Pairs
+from clef.data.doses import Doses
+from clef.data.histories import Histories
+from clef.data.schema import Schema
+from clef.data.tables import ZERO_SHOT
+from clef.data.trajectories import Timeline, Trajectories, offsets, positions
+from clef.editing.forecast import Spans, forecast, total_effect, traits_of
+from clef.evaluation.baselines import as_rows, last_values
+from clef.options import Mode
+from clef.training.trained import Trained
+
+WAYS = ("predict", "edit", "last value")
+
+
+def branch_errors(
+    trained: Trained,
+    schema: Schema,
+    trajectories: Trajectories,
+    truth: pl.DataFrame,
+    plans: pl.DataFrame | None,
+) -> list[pl.DataFrame]:
+    """`task, mode, targets`, and each way's summed absolute error, for these subjects' branches.
+
+    `predict` is told the branch's conditions; `edit` adds their estimated effects.
+    """
+    if plans is None or "task" not in truth:
+        return []
+    ids = trajectories.subjects["subject_id"]
+    truth = truth.filter(pl.col("subject_id").is_in(ids.implode()), pl.col("task").str.starts_with(ZERO_SHOT))
+    if truth.is_empty():
+        return []
+    keys = ["subject_id", "start", "plan", "task"]
+    named = truth.select(keys).unique(maintain_order=True).with_row_index("branch")
+    start = schema.clock.to_numbers(named["start"]).to_numpy()
+    events = truth.join(named, keys).with_columns(subject_id="branch")
+    given = named.with_columns(start=start).join(plans, "plan")
+    given = given.select("code", "value", subject_id="branch", time=pl.col("start") + pl.col("delay"))
+    events = events.with_columns(time=schema.clock.to_numbers(events["time"]))
+    after = Trajectories.from_frames(named.select(subject_id="branch"), events, given, schema.variables)
+    branches = _spliced(trajectories.take(positions(named["subject_id"], ids)), start, after)
+
+    histories, recorded = Histories.of(branches, schema), as_rows(branches)
+    targets = np.flatnonzero(histories.rows.times > start[histories.owners])
+    branch = histories.owners[targets]
+    origins = {Mode.IMMEDIATE: targets - 1, Mode.DELAYED: histories.last_rows(branch, start[branch])}
+    sums = []
+    for mode in dict.fromkeys([Mode.IMMEDIATE, trained.options.mode]):
+        cutoffs = np.maximum(histories.rows.times[origins[mode]], start[branch])
+        pairs = Pairs(origins[mode], histories.rows.times[targets], cutoffs)
+        forecasts = [*_forecasts(trained, histories, pairs), last_values(recorded, histories, pairs.origins)]
+        errors = [np.nansum(np.abs(values - recorded[targets]), axis=1, dtype=float) for values in forecasts]
+        counts = np.count_nonzero(~np.isnan(recorded[targets]), axis=1)
+        labels = {"task": named["task"].gather(branch), "mode": str(mode), "targets": counts}
+        sums.append(pl.DataFrame(labels | dict(zip(WAYS, errors, strict=True))))
+    return sums
+
+
+def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
+    """`task, mode, targets, predict, edit, last value`."""
+    if not sums:
+        return None
+    totals = pl.concat(sums).group_by("task", "mode").sum()
+    return totals.with_columns(pl.col(WAYS) / pl.col("targets")).sort("task", "mode", descending=[False, True])
+
+
+def _forecasts(trained: Trained, histories: Histories, pairs: Pairs) -> list[np.ndarray]:
+    """[P, V] values with the conditions since each cutoff observed, and with them given."""
+    spans = Spans(histories.owners[pairs.origins], pairs.cutoffs, pairs.times)
+    traits = traits_of(trained, histories, pairs.origins)
+    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)[:, 0]
+    observed = forecast(trained, histories, pairs._replace(cutoffs=pairs.times)).level
+    given = forecast(trained, histories, pairs).level + effects
+    return [histories.schema.scaling.to_values(levels) for levels in (observed, given)]
+
+
+def _spliced(before: Trajectories, start: np.ndarray, after: Trajectories) -> Trajectories:
+    """Steps up to each subject's start and conditions before it, then those of `after`."""
+    shared = before.steps.times <= start[before.steps.owners]
+    earlier = before.conditions.times < start[before.conditions.owners]
+    steps, step_rows = _joined(before.steps, shared, after.steps)
+    conditions, rows = _joined(before.conditions, earlier, after.conditions)
+    return Trajectories(
+        before.subjects,
+        steps,
+        np.concatenate([before.values, after.values])[step_rows],
+        conditions,
+        pl.concat([before.codes, after.codes]).gather(rows),
+        np.append(before.doses, after.doses)[rows],
+    )
+
+
+def _joined(first: Timeline, kept: np.ndarray, second: Timeline) -> tuple[Timeline, np.ndarray]:
+    """The timeline, and its rows among all of `first` and then `second`."""
+    rows = np.flatnonzero(np.append(kept, np.ones(len(second.times), dtype=bool)))
+    rows = rows[np.argsort(np.append(first.owners, second.owners)[rows], kind="stable")]
+    lengths = first.where(kept).lengths + second.lengths
+    return Timeline(offsets(lengths), np.append(first.times, second.times)[rows]), rows
