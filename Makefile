@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test demo
+.PHONY: install test demo lab
 
 install: .venv/installed
 
@@ -21,3 +21,19 @@ demo: install
 	$(BIN)/clef prepare table demo/raw --out demo/data
 	$(BIN)/clef fit demo/data --out demo/run
 	$(BIN)/clef evaluate demo/run
+
+LAB_UNITS := time=hours glucose=mg/dL potassium=mmol/L lactate=mmol/L wbc=K/uL \
+	creatinine=mg/dL hemoglobin=g/dL sodium=mmol/L
+
+lab: demo/lab/icu demo/lab/longcovid
+	$(BIN)/clef lab $^ $(addprefix --unit ,$(LAB_UNITS))
+
+demo/lab/icu: | install
+	$(BIN)/clef simulate icu --out $@-raw
+	$(BIN)/clef prepare table $@-raw --out $@-data
+	$(BIN)/clef fit $@-data --out $@
+
+demo/lab/longcovid: | install
+	$(BIN)/clef simulate longcovid --out $@-raw
+	$(BIN)/clef seqcf build $@-raw --out $@.parquet
+	$(BIN)/clef seqcf fit $@.parquet --out $@

@@ -78,6 +78,10 @@ class Page:
         template = _TEMPLATES.get_template("page.html")
         return template.render(title=self.title, subtitle=self.subtitle, blocks=self._blocks)
 
+    def fragment(self) -> str:
+        """The blocks alone, for another page to hold."""
+        return _TEMPLATES.get_template("blocks.html").render(blocks=self._blocks)
+
     def write(self, path: str | Path) -> None:
         with replacing_file(check_output(path, suffixes=PAGE_SUFFIXES)) as scratch:
             scratch.write_text(self.html(), encoding="utf-8")

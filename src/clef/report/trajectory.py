@@ -1,7 +1,7 @@
 """Pictures of forecasts and edits: one subject's futures, or a cohort's mean differences."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, product
 from math import ceil
@@ -58,10 +58,7 @@ class _Subject:
         return cls(request, index, record, queries, edited_at, since)
 
     def x(self, times: np.ndarray) -> np.ndarray:
-        written = self.request.as_written(np.asarray(times, float))
-        if isinstance(written.dtype, pl.Datetime):
-            written = written.dt.replace_time_zone(None)  # the wall clock, as the data has it
-        return written.to_numpy()
+        return self.request.as_written(times).to_numpy()
 
 
 def plot_subject(
@@ -69,16 +66,16 @@ def plot_subject(
     subject: int | str | None = None,
     variables: Sequence[str] = (),
     outcomes: pl.DataFrame | None = None,
+    units: Mapping[str, str] | None = None,
 ) -> Figure:
     """History and futures with 90% intervals, above a strip of conditions and edits.
 
-    `outcomes` holds events that the forecast was not given, to draw beside it.
+    `outcomes` holds events that the forecast was not given, to draw beside it. `units` labels
+    the axes of variables, and of `time`.
     """
     shown, schema = _Subject.of(result, subject), result.request.schema
-    measured = np.count_nonzero(~np.isnan(shown.record.values), axis=0)
-    columns = _columns(variables, schema.variables) or list(
-        np.argsort(-measured, kind="stable")[:USUAL_PANELS]
-    )
+    names = variables or most_measured(shown.record, schema.variables)[:USUAL_PANELS]
+    columns, units = _columns(names, schema.variables), units or {}
     futures = _futures(result)
     lanes = _lanes(result, shown)
     across = ceil(len(columns) / 8)
@@ -92,12 +89,13 @@ def plot_subject(
                 _draw_outcomes(panel, shown, outcomes.filter(variable=schema.variables[column]))
             _draw_futures(panel, shown, futures, column)
             panel.set_title(shortened(schema.variables[column], 60))
+            panel.set_ylabel(units.get(schema.variables[column], ""))
         for unused in panels[len(columns) :]:
             unused.set_axis_off()
         for panel in axes[-across:]:
             if lanes:
                 _draw_lanes(panel, shown, lanes, named=panel is axes[-across])
-            panel.set_xlabel("Time" if schema.clock is Clock.NUMBER else "Date and time")
+            panel.set_xlabel(_time_label(result.request, units))
         name = shortened(str(result.request.ids[shown.index]), 60)
         figure.suptitle(f"Subject {name}, with 90% intervals", x=0.01, ha="left")
         _legend(figure, panels)
@@ -134,6 +132,20 @@ def plot_cohort(edited: Edited, variables: Sequence[str] = ()) -> Figure:
         figure.suptitle(title, x=0.01, ha="left")
         _legend(figure, axes)
     return figure
+
+
+def most_measured(record: Trajectories, variables: tuple[str, ...]) -> list[str]:
+    """The variables, by how many values other than 0 they have: a silent gene comes last."""
+    counts = np.count_nonzero(np.nan_to_num(record.values), axis=0)
+    return [variables[column] for column in np.argsort(-counts, kind="stable")]
+
+
+def _time_label(request: Request, units: Mapping[str, str]) -> str:
+    if request.schema.clock is Clock.NUMBER:
+        return f"Time ({units['time']})" if "time" in units else "Time"
+    return (
+        "Date and time (UTC)" if getattr(request.time_type, "time_zone", None) else "Date and time"
+    )
 
 
 def _brief(labels: pl.Series) -> bool:
@@ -177,7 +189,9 @@ def _draw_history(panel: Axes, shown: _Subject, column: int) -> None:
 
 
 def _draw_outcomes(panel: Axes, shown: _Subject, events: pl.DataFrame) -> None:
-    rows = events.filter(subject_id=shown.request.ids[shown.index])
+    rows = events.filter(
+        pl.col("subject_id").cast(pl.String) == str(shown.request.ids[shown.index])
+    )
     times = shown.request.schema.clock.to_numbers(rows["time"]).to_numpy()
     if (later := times > shown.record.steps.times.max(initial=-np.inf)).any():
         panel.plot(shown.x(times[later]), rows["value"].to_numpy()[later], "o", **_UNUSED)
@@ -220,12 +234,13 @@ def _lanes(result: Prediction | Edited, shown: _Subject) -> Lanes:
     if isinstance(result, Edited):
         schema = result.request.schema
         for plan, stroke in _strokes(result).items():
-            doses, colour = result.changes[plan].doses, {"color": stroke["color"], "zorder": 3}
-            for row in np.flatnonzero(doses.owner == shown.index):
-                shape = {"marker": "^" if doses.sign[row] > 0 else "x"}
-                code = schema.vocabulary.table["code"][int(doses.code[row])]
-                lanes.setdefault(code, []).append((doses.time[[row]], colour | shape))
-            for variable, factor, start in result.changes[plan].factors:
+            changes, colour = result.changes[plan], {"color": stroke["color"], "zorder": 3}
+            for doses, shape in [(changes.given, "^"), (changes.withheld, "x")]:
+                for row in np.flatnonzero(doses.owner == shown.index):
+                    code = schema.vocabulary.table["code"][int(doses.code[row])]
+                    mark = doses.time[[row]], colour | {"marker": shape}
+                    lanes.setdefault(code, []).append(mark)
+            for variable, factor, start in changes.factors:
                 name = f"{schema.variables[variable]} \N{MULTIPLICATION SIGN} {factor:g}"
                 lanes.setdefault(name, []).append((start[[shown.index]], colour | {"marker": "D"}))
 

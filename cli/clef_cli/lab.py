@@ -1,0 +1,60 @@
+"""`clef lab`."""
+
+import logging
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from clef.errors import ClefError
+
+app = typer.Typer()
+
+
+@app.command()
+def lab(
+    folders: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[RUN or STUDY]...",
+            help="Runs and fitted studies.",
+            show_default="the newest in runs/, and study/",
+        ),
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="0 takes any.", show_default="8750, if free")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="The dataset to find subjects in.", show_default="each run's own")
+    ] = None,
+    unit: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=UNIT", help="Label an axis: glucose=mg/dL, or time=hours."),
+    ] = None,
+    browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
+) -> None:
+    """Ask what if in the browser. The page is served to this machine only."""
+    from clef.lab.server import open_sources, serve
+
+    sources = open_sources(folders or (), data, dict(map(_unit, unit or ())), _recipe_units)
+    for handler in logging.getLogger("clef").handlers:  # the page shows its own answers' warnings
+        handler.addFilter(lambda record: record.thread == threading.main_thread().ident)
+    serve(sources, port, browser and sys.stderr.isatty())
+
+
+def _unit(text: str) -> tuple[str, str]:
+    name, _, unit = text.rpartition("=")
+    if not (name and unit):
+        raise ClefError(f"Can't read --unit {text}. Write it as glucose=mg/dL or time=hours.")
+    return name, unit
+
+
+def _recipe_units(source: str) -> dict[str, str]:
+    from clef_recipes.panel import PANEL
+
+    if source not in ("eicu", "mimic"):
+        return {}
+    return {"time": "hours"} | {name: lab.unit for name, lab in PANEL.items()}
