@@ -18,7 +18,7 @@ TARGETS = ("Lab_H_last", "Attack_last", "outcome")  # the lab, what follows it, 
 
 
 def additive(traits):
-    """No Past. Risks add up, over ten confounders that are each too weak for an edge."""
+    """No Past, and a crude ratio near 1. Risks add up over ten confounders too weak for an edge."""
     ills = 0
     for index in range(10):
         ills = ills + (yield f"Ill{index}_history", 0.4)
@@ -42,7 +42,7 @@ def nonlinear(traits):
 
 
 def masked(traits):
-    """The drug's crude ratio is near 1, and it works far better for those with asthma."""
+    """Confounding masks the drug, which works far better for those with asthma."""
     asthma = yield "Asthma_history", 0.4
     high = yield "Lab_H_history", 0.2 + 0.4 * asthma
     drug = yield "Drug_history", 0.12 + 0.25 * asthma + 0.35 * high

@@ -1,12 +1,12 @@
 """`clef seqcf`: audit, cascades, and counterfactuals that respect time."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    import polars as pl
 
 app = typer.Typer(
     help="Audit a cohort, find cascades, and ask what if, respecting time.", no_args_is_help=True
@@ -84,7 +84,6 @@ def audit(
 ) -> None:
     """Count the patients whom a naive counterfactual would wrong."""
     from clef import seqcf
-    from clef.outputs import write_table
     from clef_cli import seqcf_views as show
 
     _check_outputs(out, plot, cohort, counterfactuals, study)
@@ -92,15 +91,11 @@ def audit(
         if plot:
             raise typer.BadParameter("--plot draws the cohort. Leave out --counterfactuals.")
         verdicts = seqcf.audit_counterfactuals(cohort, counterfactuals, study)
-        if out:
-            write_table(verdicts.violations, out)
+        _write(verdicts, verdicts.violations, out)
         show.result(verdicts, show.verdicts, as_json, out)
         return
     found = seqcf.audit(cohort, study)
-    if out:
-        write_table(found.patients, out)
-    if plot:
-        _save(found.plot(), plot)
+    _write(found, found.patients, out, plot)
     show.result(found, show.audit, as_json, out, plot)
 
 
@@ -119,15 +114,11 @@ def cascade(
 ) -> None:
     """Relative risks along a path to the outcome, and confounding by indication."""
     from clef import seqcf
-    from clef.outputs import write_table
     from clef_cli import seqcf_views as show
 
     _check_outputs(out, plot, cohort, study)
     found = seqcf.cascade(cohort, study, path=path, top=top)
-    if out:
-        write_table(found.steps, out)
-    if plot:
-        _save(found.plot(), plot)
+    _write(found, found.steps, out, plot)
     show.result(found, show.cascades, as_json, out, plot)
 
 
@@ -191,17 +182,13 @@ def explain(
 ) -> None:
     """Find each patient's best plausible plans: which interventions, and when."""
     from clef import seqcf
-    from clef.outputs import write_table
     from clef_cli import seqcf_views as show
 
     _check_outputs(out, plot, fitted, cohort)
     found = seqcf.load(fitted).explain(
         cohort, patient or (), plans=plans, most_interventions=most_interventions
     )
-    if out:
-        write_table(found.table(), out)
-    if plot:
-        _save(found.plot(), plot)
+    _write(found, found.table(), out, plot)
     show.result(found, show.explanation, as_json, out, plot)
 
 
@@ -224,17 +211,13 @@ def simulate(
 ) -> None:
     """What if all these patients had received it?"""
     from clef import seqcf
-    from clef.outputs import write_table
     from clef_cli import seqcf_views as show
 
     _check_outputs(out, plot, fitted, cohort)
     found = seqcf.load(fitted).simulate(
         cohort, give=give or (), withhold=withhold or (), where=where or ()
     )
-    if out:
-        write_table(found.table, out)
-    if plot:
-        _save(found.plot(), plot)
+    _write(found, found.table, out, plot)
     show.result(found, show.simulation, as_json, out, plot)
 
 
@@ -249,7 +232,12 @@ def _check_outputs(table: Path | None, picture: Path | None, *inputs: object) ->
         check_output(picture, inputs, FIGURE_SUFFIXES)
 
 
-def _save(figure: "Figure", path: Path) -> None:
-    from clef.report.style import save
+def _write(found: Any, table: "pl.DataFrame", out: Path | None, plot: Path | None = None) -> None:
+    from clef.outputs import write_table
 
-    save(figure, path)
+    if out:
+        write_table(table, out)
+    if plot:
+        from clef.report.style import save
+
+        save(found.plot(), plot)

@@ -183,6 +183,14 @@ def test_dates_in_a_csv_give_the_same_cohort_as_days(tmp_path):
     assert_frame_equal(build_cohort(tmp_path).cohort, seqcf.build(events).cohort)
 
 
+def test_an_event_with_no_time_or_subject_is_counted_and_left_out(caplog):
+    rows = [*CASE, (1, None, "N17.9", None), (None, 5, "I10", None), (1, None, "I50", None)]
+    with caplog.at_level(logging.WARNING):
+        assert present(built(rows).cohort) == set()
+    assert "2 events have no time, and" in caplog.text
+    assert "1 events have no subject_id" in caplog.text
+
+
 def test_a_source_with_no_index_event_is_refused():
     with pytest.raises(ClefError, match=r"No event matches the index.*U07\.1.*'U07\.2'"):
         built([(1, 0, "U07.2", None)])

@@ -55,18 +55,13 @@ def build(
     study = load_study(study)
     stream = _read_events(events if isinstance(events, list) else [events], study)
     stream, listed = same_id_type(stream, read_subjects(subjects))
-    codes, everyone, undated = pl.collect_all(
-        [
-            stream.select(pl.col("code").drop_nulls().unique()),
-            stream.select(pl.col("subject_id").drop_nulls().unique()),
-            stream.select(pl.any_horizontal(pl.col("subject_id", "time", "code").is_null()).sum()),
-        ],
-        engine="streaming",
+    codes, ids = pl.collect_all(
+        [stream.group_by(column).len() for column in ("code", "subject_id")], engine="streaming"
     )
-    if undated.item():
-        log.warning("%d events have no subject, time or code, and are left out.", undated.item())
-    source = _Events(stream.drop_nulls(["subject_id", "time", "code"]), codes["code"].sort())
-    traits = _traits(everyone, listed.collect())
+    for counts in (codes, ids):
+        _left_out(int(counts.filter(pl.first().is_null())["len"].sum()), counts.columns[0])
+    source = _Events(stream, codes["code"].drop_nulls().sort())
+    traits = _traits(ids.select("subject_id").drop_nulls(), listed.collect())
     milestones = _milestones(source, study)
     patients, steps = _enrol(traits, milestones, study)
 
@@ -94,6 +89,8 @@ class _Events:
         flagged = "flag" in self.rows.collect_schema()
         matched = match_codes(self.codes, concepts, flagged)
         rows = self.rows if flagged else self.rows.with_columns(flag=pl.lit(None, pl.String))
+        # Filtering ahead of the join spares reading the times and values of all other codes.
+        rows = rows.filter(pl.col("code").is_in(matched["code"].implode()))
         joined = rows.join(matched.lazy(), on="code", build_side="force_right")
         return joined.filter(qualifies()).select("subject_id", "time", "concept"), matched
 
@@ -119,10 +116,10 @@ def _coded(source: TableSource) -> pl.LazyFrame:
     key = either("subject_id", ID) or require_column(table, "subject_id", label)
     code = either("code", "variable") or require_column(table, "code", label)
     value, flag = either("value", "numeric_value"), either("flag")
-    return table.select(
+    return table.with_columns(code=as_text(table, code, label)).select(
+        "code",
         subject_id=as_ids(table, key, label),
         time=as_times(table, require_column(table, "time", label), label),
-        code=as_text(table, code, label),
         value=as_numbers(table, value, label) if value else pl.lit(None, pl.Float64),
         **({"flag": as_text(table, flag, label).str.to_lowercase()} if flag else {}),
     )
@@ -165,6 +162,8 @@ def _milestones(source: _Events, study: Study) -> dict[str, pl.DataFrame]:
         "the end": study.end or Codes(),
     }
     found = source.of(wanted)[0].unique().collect(engine="streaming")
+    _left_out(found["time"].null_count(), "time, though they mark the index or the outcome")
+    found = found.drop_nulls()
     events = {name: found.filter(concept=i).drop("concept") for i, name in enumerate(wanted)}
     for name, codes in list(wanted.items())[:2]:
         if events[name].is_empty():
@@ -258,12 +257,16 @@ def _features(
     width = len(concepts) * len(PERIODS)
     cells = (
         events.join(patients.with_row_index().lazy(), on="subject_id", build_side="force_right")
-        .filter(time < pl.col("cutoff"))
-        .select("index", column=(pl.col("concept") * len(PERIODS) + period).cast(pl.UInt32))
+        .filter(time.is_null() | (time < pl.col("cutoff")))
+        .select("index", "time", column=(pl.col("concept") * len(PERIODS) + period).cast(pl.UInt32))
     )
     present = np.zeros((width, patients.height), np.int8)
+    undated = 0
     for batch in cells.collect_batches(engine="streaming"):
-        present[batch["column"].to_numpy(), batch["index"].to_numpy()] = 1
+        dated = batch.drop_nulls("time")
+        undated += batch.height - dated.height
+        present[dated["column"].to_numpy(), dated["index"].to_numpy()] = 1
+    _left_out(undated, "time")
     names = [f"{concept}_{period}" for concept in concepts for period in PERIODS]
     codes = [matched.filter(concept=position)["code"] for position in range(len(concepts))]
     summary = {
@@ -273,6 +276,11 @@ def _features(
         "such_as": [", ".join(sorted(found, key=len)[:2]) for found in codes],
     }
     return pl.DataFrame(dict(zip(names, present, strict=True))), pl.DataFrame(summary)
+
+
+def _left_out(events: int, lacking: str) -> None:
+    if events:
+        log.warning("%d events have no %s, and are left out.", events, lacking)
 
 
 def _warn(summary: pl.DataFrame, empty_last: int, patients: int, study: Study) -> None:

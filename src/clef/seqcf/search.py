@@ -13,7 +13,7 @@ import polars as pl
 from scipy.special import ndtri
 
 from clef.errors import ClefError
-from clef.seqcf.cohort import ID, Cohort
+from clef.seqcf.cohort import ID, OUTCOME, Cohort
 from clef.seqcf.conditionals import UNSET, Mechanisms, Propagation, World
 from clef.seqcf.plausibility import uncaused, unlikely
 from clef.seqcf.risk import predict_risk
@@ -81,20 +81,21 @@ def explain(
             "The fitted cohort has no column for any intervention of the study, so there is "
             "nothing to search. List its interventions in the study's taxonomy, and fit again."
         )
-    found, rows = [], []
+    found, rows, moving = [], [], sorted({*mechanisms.reach, *movable(mechanisms)})
     for start in range(0, len(patients), BATCH):
         batch = patients.take(pl.int_range(start, min(start + BATCH, len(patients)), eager=True))
         search = _Search(mechanisms, design.encode(batch))
         best, after = search.play(*search.finalists(2 * plans, most), risk_model, plans)
         found.append(best.with_columns(pl.col("patient") + start))
-        rows.append(after[:, : design.outcome].astype(np.int8))
+        rows.append(after[:, moving].astype(np.int8))
     best = pl.concat(found)
     theirs = patients.frame[best["patient"]]
-    features = pl.DataFrame(np.concatenate(rows), [f.name for f in patients.features], orient="row")
+    changed = zip(moving, np.concatenate(rows).T, strict=True)
+    rewritten = [pl.Series(design.nodes[column].name, cells) for column, cells in changed]
     ids = patients.frame[ID]
     return Explanation(
-        plans=theirs.select(ID).hstack(best.drop("patient")),
-        counterfactuals=theirs[[ID, *patients.covariates]].hstack(features),
+        plans=theirs[ID].to_frame().hstack(best.drop("patient")),
+        counterfactuals=theirs.drop(OUTCOME, strict=False).with_columns(rewritten),
         without_plan=ids.filter(~ids.is_in(theirs[ID].implode())),
         patients=len(patients),
     )
