@@ -1,5 +1,6 @@
 """`clef prepare`: raw files to a dataset."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -70,6 +71,48 @@ def meds(
 ) -> None:
     """Any dataset in MEDS, the Medical Event Data Standard."""
     _prepare("meds", raw, out, json, variables=variable or (), top=top, warmup=warmup, seed=seed)
+
+
+def _beside(meaning: str, default: str) -> Any:
+    return typer.Option(help=meaning, show_default=default, rich_help_panel="Your files")
+
+
+@app.command()
+def wot(
+    raw: Annotated[
+        Path | None,
+        typer.Argument(help="An expression matrix, or a folder.", show_default="data/raw/wot"),
+    ] = None,
+    out: Out = None,
+    days: Annotated[Path | None, _beside("A table of id and day.", "cell_days.txt")] = None,
+    day_column: Annotated[str | None, _beside("The column of days.", "day")] = None,
+    growth: Annotated[Path | None, _beside("id and cell_growth_rate.", "*growth*.txt")] = None,
+    factors: Annotated[
+        Path | None, _beside("Transcription factors, one a line.", "TFs.txt")
+    ] = None,
+    sequences: Annotated[Path | None, _beside("Their proteins, for ESM-2.", "*.fasta")] = None,
+    genes: Annotated[int, typer.Option(help="How many of the most variable to keep.")] = 1_479,
+    trajectories: Annotated[
+        int | None, typer.Option(help="Walks to sample.", show_default="4 a cell, up to 2,000")
+    ] = None,
+    pairs: Annotated[int, typer.Option(help="Test walks that get a counterfactual.")] = 100,
+    hold_out: Annotated[
+        list[str] | None, typer.Option(metavar="FACTOR", help="Keep it out of training; repeat it.")
+    ] = None,
+    least_rise: Annotated[
+        float, typer.Option(help="In log expression, for a factor to mark a step.")
+    ] = 0.7,
+    diverge: Annotated[
+        bool, typer.Option("--diverge", help="Of the Clef authors' files, read the pairs.")
+    ] = False,
+    warmup: Annotated[int, typer.Option(min=1, help="Steps that are history only.")] = 1,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Single cells over days, joined into trajectories by Waddington-OT's transport maps."""
+    options = {**locals(), "hold_out": hold_out or ()}
+    os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or POT spends seconds importing it
+    _prepare("wot", **options)
 
 
 @app.command()

@@ -50,6 +50,23 @@ def tumour(
 
 
 @app.command()
+def cells(
+    out: Out = Path("data/raw/cells"),
+    subjects: Subjects = 1_000,
+    seed: Seed = 0,
+    genes: Annotated[int, typer.Option(metavar="G", help="24 of them are factors.")] = 100,
+    steps: Annotated[int, typer.Option(metavar="T", help="Half a day apart.")] = 12,
+    as_json: AsJson = False,
+) -> None:
+    """Cells choosing among four fates, under induced transcription factors."""
+    from clef_recipes.cells import simulate
+    from clef_recipes.simulation import write
+
+    rows = write(simulate(subjects, seed, genes, steps), out)
+    announce(rows, out, as_json, then="prepare table --warmup 1")
+
+
+@app.command()
 def longcovid(
     out: Out = Path("data/raw/longcovid"),
     subjects: Subjects = 20_000,

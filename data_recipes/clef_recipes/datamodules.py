@@ -51,5 +51,9 @@ class MedsDataModule(RecipeDataModule):
     source = "meds"
 
 
+class WotDataModule(RecipeDataModule):
+    source = "wot"
+
+
 class TableDataModule(RecipeDataModule):
     source = "table"

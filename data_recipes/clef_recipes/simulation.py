@@ -66,9 +66,11 @@ def write(tables: Tables, out: str | Path) -> dict[str, int]:
     with replacing_folder(out, "simulation") as folder:
         for name in TABLE_NAMES:
             if (table := getattr(tables, name)) is not None:
-                frame = table.collect()
-                frame.write_parquet(folder / f"{name}.parquet")
-                rows[name] = frame.height
+                table.sink_parquet(path := folder / f"{name}.parquet")
+                rows[name] = pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
+        for name, frame in tables.extras.items():
+            frame.write_parquet(folder / f"{name}.parquet")
+            rows[name] = frame.height
         write_manifest(folder, "simulation", FORMAT_VERSION, {"rows": rows})
     return rows
 

@@ -11,12 +11,13 @@ from clef.data.reading import TableSource
 from clef.data.tables import Tables
 from clef.errors import ClefError
 from clef.outputs import check_folder
-from clef_recipes import eicu, meds, mimic, table
+from clef_recipes import eicu, meds, mimic, table, wot
 
 RECIPES: dict[str, Callable[..., Tables]] = {
     "eicu": eicu.recipe,
     "mimic": mimic.recipe,
     "meds": meds.recipe,
+    "wot": wot.recipe,
     "table": table.recipe,
 }
 DATA = Path("data")
@@ -48,6 +49,8 @@ def prepare(
         from clef_recipes.download import fetch_demo
 
         fetch_demo(source, Path(str(raw)))
+    if source == "wot":  # the one recipe that samples
+        options = {**options, "seed": seed}
     try:
         tables = RECIPES[source](raw, **options)
         return write_dataset(tables, out, source=source, warmup=warmup, seed=seed)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from clef.data.code_tables import read_codes
 from clef.data.columns import as_ids, as_names, as_numbers, as_text, as_times, exactly
 from clef.data.reading import TableSource, find_column, label_of, read_table, require_column
 from clef.data.tables import Tables, check_conditions, check_events, check_subjects, same_id_type
@@ -71,6 +72,9 @@ def recipe(
     """Check the tables and give them their standard names. `keep` chooses the variables."""
     names = columns or Columns()
     sources = _sources(raw)
+    extras = dict(raw.extras) if isinstance(raw, Tables) else {}
+    if "embeddings" in sources:
+        extras["embeddings"] = read_codes(sources.pop("embeddings"))
     given = {"conditions": conditions, "subjects": subjects}
     sources |= {name: source for name, source in given.items() if source is not None}
     tables = {name: _Table(read_table(s, name), label_of(s, name)) for name, s in sources.items()}
@@ -92,6 +96,7 @@ def recipe(
         _counterfactuals(tables["counterfactuals"]) if "counterfactuals" in tables else None,
         _plans(tables["plans"]) if "plans" in tables else None,
         summary_of(measured, funnel("conditions", coded)),
+        extras=extras,
     )
 
 
@@ -102,7 +107,7 @@ def _sources(raw: TableSource | Tables) -> dict[str, TableSource]:
     if not (isinstance(raw, str | Path) and Path(raw).is_dir()):
         return {"events": raw}
     sources: dict[str, TableSource] = {}
-    for role in roles:
+    for role in (*roles, "embeddings"):
         names = [role + suffix for suffix in _SUFFIXES]
         files = sorted(path for path in Path(raw).iterdir() if path.name.lower() in names)
         if len(files) > 1:

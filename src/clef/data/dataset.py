@@ -78,10 +78,14 @@ class Dataset:
         return list(self._shards.get(split, []))
 
     def counterfactuals(self) -> pl.DataFrame | None:
-        return self._table("counterfactuals") if "counterfactuals" in self._checksums else None
+        return self.extra("counterfactuals")
 
     def plans(self) -> pl.DataFrame | None:
-        return self._table("plans") if "plans" in self._checksums else None
+        return self.extra("plans")
+
+    def extra(self, name: str) -> pl.DataFrame | None:
+        """A table that only some sources have, such as `embeddings` or `cells`."""
+        return self._table(name) if name in self._checksums else None
 
     def tables(self, split: str | None = None) -> Tables:
         """One split, or all of them, as long tables in memory."""

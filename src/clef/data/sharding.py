@@ -30,7 +30,8 @@ def write_shards(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
     """Fill `folder` with a dataset's Parquet files, and return the content of its manifest."""
     with TemporaryDirectory(dir=folder) as scratch:
         events, conditions, listed, counts = _spill(tables, Path(scratch))
-        variables = tuple(events.select(pl.col("variable").unique().sort()).collect()["variable"])
+        spilled = tuple(events.select(pl.col("variable").unique().sort()).collect()["variable"])
+        variables = tables.dense.variables if tables.dense else spilled
         steps = events.group_by("subject_id").agg(steps=pl.col("time").n_unique().cast(pl.Int64))
         sizes = steps.sort("subject_id").collect()
         _require_within_limits(sizes, variables)
@@ -40,23 +41,27 @@ def write_shards(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
         order = _shard_numbers(sizes.with_columns(subjects["split"]), len(variables), seed)
         codes = _codes(conditions, order)
         parts = _gather(
-            _by_shard(events, "variable", variables, order, Path(scratch, "measured")),
+            _by_shard(events, "variable", spilled, order, Path(scratch, "measured")),
             _by_shard(conditions, "code", codes["code"].to_list(), order, Path(scratch, "given")),
             [subjects[shard["row"]] for shard in order.partition_by("shard")],
-            variables,
+            spilled,
         )
-        shards, content = _store(parts, folder)
+        shards, content = _store(
+            map(tables.dense.followed, parts) if tables.dense else parts, folder
+        )
 
     time = tables.events.collect_schema()["time"]
     small = {"subjects": subjects, "codes": codes.select("code", "description", "subjects")}
-    small |= _truth(tables, subjects)
+    small |= {**_truth(tables, subjects), **tables.extras}
     described = [variables, str(time), content, subjects.write_csv(), small["codes"].write_csv()]
     kept_conditions = int(codes["rows"].sum())
     return {
         "variables": variables,
         "clock": Clock.of(time),
         "time_zone": getattr(time, "time_zone", None),
-        "warmup": warmup or max(1, min(DEFAULT_WARMUP, int(np.median(sizes["steps"])) - 1)),
+        "warmup": warmup
+        or tables.warmup
+        or max(1, min(DEFAULT_WARMUP, int(np.median(sizes["steps"])) - 1)),
         "fingerprint": hashlib.sha256(json.dumps(described).encode()).hexdigest(),
         "dose_units": dict(codes.select("code", "unit").drop_nulls().rows()),
         "summary": summary_table([*counts, _losses(listed, sizes, kept_conditions)]).to_dicts(),
@@ -69,8 +74,9 @@ def _spill(
     tables: Tables, scratch: Path
 ) -> tuple[pl.LazyFrame, pl.LazyFrame, pl.DataFrame, list[pl.DataFrame]]:
     """Run the recipe once. Events and conditions go to disk; subjects and counts are small."""
+    events = tables.dense.pointers() if tables.dense else tables.events.lazy()
     events, conditions, subjects = same_id_type(
-        tables.events.lazy(), tables.conditions.lazy(), tables.subjects.lazy()
+        events, tables.conditions.lazy(), tables.subjects.lazy()
     )
     optional = {"description": pl.String, "value": pl.Float64, "unit": pl.String}
     absent = {

@@ -3,7 +3,8 @@
 import logging
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from clef.data.columns import (
     numeric_columns,
     require_column,
 )
+from clef.data.dense import Dense
 from clef.data.reading import TableSource, label_of, read_table
 from clef.errors import ClefError
 
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})
 FLOAT32_MAX = 3.4e38
+ZERO_SHOT = "zero-shot"  # begins the task of counterfactuals that are whole branches
 _FINITE_VALUE = pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value")
 _NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
 
@@ -44,6 +47,9 @@ class Tables:
     counterfactuals: pl.LazyFrame | None = None
     plans: pl.LazyFrame | None = None
     summary: tuple[pl.LazyFrame, ...] = ()
+    dense: Dense | None = None  # the same events as rows of a matrix, which the writer prefers
+    warmup: int | None = None  # the source's own default
+    extras: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # stored as they are
 
     def counts(self) -> pl.DataFrame:
         """Compute the summary: rows read, kept, and dropped by reason."""
