@@ -46,6 +46,30 @@ class Mechanisms:
             for column in self.design.with_role("intervention")
         }
 
+    @cached_property
+    def accounts_for(self) -> np.ndarray:
+        """1 where an intervention (row) can explain a change to a feature (column)."""
+        design, cohort = self.design, self.design.cohort
+        table = np.zeros((len(self.reach), len(design.nodes)), np.float32)
+        for row, (column, descendants) in zip(table, self.reach.items(), strict=True):
+            drug = design.nodes[column]
+            # The paper lets a pathway act within its own period too.
+            targets = (
+                cohort.find(c, drug.period) for c in cohort.study.pathways.get(drug.concept, ())
+            )
+            direct = [design.index[target.name] for target in targets if target]
+            row[
+                [column, *descendants, *(c for c in direct if (column, c) not in self.forbidden)]
+            ] = 1
+        return table[:, : design.outcome]
+
+    @cached_property
+    def movable(self) -> list[int]:
+        """What a search may change by propagation: never a chronic code, and never context."""
+        reached = set().union(*self.reach.values())
+        changeable = self.design.with_role("controllable", "intervention")
+        return self.in_order(reached.intersection(changeable))
+
     def in_order(self, columns: set[int]) -> list[int]:
         return [c for name in self.graph.order if (c := self.design.index[name]) in columns]
 
@@ -107,7 +131,7 @@ class Propagation:
         for column, model in self.models.items():
             free = np.zeros(len(rows), bool)
             for cause, changed in acted.items():
-                if column in self.mechanisms.reach[cause]:
+                if cause in world and column in self.mechanisms.reach[cause]:
                     free |= changed
             if column in settings:
                 free &= settings[column] == UNSET

@@ -21,7 +21,7 @@ from clef.seqcf.design import Design
 from clef.seqcf.logistic import Logistic
 from clef.seqcf.plausibility import Verdicts, judge, proposal
 from clef.seqcf.risk import Performance, fit_risk, predict_risk
-from clef.seqcf.search import Explanation, explain, movable
+from clef.seqcf.search import Explanation, explain
 from clef.seqcf.simulation import Names, Simulation, Where, simulate
 from clef.seqcf.study import STUDY_FILE, Study, StudySource, load_study
 
@@ -184,7 +184,7 @@ def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> Fi
     mechanisms = Mechanisms.learn(cohort)
     log.info("Training the outcome model")
     model, performance = fit_risk(mechanisms.design, seed)
-    for column in (*mechanisms.reach, *movable(mechanisms), mechanisms.design.outcome):
+    for column in (*mechanisms.reach, *mechanisms.movable, mechanisms.design.outcome):
         mechanisms.model(column)
     if performance.auroc_lower <= 0.5:
         log.warning("The outcome model does no better than chance on held-out patients.")

@@ -57,9 +57,11 @@ def sigmoid(logit: np.ndarray) -> np.ndarray:
 
 def basis(values: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
     """The terms [N, P] of the columns [N, D]."""
-    columns = np.ones((len(values), len(terms)), order="F")
+    columns = values.T[[term[0] if term else 0 for term in terms]].T.astype(float, order="F")
     for index, term in enumerate(terms):
-        for column in term:
+        if not term:
+            columns[:, index] = 1
+        for column in term[1:]:
             columns[:, index] *= values[:, column]
     return columns
 

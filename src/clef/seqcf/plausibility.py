@@ -118,18 +118,8 @@ def judge(mechanisms: Mechanisms, cohort: Cohort, counterfactuals: TableSource) 
 
 def uncaused(mechanisms: Mechanisms, before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """P2 [M, F]: changes with no path from a changed intervention."""
-    design = mechanisms.design
-    cohort, changed = design.cohort, (before != after)[:, : design.outcome]
-    explained = np.zeros_like(changed)
-    for column, descendants in mechanisms.reach.items():
-        drug = design.nodes[column]
-        # The paper lets a pathway act within its own period too.
-        targets = (cohort.find(c, drug.period) for c in cohort.study.pathways.get(drug.concept, ()))
-        direct = {design.index[target.name] for target in targets if target}
-        direct = {target for target in direct if (column, target) not in mechanisms.forbidden}
-        reached = np.isin(np.arange(design.outcome), [column, *descendants, *direct])
-        explained[changed[:, column]] |= reached
-    return changed & ~explained
+    changed = (before != after)[:, : mechanisms.design.outcome]
+    return changed & (changed[:, list(mechanisms.reach)] @ mechanisms.accounts_for == 0)
 
 
 def unlikely(mechanisms: Mechanisms, before: np.ndarray, after: np.ndarray) -> np.ndarray:

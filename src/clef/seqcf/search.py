@@ -6,6 +6,7 @@ lower the risk by both. Shapes: B patients, A interventions, M plans, K draws.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,13 +64,6 @@ class Explanation:
         return plans_figure(self.plans)
 
 
-def movable(mechanisms: Mechanisms) -> list[int]:
-    """What a search may change by propagation: never a chronic code, and never context."""
-    reached = set().union(*mechanisms.reach.values())
-    changeable = mechanisms.design.with_role("controllable", "intervention")
-    return mechanisms.in_order(reached.intersection(changeable))
-
-
 def explain(
     mechanisms: Mechanisms, risk_model: "Booster", patients: Cohort, plans: int, most: int
 ) -> Explanation:
@@ -81,7 +75,7 @@ def explain(
             "The fitted cohort has no column for any intervention of the study, so there is "
             "nothing to search. List its interventions in the study's taxonomy, and fit again."
         )
-    found, rows, moving = [], [], sorted({*mechanisms.reach, *movable(mechanisms)})
+    found, rows, moving = [], [], sorted({*mechanisms.reach, *mechanisms.movable})
     for start in range(0, len(patients), BATCH):
         batch = patients.take(pl.int_range(start, min(start + BATCH, len(patients)), eager=True))
         search = _Search(mechanisms, design.encode(batch))
@@ -107,7 +101,7 @@ class _Search:
     def __init__(self, mechanisms: Mechanisms, values: np.ndarray) -> None:
         self.mechanisms, self.values, self.design = mechanisms, values, mechanisms.design
         self.options = list(mechanisms.reach)
-        models = {column: mechanisms.model(column) for column in movable(mechanisms)}
+        models = {column: mechanisms.model(column) for column in mechanisms.movable}
         self.propagation = Propagation(mechanisms, values, models)
         outcome = mechanisms.model(self.design.outcome)
         direct = [len(term) == 1 and term[0] in mechanisms.reach for term in outcome.terms]
@@ -210,6 +204,7 @@ class _Search:
         return pl.Series(listed, dtype=pl.String)
 
 
+@cache
 def _even_noise(column: int) -> np.ndarray:
     """Evenly spread draws [K], the same for every patient, so a plan never depends on the batch."""
     return (np.random.default_rng(column).permutation(DRAWS) + 0.5) / DRAWS

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 COLUMNS = ("feature", "factual", "counterfactual", "difference", "lower", "upper")
 MODEL_DRAWS = 60
+ROUNDING = 1e-6  # of the single-precision design
 Change = tuple[float, float, float]  # a difference and its interval
 
 
@@ -71,7 +72,9 @@ def simulate(
     changes, method, lonely = question.answer(shown) if question.differs.any() else ({}, "none", 0)
     # No rate can leave 0..1.
     limits = np.array([changes.get(column, (0.0, 0.0, 0.0)) for column in shown]).T
-    difference, lower, upper = np.clip(limits, -factual, 1 - factual) + 0.0
+    difference, lower, upper = (
+        np.clip(limits * (abs(limits) > ROUNDING), -factual, 1 - factual) + 0.0
+    )
     names = [design.nodes[column].name for column in shown]
     columns = (names, factual, factual + difference, difference, lower, upper)
     return Simulation(
