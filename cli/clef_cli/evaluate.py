@@ -14,14 +14,18 @@ if TYPE_CHECKING:
 app = typer.Typer()
 MOST_ROWS = 40
 NewestRun = Annotated[Path | None, Argument(help="A run.", show_default="the newest in runs/")]
-OtherData = Annotated[Path | None, Option(help="Another dataset to score.", show_default="the run's own")]
+OtherData = Annotated[
+    Path | None, Option(help="Another dataset to score.", show_default="the run's own")
+]
 
 
 @app.command()
 def evaluate(
     run: NewestRun = None,
     split: Annotated[str, Option(help="train, val or test.")] = "test",
-    warmup: Annotated[int | None, Option(help="Steps that are history only.", show_default="the dataset's")] = None,
+    warmup: Annotated[
+        int | None, Option(help="Steps that are history only.", show_default="the dataset's")
+    ] = None,
     data: OtherData = None,
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
@@ -52,7 +56,17 @@ def _print_variables(scores: "Evaluation") -> None:
     ours = models["clef",].with_columns(
         last=models["last value",]["mae"], var=models["VAR",]["mae"]
     )
-    columns = ["variable", "targets", "relative_mae", "mae", "last", "var", "rmse", "r2", "coverage"]
+    columns = [
+        "variable",
+        "targets",
+        "relative_mae",
+        "mae",
+        "last",
+        "var",
+        "rmse",
+        "r2",
+        "coverage",
+    ]
     print_table(
         "By variable",
         ["variable", "targets", "rel. MAE", "MAE", "last MAE", "VAR MAE", "RMSE", "R²", "cover"],

@@ -44,7 +44,9 @@ def predict(
     import clef
 
     _check_outputs(out, plot, [run, events, conditions, subjects, *at])
-    result = clef.Run.load(run).predict(events, _queries(at), conditions=conditions, subjects=subjects)
+    result = clef.Run.load(run).predict(
+        events, _queries(at), conditions=conditions, subjects=subjects
+    )
     _write(result, out, plot)
 
 
@@ -56,14 +58,25 @@ def edit(
     out: Out,
     conditions: Conditions = None,
     subjects: Subjects = None,
-    give: Annotated[list[str] | None, Option(metavar="CODE@TIME[=DOSE]", help="Add a condition.")] = None,
-    withhold: Annotated[list[str] | None, Option(metavar="CODE[@TIME]", help="Remove a code from a time on.")] = None,
-    scale: Annotated[list[str] | None, Option(metavar="VARIABLE[@TIME]=FACTOR", help="Multiply a concept.")] = None,
+    give: Annotated[
+        list[str] | None, Option(metavar="CODE@TIME[=DOSE]", help="Add a condition.")
+    ] = None,
+    withhold: Annotated[
+        list[str] | None, Option(metavar="CODE[@TIME]", help="Remove a code from a time on.")
+    ] = None,
+    scale: Annotated[
+        list[str] | None, Option(metavar="VARIABLE[@TIME]=FACTOR", help="Multiply a concept.")
+    ] = None,
     plan: Annotated[
         list[str] | None,
-        Option(metavar="EDITS", help="One of several plans to compare: 'give insulin@+0; withhold dextrose'."),
+        Option(
+            metavar="EDITS",
+            help="One of several plans to compare: 'give insulin@+0; withhold dextrose'.",
+        ),
     ] = None,
-    only: Annotated[list[str] | None, Option(metavar="VARIABLE", help="Confine the edit to these.")] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="VARIABLE", help="Confine the edit to these.")
+    ] = None,
     rollout: Annotated[bool, Option("--rollout", help="Feed each result back as history.")] = False,
     plot: Plot = None,
     json: Annotated[bool, Option("--json", help="Print the summary as one JSON document.")] = False,
@@ -116,7 +129,9 @@ def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
 
 def _print_summary(result: "Edited") -> None:
     for (plan,), rows in result.summary.group_by("plan", maintain_order=True):
-        shown = result.most_affected[: max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)]
+        shown = result.most_affected[
+            : max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)
+        ]
         print_table(
             f"{plan}: means over {len(result.request.ids):,} subjects, most affected first",
             ["variable", "at", "factual", "edited", "difference", "95% from", "to"],

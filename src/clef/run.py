@@ -109,7 +109,9 @@ class Run:
             return data if isinstance(data, Dataset) else Dataset.open(data)
         path = self.trained.dataset
         if not path.exists():
-            raise ClefError(f"The dataset of {self.path} is no longer at {path}. Name one with --data.")
+            raise ClefError(
+                f"The dataset of {self.path} is no longer at {path}. Name one with --data."
+            )
         dataset = Dataset.open(path)
         if dataset.fingerprint != self.trained.fingerprint:
             raise ClefError(

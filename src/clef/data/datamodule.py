@@ -81,7 +81,9 @@ class TrajectoryDataModule(LightningDataModule):
         return Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes)
 
     def train_dataloader(self) -> Loader:
-        return self.rounds(partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup))
+        return self.rounds(
+            partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
+        )
 
     def val_dataloader(self) -> Loader:
         examples = self.held_out(self.options.mode)

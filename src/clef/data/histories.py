@@ -65,7 +65,9 @@ class Histories:
         latest[measured_at[latest] < rows.offsets[owners, None]] = 0
 
         levels = schema.scaling.to_levels(values, column)
-        readings = _readings(levels, schema.scaling.change[column], times[row] / schema.tick, series)
+        readings = _readings(
+            levels, schema.scaling.change[column], times[row] / schema.tick, series
+        )
 
         codes, amounts = schema.vocabulary.encode(trajectories.codes, trajectories.doses)
         given = (codes >= 0) & (amounts != 0)

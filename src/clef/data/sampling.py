@@ -9,11 +9,10 @@ from torch import Tensor
 from clef.data.batches import Batch, Pairs, floats, make_batch, window_starts
 from clef.data.histories import LEVEL, Histories
 from clef.data.trajectories import offsets, ranges
-from clef.model.conditions import X
 from clef.options import Mode
 
 TARGETS_A_STEP = 7  # on dense data a batch asks about a sample of the values
-EARLY_JUMPS = int(X("EJ", 12))  # for each trajectory
+EARLY_JUMPS = 12  # for each trajectory
 FEWEST_BATCHES_TO_SORT = 4
 
 
@@ -39,7 +38,7 @@ def draw_origins(histories: Histories, size: int, rng: np.random.Generator) -> I
     _, first, lengths = np.unique(starts[drawn], return_index=True, return_counts=True)
     order, batches = rng.permutation(len(first)), max(1, round(len(rows) / size))
     if batches >= FEWEST_BATCHES_TO_SORT:  # like lengths together leave little padding
-        order = np.argsort(lengths * rng.lognormal(0, X("JIT", 0.5), len(first)))
+        order = np.argsort(lengths * rng.lognormal(0, 0.5, len(first)))
     cuts = np.searchsorted(offsets(lengths[order]), np.arange(1, batches) * len(rows) / batches)
     groups = [group for group in np.split(order, cuts) if len(group)]
     for index in rng.permutation(len(groups)):
@@ -95,8 +94,10 @@ def make_examples(
     scaling, origins = histories.schema.scaling, origins[pair]
     anchor = histories.readings[histories.latest[origins, variable], LEVEL]
     level = histories.readings[histories.latest[targets[pair], variable], LEVEL]
-    weight = scaling.share[variable] ** -X("BAL", 0.5) / histories.chance[origins]
-    weight[np.isinf(histories.rows.times[origins])] *= 0.1  # forecasts from nothing are rarely asked
+    weight = scaling.share[variable] ** -0.5 / histories.chance[origins]
+    weight[np.isinf(histories.rows.times[origins])] *= (
+        0.1  # forecasts from nothing are rarely asked
+    )
     change = (level - anchor) / scaling.change[variable]
     return Examples(batch, floats(anchor), floats(change), floats(weight))
 

@@ -55,7 +55,7 @@ class Scaling:
         A little flatter than the truth, which would leave a few large values to own the loss.
         """
         cost = np.cosh(self.bend(levels, columns)) / self.slope[columns]
-        return np.clip(cost ** float(__import__("os").environ.get("SLOPE", 0.75)), 1e-4, 10)
+        return np.clip(cost**0.75, 1e-4, 10)
 
     def concepts(self, values: np.ndarray, anchors: np.ndarray) -> np.ndarray:
         """The change rates [Q, V] that take the last measured values to these."""

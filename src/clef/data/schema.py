@@ -46,7 +46,9 @@ class Schema:
             owners, times = shard.steps.owners, shard.steps.times
             for index, sample in enumerate(samples):
                 if sample.shape[1] < room:
-                    samples[index] = np.hstack([sample, _with_previous(shard.values[:, index], owners)])
+                    samples[index] = np.hstack(
+                        [sample, _with_previous(shard.values[:, index], owners)]
+                    )
             counts += np.count_nonzero(~np.isnan(shard.values), axis=0)
             shard_gaps = np.diff(times)[np.diff(owners) == 0]
             gaps = np.append(gaps, shard_gaps)[:SAMPLED_ROWS]

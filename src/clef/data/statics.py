@@ -54,7 +54,9 @@ class Statics:
         for name, (centre, spread) in self.numbers.items():
             column = subjects.get_column(name, default=blank)
             if column.dtype == pl.String and column.null_count() < len(column):
-                raise ClefError(f"The subjects column '{name}' holds text; in training it was numbers.")
+                raise ClefError(
+                    f"The subjects column '{name}' holds text; in training it was numbers."
+                )
             scaled = (column.cast(pl.Float64).to_numpy() - centre) / spread
             features.append(np.nan_to_num(scaled).clip(-4, 4))
         for name, kept in self.categories.items():

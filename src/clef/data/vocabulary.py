@@ -94,7 +94,9 @@ class Vocabulary:
             return rows[0]
         codes = self.table["code"]
         if rows:
-            raise ClefError(f"{name!r} could be {' or '.join(map(repr, codes[rows[:5]]))}. Name one in full.")
+            raise ClefError(
+                f"{name!r} could be {' or '.join(map(repr, codes[rows[:5]]))}. Name one in full."
+            )
         if codes.is_empty():
             raise ClefError(f"Can't edit {name!r}: this run was trained with no conditions.")
         raise ClefError(f"This run has no code {name!r}. The nearest are {nearest(name, codes)}.")
@@ -113,7 +115,9 @@ class Vocabulary:
     def _aliases(self) -> dict[str, list[int]]:
         aliases: dict[str, list[int]] = {}
         for row, (code, description) in enumerate(self.table.select("code", "description").rows()):
-            for alias in {text.casefold() for text in (code, code.split("//")[-1], description or code)}:
+            for alias in {
+                text.casefold() for text in (code, code.split("//")[-1], description or code)
+            }:
                 aliases.setdefault(alias, []).append(row)
         return aliases
 

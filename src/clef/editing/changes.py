@@ -33,7 +33,9 @@ class Changes:
         subjects, schema = np.arange(len(request.ids)), histories.schema
         first_query = request.time[np.searchsorted(request.subject, subjects)]
         usual_start = histories.rows.times[histories.origins(subjects, first_query)]
-        usual_start = np.where(np.isfinite(usual_start), usual_start, np.nextafter(first_query, -np.inf))
+        usual_start = np.where(
+            np.isfinite(usual_start), usual_start, np.nextafter(first_query, -np.inf)
+        )
 
         given, factors, cautions = [], [], []
         start, withheld = np.full(len(subjects), np.inf), np.zeros(len(histories.codes), bool)
@@ -50,7 +52,9 @@ class Changes:
                 matching = (histories.codes == code) & (times >= at[owners])
                 withheld |= matching
                 if not matching.any():
-                    cautions.append(f"'{edit}' changes nothing: no subject has that code from then on.")
+                    cautions.append(
+                        f"'{edit}' changes nothing: no subject has that code from then on."
+                    )
                 continue
             cautions.extend(_dose_cautions(edit, schema.vocabulary.table["dose"][code]))
             dose = np.array([np.nan if edit.dose is None else edit.dose])
@@ -70,7 +74,11 @@ class Changes:
 def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
     """`code, description` of the codes to give that the run does not know."""
     vocabulary = request.schema.vocabulary
-    named = [(e.code, e.description) for e in edits if isinstance(e, Give) and vocabulary.is_new(e.code, e.description)]
+    named = [
+        (e.code, e.description)
+        for e in edits
+        if isinstance(e, Give) and vocabulary.is_new(e.code, e.description)
+    ]
     return pl.DataFrame(named, {"code": pl.String, "description": pl.String}, orient="row")
 
 

@@ -88,7 +88,9 @@ def _arm(
     scaling = histories.schema.scaling
     moved = np.zeros((1, *anchors.shape)) if effects is None else effects.transpose(1, 0, 2)
     values = [scaling.to_values(level + moved[0]) for level in outlook]
-    values.append(scaling.to_values(outlook.level + moved[1:]) if len(moved) > 1 else values[0][None])
+    values.append(
+        scaling.to_values(outlook.level + moved[1:]) if len(moved) > 1 else values[0][None]
+    )
     concept = scaling.concepts(values[0], anchors)
     if factors is not None and (factors != 1).any():
         values, concept = [scaling.rescale(v, factors) for v in values], concept * factors

@@ -65,7 +65,9 @@ class Scale:
     at: TimeLike | None = None
 
     def __post_init__(self) -> None:
-        _require_amount(self.factor, f"The factor for {self.variable!r}", "0.5 to halve or 2 to double")
+        _require_amount(
+            self.factor, f"The factor for {self.variable!r}", "0.5 to halve or 2 to double"
+        )
 
     @classmethod
     def parse(cls, text: str) -> "Scale":

@@ -59,7 +59,11 @@ class Request:
                 f"Times in {label} are {Clock.of(time_type)}s, but the run was trained on "
                 f"{schema.clock}s. Write them as in the training data."
             )
-        tables = [measured, read_conditions(conditions, measured), read_subjects(subjects, measured)]
+        tables = [
+            measured,
+            read_conditions(conditions, measured),
+            read_subjects(subjects, measured),
+        ]
         if is_table := _is_table(at):
             tables.append(_read_queries(at, measured))
         rows, given, features, *asked = pl.collect_all(same_id_type(*tables))
@@ -68,7 +72,11 @@ class Request:
         rows = _with_known_variables(rows, schema.variables, label)
         ids = (asked[0] if is_table else rows)["subject_id"].unique().sort()
         _check_overlap(ids, rows, label)
-        if conditions is not None and given.height and (positions(given["subject_id"], ids) < 0).all():
+        if (
+            conditions is not None
+            and given.height
+            and (positions(given["subject_id"], ids) < 0).all()
+        ):
             log.warning("No condition belongs to a subject asked about. Check their ids.")
         trajectories = Trajectories.from_frames(
             _features_of(ids, features, schema), rows, given, schema.variables
@@ -84,7 +92,9 @@ class Request:
         require_measured(time, subject, ids)
         order = np.lexsort((time, subject))
         known = schema.knowing(given.select("code", "description"))
-        return cls(known, trajectories, time_type, subject[order], time[order], labels.gather(order))
+        return cls(
+            known, trajectories, time_type, subject[order], time[order], labels.gather(order)
+        )
 
     @property
     def ids(self) -> pl.Series:
@@ -138,7 +148,9 @@ def variable_index(name: str, variables: tuple[str, ...], place: str) -> int:
     return alike[0]
 
 
-def _with_known_variables(rows: pl.DataFrame, variables: tuple[str, ...], label: str) -> pl.DataFrame:
+def _with_known_variables(
+    rows: pl.DataFrame, variables: tuple[str, ...], label: str
+) -> pl.DataFrame:
     others = sorted(set(rows["variable"].unique()) - set(variables))
     renamed = {name: variables[variable_index(name, variables, label)] for name in others}
     return rows.with_columns(pl.col("variable").replace(renamed)) if renamed else rows
@@ -165,7 +177,9 @@ def _features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.D
         rows = rows.replace(-1, None)
     found = {name: find_column(features, name) for name in schema.statics.columns}
     if absent := [name for name, column in found.items() if column is None]:
-        log.warning("No subjects table gives %s, so forecasts are a little less exact.", ", ".join(absent))
+        log.warning(
+            "No subjects table gives %s, so forecasts are a little less exact.", ", ".join(absent)
+        )
     columns = {name: features[column].gather(rows) for name, column in found.items() if column}
     return pl.DataFrame({"subject_id": ids, **columns})
 
@@ -173,18 +187,24 @@ def _features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.D
 def _is_table(at: Any) -> bool:
     if isinstance(at, str):
         return Path(at).suffix[1:2].isalpha() or Path(at[:200]).is_file()
-    return isinstance(at, Path | pl.DataFrame | pl.LazyFrame) or hasattr(at, "iloc") and at.ndim == 2
+    return (
+        isinstance(at, Path | pl.DataFrame | pl.LazyFrame) or (hasattr(at, "iloc") and at.ndim == 2)
+    )
 
 
 def _read_queries(source: Any, events: pl.LazyFrame) -> pl.LazyFrame:
     """`subject_id, time, offset`: a row has an absolute time, or an offset as text."""
     frame, label = read_table(source, "queries").collect(), label_of(source, "queries")
     key, time = (require_column(frame, name, label) for name in ("subject_id", "time"))
-    frame = frame.select(subject_id=as_ids(frame, key, label), time=frame[time], offset=pl.lit(None, pl.String))
+    frame = frame.select(
+        subject_id=as_ids(frame, key, label), time=frame[time], offset=pl.lit(None, pl.String)
+    )
     if frame.schema["time"] == pl.String:
         text = as_text(frame, "time", label)
         relative = text.str.contains(r"^\+|^-[\d.]+\s*[a-z]+$")
-        frame = frame.with_columns(time=pl.when(~relative).then(text), offset=pl.when(relative).then(text))
+        frame = frame.with_columns(
+            time=pl.when(~relative).then(text), offset=pl.when(relative).then(text)
+        )
     if frame["time"].null_count() == frame.height:
         frame = frame.with_columns(time=pl.lit(None, events.collect_schema()["time"]))
     else:
@@ -193,16 +213,22 @@ def _read_queries(source: Any, events: pl.LazyFrame) -> pl.LazyFrame:
     if frame.is_empty():
         raise ClefError(f"{label} has no queries. Give it rows of subject_id and time.")
     if (frame["subject_id"].is_null() | frame["time"].is_null() & frame["offset"].is_null()).any():
-        raise ClefError(f"{label} has a row with no subject_id or no time. Fill it in or remove it.")
+        raise ClefError(
+            f"{label} has a row with no subject_id or no time. Fill it in or remove it."
+        )
     return frame.lazy()
 
 
-def _table_times(asked: pl.DataFrame, last: np.ndarray, clock: Clock) -> tuple[np.ndarray, pl.Series]:
+def _table_times(
+    asked: pl.DataFrame, last: np.ndarray, clock: Clock
+) -> tuple[np.ndarray, pl.Series]:
     written = asked["offset"].drop_nulls().unique()
     amounts = [When.parse(text, asked.schema["time"]).amount for text in written]
     offsets = np.array([*amounts, 0.0])[positions(asked["offset"], written)]
     relative = asked["offset"].is_not_null().to_numpy()
-    time = np.where(relative, shifted(last, offsets, clock), clock.to_numbers(asked["time"]).to_numpy())
+    time = np.where(
+        relative, shifted(last, offsets, clock), clock.to_numbers(asked["time"]).to_numpy()
+    )
     if np.isinf(time).any():
         raise ClefError("A query's time is infinite. Correct it or remove the row.")
 

@@ -36,7 +36,9 @@ class Prediction:
     def table(self) -> pl.DataFrame:
         """`subject_id, time, variable, value, lower, upper, concept`, with a 90% interval."""
         arm = self.arm
-        return self.request.table(value=arm.value, lower=arm.lower, upper=arm.upper, concept=arm.concept)
+        return self.request.table(
+            value=arm.value, lower=arm.lower, upper=arm.upper, concept=arm.concept
+        )
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
         """One subject's history and forecast, by default the first subject's."""
@@ -111,7 +113,9 @@ class Edited:
         """The variables, by how far the plans move them against their usual spread."""
         scaling = self.request.schema.scaling
         factual = scaling.to_levels(self.factual.value)
-        moved = sum(np.abs(scaling.to_levels(a.value) - factual).mean(0) for a in self.arms.values())
+        moved = sum(
+            np.abs(scaling.to_levels(a.value) - factual).mean(0) for a in self.arms.values()
+        )
         return [self.request.schema.variables[i] for i in np.argsort(-moved, kind="stable")]
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":

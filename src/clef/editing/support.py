@@ -51,7 +51,11 @@ class Recipients:
         outside = ((states < low - margin) | (states > high + margin)) & (low <= high)
         if unlike := int(outside.any(axis=1).sum()):
             feature = [*schema.variables, *schema.statics.names][outside.sum(axis=0).argmax()]
-            who = "The subject is" if len(origins) == 1 else f"{unlike:,} of {len(origins):,} subjects are"
+            who = (
+                "The subject is"
+                if len(origins) == 1
+                else f"{unlike:,} of {len(origins):,} subjects are"
+            )
             yield f"{who} unlike all who received {name!r} in training, chiefly in {feature}."
 
 
@@ -63,7 +67,8 @@ def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[st
         yield (
             f"{far:,} of {len(last):,} queries lie further from their history than any gap seen "
             f"in training, {longest:g}{schema.clock.unit}."
-            + " A run with --mode delayed reaches further." * (mode is Mode.IMMEDIATE)
+            + " A run with --mode delayed reaches further."
+            * (mode is Mode.IMMEDIATE)
         )
     if histories.codes_left_out:
         yield f"Left out {histories.codes_left_out:,} conditions whose codes have no embedding."

@@ -43,7 +43,12 @@ class When:
             amount = float(sign + digits)
             if clock is Clock.NUMBER and not unit and isfinite(amount):
                 return cls(amount, sign == "+" and not isinstance(time, Real))
-            if clock is Clock.TIMESTAMP and sign and (unit in HOURS or not amount) and abs(amount) < 1e9:
+            if (
+                clock is Clock.TIMESTAMP
+                and sign
+                and (unit in HOURS or not amount)
+                and abs(amount) < 1e9
+            ):
                 return cls(amount * HOURS.get(unit, 0), True)
             raise refusal
         frame = pl.DataFrame({"time": [time if isinstance(time, date) else text]})
@@ -62,7 +67,9 @@ class When:
 
     def at(self, last: np.ndarray, clock: Clock) -> np.ndarray:
         """For subjects whose last measurements are at these times."""
-        return shifted(last, self.amount, clock) if self.relative else np.full(len(last), self.amount)
+        return (
+            shifted(last, self.amount, clock) if self.relative else np.full(len(last), self.amount)
+        )
 
 
 def shifted(times: np.ndarray, by: float | np.ndarray, clock: Clock) -> np.ndarray:

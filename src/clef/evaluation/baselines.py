@@ -35,13 +35,19 @@ class Autoregression:
     def fit(cls, training: Iterable[Histories]) -> "Autoregression":
         parts = []
         for histories in training:
-            rows = np.flatnonzero((np.diff(histories.owners) == 0) & np.isfinite(histories.rows.times[:-1]))
-            parts.append((histories.levels(rows), histories.levels(rows + 1), histories.measured(rows + 1)))
+            rows = np.flatnonzero(
+                (np.diff(histories.owners) == 0) & np.isfinite(histories.rows.times[:-1])
+            )
+            parts.append(
+                (histories.levels(rows), histories.levels(rows + 1), histories.measured(rows + 1))
+            )
         before, after, measured = map(np.concatenate, zip(*parts, strict=True))
         inputs = np.c_[before, np.ones(len(before))]
         coefficients = np.empty((inputs.shape[1], after.shape[1]))
         # Only measured values are targets. Variables measured together share one solve.
-        _, pattern = np.unique([hash(column.tobytes()) for column in measured.T], return_inverse=True)
+        _, pattern = np.unique(
+            [hash(column.tobytes()) for column in measured.T], return_inverse=True
+        )
         for columns in (pattern == kind for kind in range(pattern.max() + 1)):
             rows = measured[:, columns.argmax()]
             seen, changes = inputs[rows], (after - before)[np.ix_(rows, columns)]

@@ -64,7 +64,11 @@ class Counterfactuals:
                 rmse=((pl.col("estimate") - value) ** 2).mean().sqrt(),
                 no_change_rmse=((pl.col("no_change") - value) ** 2).mean().sqrt(),
             )
-            .with_columns(ratio=pl.when(pl.col("no_change_rmse") > 0).then(pl.col("rmse") / pl.col("no_change_rmse")))
+            .with_columns(
+                ratio=pl.when(pl.col("no_change_rmse") > 0).then(
+                    pl.col("rmse") / pl.col("no_change_rmse")
+                )
+            )
         )
         untreated = pl.col("plan") == UNTREATED
         keys = ["subject_id", "start", "time", "variable"]
@@ -98,7 +102,9 @@ def _answer(
         origins, until, start = _pairs(histories, planned)
         spans = Spans(np.arange(planned.height), start, until)
         course = _courses(histories, planned, plans)
-        effects = total_effect(trained, schema, course, spans, traits_of(trained, histories, origins))
+        effects = total_effect(
+            trained, schema, course, spans, traits_of(trained, histories, origins)
+        )
         level = level + effects[plan_of_row, 0, column]
     return rows.with_columns(
         estimate=schema.scaling.to_values(level, column),
@@ -113,7 +119,9 @@ def _courses(histories: Histories, planned: pl.DataFrame, plans: pl.DataFrame) -
     lately = conditions.search(subject, start - COMPANY_TICKS * schema.tick)
     owner, before = ranges(lately, conditions.search(subject, start))
     given = planned.with_row_index("owner").join(plans, on="plan")
-    code, amount = schema.vocabulary.encode(given["code"], given["value"].cast(pl.Float64).to_numpy())
+    code, amount = schema.vocabulary.encode(
+        given["code"], given["value"].cast(pl.Float64).to_numpy()
+    )
     time = shifted(given["start"].to_numpy(), given["delay"].to_numpy(), schema.clock)
     added = Doses(given["owner"].to_numpy(), time, code, amount).take(code >= 0)
     return Doses.joined([Doses.recorded(histories).take(before)._replace(owner=owner), added])

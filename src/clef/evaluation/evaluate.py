@@ -147,7 +147,9 @@ def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
     if warmup < 1:
         raise ClefError(f"--warmup must be 1 or more, not {warmup}.")
     if not dataset.shards(split):
-        raise ClefError(f"{dataset.path} has no {split} split. Score --split val, or name other --data.")
+        raise ClefError(
+            f"{dataset.path} has no {split} split. Score --split val, or name other --data."
+        )
     if not set(dataset.variables) & set(trained.schema.variables):
         raise ClefError(f"{dataset.path} has none of the run's variables. Name other --data.")
     if dataset.clock is not trained.schema.clock and "table" in dataset.source:

@@ -27,7 +27,11 @@ class GeneScorer:
         return cls(days, {"day's median": median, "day's mean": mean})
 
     def sums(
-        self, histories: Histories, origins: np.ndarray, rows: np.ndarray, values: dict[str, np.ndarray]
+        self,
+        histories: Histories,
+        origins: np.ndarray,
+        rows: np.ndarray,
+        values: dict[str, np.ndarray],
     ) -> pl.DataFrame:
         """Error sums of each model's values [P, V] against `values["truth"]`."""
         day = np.abs(histories.rows.times[rows, None] - self.days).argmin(1)
@@ -46,7 +50,9 @@ def gene_errors(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
     if not sums:
         return None
     totals = pl.concat(sums).group_by("genes", "model", maintain_order=True).sum()
-    means = totals.filter(pl.col("targets") > 0).with_columns(pl.col("mae", "rmse") / pl.col("targets"))
+    means = totals.filter(pl.col("targets") > 0).with_columns(
+        pl.col("mae", "rmse") / pl.col("targets")
+    )
     return means.with_columns(pl.col("rmse").sqrt()).sort("genes", maintain_order=True)
 
 
@@ -54,8 +60,12 @@ def _own_genes(histories: Histories, origins: np.ndarray, rows: np.ndarray) -> n
     """[P, V] the genes that name a condition between each origin and its target."""
     schema, conditions, times = histories.schema, histories.conditions, histories.rows.times
     owners = histories.owners[rows]
-    pair, given = ranges(conditions.search(owners, times[origins]), conditions.search(owners, times[rows]))
-    gene = positions(schema.vocabulary.table["code"], pl.Series(schema.variables))[histories.codes[given]]
+    pair, given = ranges(
+        conditions.search(owners, times[origins]), conditions.search(owners, times[rows])
+    )
+    gene = positions(schema.vocabulary.table["code"], pl.Series(schema.variables))[
+        histories.codes[given]
+    ]
     own = np.zeros((len(rows), len(schema.variables)), dtype=bool)
     own[pair[gene >= 0], gene[gene >= 0]] = True
     return own

@@ -19,7 +19,9 @@ def sum_errors(targets: pl.DataFrame, by: list[str]) -> pl.DataFrame:
             targets=pl.len().cast(pl.Int64),
             absolute=(pl.col(model) - truth).abs().sum(),
             squared=((pl.col(model) - truth) ** 2).sum(),
-            covered=pl.col("covered").sum().cast(pl.Int64) if model == "clef" else pl.lit(0, pl.Int64),
+            covered=pl.col("covered").sum().cast(pl.Int64)
+            if model == "clef"
+            else pl.lit(0, pl.Int64),
             baseline=(pl.col("last value") - truth).abs().sum(),
             truth=truth.sum(),
             truth_squared=(truth**2).sum(),
@@ -43,7 +45,9 @@ def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFram
             relative_mae=pl.when(baseline > 0).then(pl.col("absolute") / baseline),
             mae=pl.col("absolute") / targets,
             rmse=(pl.col("squared") / targets).sqrt(),
-            r2=pl.when(variance > 1e-9 * pl.col("truth_squared")).then(1 - pl.col("squared") / variance),
+            r2=pl.when(variance > 1e-9 * pl.col("truth_squared")).then(
+                1 - pl.col("squared") / variance
+            ),
             coverage=pl.when(pl.col("model") == "clef").then(pl.col("covered") / targets),
         )
         .sort(*within, "variable", pl.col("model").cast(pl.Enum(MODELS)))
@@ -72,7 +76,9 @@ def overall(variables: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFra
 
 def bootstrap(sums: pl.DataFrame) -> pl.DataFrame:
     """`model, lower, upper`: a 95% interval for relative MAE, resampling subjects."""
-    subject, variable = (sums[name].rank("dense").to_numpy() - 1 for name in ("subject", "variable"))
+    subject, variable = (
+        sums[name].rank("dense").to_numpy() - 1 for name in ("subject", "variable")
+    )
     model = sums["model"].cast(pl.Enum(MODELS)).to_physical().to_numpy()
     count = int(subject.max()) + 1
     errors = np.zeros((len(MODELS), count, variable.max() + 1))

@@ -95,10 +95,20 @@ def spectra(
         with TemporaryDirectory() as scratch:
             part = _write(pool, split, Path(scratch, "data"), dataset)
             for head in Head:
-                log.info("p = %g, overlap %.2f: fitting the %s head", split.chance, split.overlap, head)
+                log.info(
+                    "p = %g, overlap %.2f: fitting the %s head", split.chance, split.overlap, head
+                )
                 scores = fit(part, out=Path(scratch, "run"), **options, head=head).evaluate()
                 figures = {"relative_mae": scores.relative_mae, "mae": scores.summary["mae"][0]}
-                rows.append({"p": split.chance, "overlap": split.overlap, **sizes, "head": str(head), **figures})
+                rows.append(
+                    {
+                        "p": split.chance,
+                        "overlap": split.overlap,
+                        **sizes,
+                        "head": str(head),
+                        **figures,
+                    }
+                )
     if not rows:
         raise ClefError(f"{dataset.path} has too few subjects to split. Lower --p or --neighbours.")
     return Spectrum(pl.DataFrame(rows))
@@ -166,12 +176,16 @@ def _pool(dataset: Dataset) -> Tables:
     """Subjects of all splits, numbered from 0, with their steps in order."""
     parts, steps, conditions, first = list(_sample(dataset)), [], [], 0
     for part in parts:
-        steps.append(pl.DataFrame({"subject_id": first + part.steps.owners, "time": part.steps.times}))
+        steps.append(
+            pl.DataFrame({"subject_id": first + part.steps.owners, "time": part.steps.times})
+        )
         given = {"subject_id": first + part.conditions.owners, "time": part.conditions.times}
         conditions.append(pl.DataFrame(given | {"code": part.codes, "value": part.doses}))
         first += len(part)
     if first < FEWEST_SUBJECTS:
-        raise ClefError(f"{dataset.path} has {first} subjects, and SPECTRA needs {FEWEST_SUBJECTS}.")
+        raise ClefError(
+            f"{dataset.path} has {first} subjects, and SPECTRA needs {FEWEST_SUBJECTS}."
+        )
     values = np.concatenate([part.values for part in parts])
     dense = Dense(pl.concat(steps).with_row_index("row"), dataset.variables, values)
     described = pl.concat(conditions).join(dataset.codes.select("code", "description"), "code")

@@ -31,7 +31,9 @@ def branch_errors(
     if plans is None or "task" not in truth:
         return []
     ids = trajectories.subjects["subject_id"]
-    truth = truth.filter(pl.col("subject_id").is_in(ids.implode()), pl.col("task").str.starts_with(ZERO_SHOT))
+    truth = truth.filter(
+        pl.col("subject_id").is_in(ids.implode()), pl.col("task").str.starts_with(ZERO_SHOT)
+    )
     if truth.is_empty():
         return []
     keys = ["subject_id", "start", "plan", "task"]
@@ -39,21 +41,34 @@ def branch_errors(
     start = schema.clock.to_numbers(named["start"]).to_numpy()
     events = truth.join(named, keys).with_columns(subject_id="branch")
     given = named.with_columns(start=start).join(plans, "plan")
-    given = given.select("code", "value", subject_id="branch", time=pl.col("start") + pl.col("delay"))
+    given = given.select(
+        "code", "value", subject_id="branch", time=pl.col("start") + pl.col("delay")
+    )
     events = events.with_columns(time=schema.clock.to_numbers(events["time"]))
-    after = Trajectories.from_frames(named.select(subject_id="branch"), events, given, schema.variables)
+    after = Trajectories.from_frames(
+        named.select(subject_id="branch"), events, given, schema.variables
+    )
     branches = _spliced(trajectories.take(positions(named["subject_id"], ids)), start, after)
 
     histories, recorded = Histories.of(branches, schema), as_rows(branches)
     targets = np.flatnonzero(histories.rows.times > start[histories.owners])
     branch = histories.owners[targets]
-    origins = {Mode.IMMEDIATE: targets - 1, Mode.DELAYED: histories.last_rows(branch, start[branch])}
+    origins = {
+        Mode.IMMEDIATE: targets - 1,
+        Mode.DELAYED: histories.last_rows(branch, start[branch]),
+    }
     sums = []
     for mode in dict.fromkeys([Mode.IMMEDIATE, trained.options.mode]):
         cutoffs = np.maximum(histories.rows.times[origins[mode]], start[branch])
         pairs = Pairs(origins[mode], histories.rows.times[targets], cutoffs)
-        forecasts = [*_forecasts(trained, histories, pairs), last_values(recorded, histories, pairs.origins)]
-        errors = [np.nansum(np.abs(values - recorded[targets]), axis=1, dtype=float) for values in forecasts]
+        forecasts = [
+            *_forecasts(trained, histories, pairs),
+            last_values(recorded, histories, pairs.origins),
+        ]
+        errors = [
+            np.nansum(np.abs(values - recorded[targets]), axis=1, dtype=float)
+            for values in forecasts
+        ]
         counts = np.count_nonzero(~np.isnan(recorded[targets]), axis=1)
         labels = {"task": named["task"].gather(branch), "mode": str(mode), "targets": counts}
         sums.append(pl.DataFrame(labels | dict(zip(WAYS, errors, strict=True))))
@@ -65,14 +80,18 @@ def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
     if not sums:
         return None
     totals = pl.concat(sums).group_by("task", "mode").sum()
-    return totals.with_columns(pl.col(WAYS) / pl.col("targets")).sort("task", "mode", descending=[False, True])
+    return totals.with_columns(pl.col(WAYS) / pl.col("targets")).sort(
+        "task", "mode", descending=[False, True]
+    )
 
 
 def _forecasts(trained: Trained, histories: Histories, pairs: Pairs) -> list[np.ndarray]:
     """[P, V] values with the conditions since each cutoff observed, and with them given."""
     spans = Spans(histories.owners[pairs.origins], pairs.cutoffs, pairs.times)
     traits = traits_of(trained, histories, pairs.origins)
-    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)[:, 0]
+    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)[
+        :, 0
+    ]
     observed = forecast(trained, histories, pairs._replace(cutoffs=pairs.times)).level
     given = forecast(trained, histories, pairs).level + effects
     return [histories.schema.scaling.to_values(levels) for levels in (observed, given)]

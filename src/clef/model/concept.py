@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from clef.model.layers import MemberLinear
-from clef.model.conditions import X
 
-HIDDEN = int(X("HID", 48))
+HIDDEN = 48
 
 
 class ConceptEncoder(nn.Module):
@@ -14,10 +13,10 @@ class ConceptEncoder(nn.Module):
         self, members: int, variables: int, width: int, features: int, outputs: int, ffn: bool
     ) -> None:
         super().__init__()
-        self.summarise = MemberLinear(members, width, HIDDEN, gain=X("SG", 0.3))
+        self.summarise = MemberLinear(members, width, HIDDEN, gain=0.3)
         self.read = MemberLinear(members, features, HIDDEN)
-        self.identity = nn.Parameter(X("ID", 0.6) * torch.randn(members, variables, HIDDEN))
-        self.interest = nn.Parameter(X("INT", 0.5) * torch.randn(members, variables, HIDDEN))
+        self.identity = nn.Parameter(0.6 * torch.randn(members, variables, HIDDEN))
+        self.interest = nn.Parameter(0.5 * torch.randn(members, variables, HIDDEN))
         layers = [nn.SiLU(), MemberLinear(members, HIDDEN, HIDDEN), nn.SiLU()] if ffn else []
         self.ffn = nn.Sequential(*layers)
         self.emit = MemberLinear(members, HIDDEN, outputs, gain=0)  # training begins at "no change"
@@ -25,7 +24,7 @@ class ConceptEncoder(nn.Module):
     def forward(self, fused: Tensor, features: Tensor, pair: Tensor, variable: Tensor) -> Tensor:
         """Fused vectors [M, P, width] and each target's features [N, F] to [M, N, outputs]."""
         own = self.read(features) + _rows(self.identity, variable)
-        context = _rows(self.summarise(fused), pair) * X("CTX", 0.3)
+        context = _rows(self.summarise(fused), pair) * 0.3
         return self.emit(self.ffn(own.addcmul(context, _rows(self.interest, variable))))
 
 

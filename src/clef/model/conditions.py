@@ -11,8 +11,6 @@ from clef.data.vocabulary import Codes
 from clef.model.responses import Responses
 
 POOLED_WIDTH = 16
-import os
-X = lambda k, d: float(os.environ.get(k, d))
 
 
 class Exposed(NamedTuple):
@@ -27,12 +25,18 @@ class ConditionEncoder(nn.Module):
     def __init__(self, common: Codes, variables: int) -> None:
         super().__init__()
         self.adapter = nn.Linear(WIDTH, POOLED_WIDTH, bias=False)
-        self.by_lag = nn.Parameter(torch.randn(LAG_COUNT, POOLED_WIDTH) * torch.linspace(1, 0.2, LAG_COUNT)[:, None])
+        self.by_lag = nn.Parameter(
+            torch.randn(LAG_COUNT, POOLED_WIDTH) * torch.linspace(1, 0.2, LAG_COUNT)[:, None]
+        )
         self.responses = Responses(common, (LAG_COUNT + 1, variables))
 
     def forward(self, exposure: Exposure) -> Exposed:
         codes = exposure.codes
-        pooled = X("POOL", 0.3) * self.adapter(codes.vectors) * ((codes.subjects + 1) / (codes.subjects + X("TRUST", 100)))[:, None]
+        pooled = (
+            0.3
+            * self.adapter(codes.vectors)
+            * ((codes.subjects + 1) / (codes.subjects + 100))[:, None]
+        )
         responses = self.responses(codes)
         passing = torch.cat([pooled[:, None] * self.by_lag, responses[:, :-1]], dim=2)
         lasting = torch.cat([pooled, responses[:, -1]], dim=1)

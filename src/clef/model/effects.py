@@ -51,7 +51,9 @@ def dose_sizes(given: Given, sensitivity: Tensor, interactions: Tensor) -> Tenso
     meeting = given.code[given.host] * interactions.shape[2] + given.guest
     pull = interactions.flatten().index_select(0, meeting) * given.closeness
     company = torch.zeros_like(given.amount).index_add(0, given.host, pull)
-    return given.amount * (power * given.amount.abs().clamp(min=1e-6).log() + _bounded(company)).exp()
+    return (
+        given.amount * (power * given.amount.abs().clamp(min=1e-6).log() + _bounded(company)).exp()
+    )
 
 
 def sum_curves(curves: Tensor, rows: Tensor, strengths: Tensor, links: Links) -> Tensor:

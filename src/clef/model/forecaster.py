@@ -9,7 +9,7 @@ from clef.data.batches import STATE_WIDTH, Batch, Steps, token_width
 from clef.data.histories import DISTANCES, LEVEL
 from clef.data.schema import Schema
 from clef.model.concept import ConceptEncoder
-from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed, X
+from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed
 from clef.model.encoders import ENCODERS
 from clef.model.layers import Dropout, squash
 from clef.model.spread import Spread
@@ -43,15 +43,21 @@ class Forecaster(nn.Module):
         self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
         self.dropout = Dropout(dropout)
         self.indrop = Dropout(dropout)
-        self.concept = ConceptEncoder(options.members, variables, width, FEATURES, TERMS, options.ffn)
+        self.concept = ConceptEncoder(
+            options.members, variables, width, FEATURES, TERMS, options.ffn
+        )
         self.spread = Spread(variables, width)
 
     def encode(self, steps: Steps, exposed: Exposed) -> Tensor:
         """h_x [S, width] for every prefix, in one causal pass."""
         pooled = torch.cat([exposed.recent, exposed.total], dim=1).index_select(0, steps.moment)
-        tokens = self.embed(self.indrop(torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1)))
+        tokens = self.embed(
+            self.indrop(torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1))
+        )
         place = steps.present.flatten().nonzero()[:, 0]
-        padded = tokens.new_zeros(steps.present.numel(), tokens.shape[1]).index_copy(0, place, tokens)
+        padded = tokens.new_zeros(steps.present.numel(), tokens.shape[1]).index_copy(
+            0, place, tokens
+        )
         encoded = self.encoder(padded.unflatten(0, steps.present.shape))
         return encoded.flatten(0, 1).index_select(0, place)
 
@@ -73,8 +79,12 @@ class Forecaster(nn.Module):
         features = torch.cat([describe_targets(batch), squash(response)], dim=1)
         outputs = self.concept(fused, features, batch.pair, batch.variable)
         if self.options.head is Head.CLEF:
-            terms = torch.cat([torch.ones_like(due)[:, None], batch.state[:, DISTANCES], response], 1)
-            change = (outputs * terms * terms.new_tensor([1] + [X("COEF", 0.3)] * (TERMS - 1))).sum(2) + response[:, 0]
+            terms = torch.cat(
+                [torch.ones_like(due)[:, None], batch.state[:, DISTANCES], response], 1
+            )
+            change = (outputs * terms * terms.new_tensor([1] + [0.3] * (TERMS - 1))).sum(
+                2
+            ) + response[:, 0]
         else:
             level = outputs[..., 0]
             change = (level - batch.state[:, LEVEL]) / self.typical_change[batch.variable] + due
@@ -86,4 +96,4 @@ def describe_targets(batch: Batch) -> Tensor:
     gap = batch.gap.index_select(0, batch.pair)
     since_measured = gap + (2 * batch.state[:, -1]).expm1()
     timing = [gap.log1p() - 1, since_measured.log1p() - 1, 2 / (1 + 2 * since_measured)]
-    return torch.cat([squash(batch.state) * X("FS", 2.5), torch.stack(timing, dim=1)], dim=1)
+    return torch.cat([squash(batch.state) * 2.5, torch.stack(timing, dim=1)], dim=1)

@@ -7,8 +7,10 @@ from clef.data.exposure import CodeTensors
 from clef.data.vocabulary import Codes
 
 RIDGE = 0.5
-import os
-CLEAR_SIZE = float(os.environ.get("CLEAR", 5))  # over the root of a code's subjects: about where a response stands out of noise
+# A response stands out of the noise at about this size over the root of its code's subjects,
+# and never below the optimiser's own jitter.
+CLEAR_SIZE = 5.0
+JITTER = 0.15
 
 
 class Responses(nn.Module):
@@ -27,6 +29,7 @@ class Responses(nn.Module):
         gram = vectors.T @ vectors + RIDGE * torch.eye(vectors.shape[1])
         self.register_buffer("adapter", torch.linalg.solve(gram, vectors.T).contiguous())
         clear_size = CLEAR_SIZE / torch.from_numpy(common.subjects).sqrt()
+        clear_size = clear_size.clamp(min=JITTER)
         self.register_buffer("clear_size", clear_size.view(-1, *[1] * len(shape)))
         self.own = nn.Parameter(torch.zeros(len(vectors), *shape))
 
@@ -39,15 +42,21 @@ class Responses(nn.Module):
         return blocks
 
     @torch.no_grad()
-    def shrink(self, amount: float | Tensor) -> None:
-        """Soft-threshold towards zero, sparing a curve the further it stands out of the noise."""
-        size = self.own.abs().amax(1, keepdim=True) / self.clear_size
-        cut = amount / (1 + size**4)
-        self.own -= self.own.clamp(-cut, cut)
+    def shrink(self, amount: float | Tensor, evidence: Tensor) -> Tensor:
+        """Soft-threshold each curve, sparing it the further it stands out of the noise.
+
+        `evidence` is how well each knot is measured against its curve's best, from 0 to 1.
+        Returns how far each curve was spared, from 0 to 1.
+        """
+        size = (self.own.abs() * evidence).amax(1, keepdim=True) / self.clear_size
+        doubt = 1 / (1 + size**4)
+        self.own -= self.own.clamp(-amount * doubt, amount * doubt)
+        return 1 - doubt
 
     @torch.no_grad()
-    def smooth(self, amount: float) -> None:
-        """Pull neighbouring knots together, so that a lag with no data follows those with some."""
-        pull = (self.own.diff(dim=1) / 3).clamp(-amount, amount)
-        self.own[:, :-1] += pull
-        self.own[:, 1:] -= pull
+    def smooth(self, amount: float, evidence: Tensor) -> None:
+        """Pull each knot towards its neighbours, the harder the less data it has."""
+        reach = amount / (evidence + 0.02)
+        rise = self.own.diff(dim=1) / 3
+        self.own[:, :-1] += rise.clamp(-reach[:, :-1], reach[:, :-1])
+        self.own[:, 1:] -= rise.clamp(-reach[:, 1:], reach[:, 1:])

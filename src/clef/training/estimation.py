@@ -17,18 +17,25 @@ from clef.data.histories import DISTANCES
 from clef.data.schema import Schema
 from clef.data.treatments import REPLICATES, EffectExamples
 from clef.model.concept import ConceptEncoder
-from clef.model.conditions import X
-from clef.model.effects import HIDDEN, Effects, context_of, context_width, dose_sizes, log_gains, sum_curves
+from clef.model.effects import (
+    HIDDEN,
+    Effects,
+    context_of,
+    context_width,
+    dose_sizes,
+    log_gains,
+    sum_curves,
+)
 from clef.model.forecaster import Forecaster, describe_targets
 from clef.model.layers import Dropout, squash
 from clef.model.time import GAP_WIDTH, encode_gap
 from clef.options import Options
 from clef.training.learner import Learner
 
-HUBER_DELTA = X("EDELTA", 2.0)  # in typical changes: nearly squared error, because effects are means
+HUBER_DELTA = 2.0  # in typical changes: nearly squared error, because effects are means
 # The half-sample replicates are barely shrunk, so that "no clear effect" keeps a wide interval.
-STANDARD_ERRORS = [X("EZ", 4.5)] + [1.0] * (REPLICATES - 1)
-SMOOTHING = X("SMOOTH", 0.5)
+STANDARD_ERRORS = [4.5] + [1.0] * (REPLICATES - 1)
+SMOOTHING = 0.02
 
 
 class Estimation(Learner):
@@ -37,20 +44,29 @@ class Estimation(Learner):
     unit: Tensor
 
     def __init__(
-        self, schema: Schema, options: Options, forecaster: Forecaster, steps: int, batches_a_pass: float
+        self,
+        schema: Schema,
+        options: Options,
+        forecaster: Forecaster,
+        steps: int,
+        batches_a_pass: float,
     ) -> None:
-        super().__init__(Effects(schema, options.width), schema.scaling, options, steps, batches_a_pass)
+        super().__init__(
+            Effects(schema, options.width), schema.scaling, options, steps, batches_a_pass
+        )
         inputs, variables = context_width(schema, options.width), len(schema.variables)
         terms = 2 + DISTANCES.stop - DISTANCES.start
         self.forecaster = forecaster.requires_grad_(False).eval()
-        self.dropout = Dropout((options.dropout or 0.0) * X("EDROP", 0.3))
+        self.dropout = Dropout((options.dropout or 0.0) * 0.1)
         self.propensity = nn.Sequential(
             nn.Linear(inputs + GAP_WIDTH, HIDDEN),
             nn.SiLU(),
             nn.Linear(HIDDEN, schema.vocabulary.slot_count),
         )
         self.join = nn.Linear(2 * GAP_WIDTH, options.width)
-        self.baseline = ConceptEncoder(1, variables, options.width, STATE_WIDTH + 4, terms, ffn=True)
+        self.baseline = ConceptEncoder(
+            1, variables, options.width, STATE_WIDTH + 4, terms, ffn=True
+        )
         unit = schema.scaling.change * schema.scaling.spread
         self.register_buffer("unit", torch.tensor(unit).float())
 
@@ -66,8 +82,12 @@ class Estimation(Learner):
         gains = log_gains(self.model.traits(context), self.model.sensitivity.own)
         effect = self._effect(examples, gains, log_rates.detach())
         history = forecast.history[batch.origin]
-        untreated = self._untreated(batch, forecast.change.mean(0), history, next_gap[examples.start])
-        predicted = effect + torch.cat([untreated, untreated.detach().expand(-1, REPLICATES - 1)], 1)
+        untreated = self._untreated(
+            batch, forecast.change.mean(0), history, next_gap[examples.start]
+        )
+        predicted = effect + torch.cat(
+            [untreated, untreated.detach().expand(-1, REPLICATES - 1)], 1
+        )
 
         # Distant targets are noisier, and would drown what near ones say about the gains.
         weight = self.weights(examples.examples, untreated[:, 0])
@@ -79,11 +99,18 @@ class Estimation(Learner):
         self.log("effect_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         return loss
 
+    @torch.no_grad()
     def regularise(self, rate: float) -> None:
-        responses = self.model.responses
-        responses.shrink(rate * self.noise_level(self.unit.new_tensor(STANDARD_ERRORS))[:, None])
-        responses.smooth(rate * max(self.noise_level(SMOOTHING), 0.05))
-        self.model.interactions.shrink(rate * self.noise_level(STANDARD_ERRORS[0]))
+        responses, interactions = self.model.responses, self.model.interactions
+        evidence = self.evidence(responses)
+        cuts = rate * self.noise_level(self.unit.new_tensor(STANDARD_ERRORS))
+        clear = responses.shrink(cuts[:, None], evidence)[:, 0, 0].amax(1)
+        responses.smooth(rate * SMOOTHING, evidence)
+        interactions.shrink(cuts[0], torch.ones_like(interactions.own))
+        # A gain on no clear effect is free to wander, and could blow noise up into one.
+        kept = 0.9 + 0.1 * clear
+        interactions.own.mul_(kept[:, None, None])
+        self.model.sensitivity.own.mul_(kept[:, None])
 
     def _effect(self, examples: EffectExamples, gains: Tensor, log_rates: Tensor) -> Tensor:
         """[N, R] what the doses in each gap did, beyond what the expected ones would have."""
@@ -98,7 +125,7 @@ class Estimation(Learner):
         with torch.no_grad():
             later = total(examples.later)
         expected = sum_curves(
-            torch.tensordot((log_rates + gains).exp(), curves, 1) * X("CENTRE", 1),
+            torch.tensordot((log_rates + gains).exp(), curves, 1),
             torch.arange(len(gains), device=self.device),
             torch.ones_like(batch.gap),
             examples.expected,

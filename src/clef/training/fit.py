@@ -20,7 +20,6 @@ from clef.data.datamodule import TrajectoryDataModule
 from clef.data.dataset import Dataset
 from clef.data.treatments import draw_effect_examples
 from clef.editing.support import Recipients
-from clef.model.conditions import X
 from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
 from clef.options import Head, Mode, Options
@@ -34,10 +33,12 @@ from clef.training.progress import Reporter
 from clef.training.trained import Trained
 
 log = logging.getLogger(__name__)
-MOST_EFFECT_STEPS = int(X("ESTEPS", 1200))
+MOST_EFFECT_STEPS = 1200
 
 
-def fit(data: str | Path | Dataset | None = None, *, out: str | Path | None = None, **options: Any) -> Run:
+def fit(
+    data: str | Path | Dataset | None = None, *, out: str | Path | None = None, **options: Any
+) -> Run:
     """Train on a prepared dataset, by default the newest in `data/`, and save the run.
 
     The keyword options are the fields of `clef.Options`. A fit that was interrupted resumes when
@@ -51,7 +52,10 @@ def fit(data: str | Path | Dataset | None = None, *, out: str | Path | None = No
         log.warning("Left out, as no training subject has them: %s", ", ".join(unmeasured))
     out = Path(out) if out else _unused_name(dataset, chosen)
     with replacing_folder(out, "run", keep_unfinished=True) as folder, _quietly():
-        scratch = _scratch_for(folder, {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(module.options)})
+        scratch = _scratch_for(
+            folder,
+            {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(module.options)},
+        )
         forecaster = _fit_forecaster(module, scratch)
         modes = dict.fromkeys([chosen.mode, Mode.IMMEDIATE])
         held_out = [examples for mode in modes for examples in module.held_out(mode)]
@@ -98,12 +102,22 @@ def _fit_effects(module: TrajectoryDataModule, forecaster: Forecaster, scratch: 
     return learner.average.cpu()
 
 
-def _train(learner: Learner, stage: str, scratch: Path, module: TrajectoryDataModule | None = None, **data: Any) -> None:
+def _train(
+    learner: Learner,
+    stage: str,
+    scratch: Path,
+    module: TrajectoryDataModule | None = None,
+    **data: Any,
+) -> None:
     checkpoint = scratch / f"{stage}.ckpt"
     if checkpoint.exists():
         log.info("Resuming an interrupted fit from its last checkpoint.")
-    saver = ModelCheckpoint(scratch, stage, enable_version_counter=False, save_on_train_epoch_end=True)
-    with closing(Reporter(f"learning {stage}", scratch.parent / "logs" / f"{stage}.csv", learner.steps)) as reporter:
+    saver = ModelCheckpoint(
+        scratch, stage, enable_version_counter=False, save_on_train_epoch_end=True
+    )
+    with closing(
+        Reporter(f"learning {stage}", scratch.parent / "logs" / f"{stage}.csv", learner.steps)
+    ) as reporter:
         trainer = Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
             devices=1,

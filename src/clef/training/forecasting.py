@@ -12,14 +12,13 @@ from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
 from clef.data.scaling import Scaling
 from clef.data.schema import Schema
-from clef.model.conditions import X
 from clef.model.forecaster import Forecaster
 from clef.options import Options
 from clef.training.learner import Learner
 
-HUBER_DELTA = X("BETA", 0.1)  # in typical changes: nearly L1, because the metric is MAE
+HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
 TAIL = 0.05  # on each side of a 90% interval
-STANDARD_ERRORS = X("Z", 5.5)
+STANDARD_ERRORS = 5.5
 
 
 class RelativeError(Metric):
@@ -55,7 +54,9 @@ class Forecasting(Learner):
 
     def __init__(self, schema: Schema, options: Options, batches_a_pass: float) -> None:
         assert options.max_steps
-        super().__init__(Forecaster(schema, options), schema.scaling, options, options.max_steps, batches_a_pass)
+        super().__init__(
+            Forecaster(schema, options), schema.scaling, options, options.max_steps, batches_a_pass
+        )
         self.best = deepcopy(self.average)
         # In rounds. Until the data has been seen twice, a worse score is only noise.
         self.patience = max(2, round(2 * batches_a_pass / ROUND))
@@ -71,12 +72,15 @@ class Forecasting(Learner):
         above = examples.change - change
         beyond = torch.stack([-above, above], dim=1) - forecast.spread
         pinball = torch.maximum((1 - TAIL) * beyond, -TAIL * beyond).sum(1)
-        loss = (huber * self.weights(examples, change) + pinball * examples.weight).sum() / max(len(huber), 1)
+        loss = (huber * self.weights(examples, change) + pinball * examples.weight).sum() / max(
+            len(huber), 1
+        )
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         return loss
 
     def regularise(self, rate: float) -> None:
-        self.model.conditions.responses.shrink(rate * self.noise_level(STANDARD_ERRORS))
+        responses = self.model.conditions.responses
+        responses.shrink(rate * self.noise_level(STANDARD_ERRORS), self.evidence(responses))
 
     def validation_step(self, examples: Examples) -> None:
         self.relative_error.update(self.average(examples.batch).change.mean(0), examples)

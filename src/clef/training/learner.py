@@ -11,13 +11,12 @@ from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
 from clef.data.scaling import Scaling
 from clef.errors import ClefError
-from clef.model.conditions import X
 from clef.model.responses import Responses
 from clef.options import Options
 
 WARM_UP_STEPS = 20
-RESPONSE_RATE = X("RLR", 0.02)  # a drug may move a value by many typical changes
-AVERAGED_STEPS = X("AVG", 80)
+RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
+AVERAGED_STEPS = 80
 
 
 class Learner(LightningModule):
@@ -25,7 +24,14 @@ class Learner(LightningModule):
 
     damping: Tensor
 
-    def __init__(self, model: nn.Module, scaling: Scaling, options: Options, steps: int, batches_a_pass: float) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        scaling: Scaling,
+        options: Options,
+        steps: int,
+        batches_a_pass: float,
+    ) -> None:
         super().__init__()
         self.model, self.scaling, self.options = model, scaling, options
         self.steps, self.batches_a_pass = steps, batches_a_pass
@@ -33,14 +39,22 @@ class Learner(LightningModule):
         self.register_buffer("damping", torch.tensor(1.0))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        responses = [m.own for m in self.model.modules() if isinstance(m, Responses) and m.own.ndim > 2]
+        responses = [
+            m.own for m in self.model.modules() if isinstance(m, Responses) and m.own.ndim > 2
+        ]
         rest = [
             weight
             for weight in self.parameters()
             if weight.requires_grad and not any(weight is own for own in responses)
         ]
         groups = [
-            {"params": responses, "peak": RESPONSE_RATE, "weight_decay": 0.0, "betas": (0.9, 0.99), "eps": 1e-12},
+            {
+                "params": responses,
+                "peak": RESPONSE_RATE,
+                "weight_decay": 0.0,
+                "betas": (0.9, 0.99),
+                "eps": 1e-12,
+            },
             {"params": rest, "peak": self.options.learning_rate},
         ]
         return torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
@@ -61,7 +75,9 @@ class Learner(LightningModule):
         self.regularise(RESPONSE_RATE * self._pace())
         weight = 1 / min(1 + self.global_step / 5, AVERAGED_STEPS)
         with torch.no_grad():
-            for average, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
+            for average, current in zip(
+                self.average.parameters(), self.model.parameters(), strict=True
+            ):
                 average.lerp_(current, weight)
 
     def weights(self, examples: Examples, change: Tensor) -> Tensor:
@@ -71,11 +87,17 @@ class Learner(LightningModule):
         """
         variable = examples.batch.variable.cpu().numpy()
         moved = change.detach().float().cpu().numpy() * self.scaling.change[variable]
-        stakes = self.scaling.stakes(examples.anchor.cpu().numpy() + moved * X("HALF", 0.5), variable)
+        stakes = self.scaling.stakes(examples.anchor.cpu().numpy() + moved * 0.5, variable)
         return examples.weight * torch.from_numpy(stakes).to(examples.weight)
 
     def regularise(self, rate: float) -> None:
         """Called after each step, with the step size of the response curves."""
+
+    def evidence(self, responses: Responses) -> Tensor:
+        """How well each knot is measured against its curve's best, by the size of its gradients."""
+        state = self.trainer.optimizers[0].state[responses.own]
+        size = state.get("exp_avg_sq", torch.zeros_like(responses.own)).sqrt()
+        return size / size.amax(1, keepdim=True).clamp(min=1e-20)
 
     def noise_level(self, standard_errors: Any) -> Any:
         """The mean Adam step of a weight whose gradient is this many standard errors from zero.

@@ -62,7 +62,14 @@ class Trained:
             networks = torch.nn.ModuleDict({"forecaster": forecaster, "effects": effects})
             networks.eval().requires_grad_(False).load_state_dict(tensors)
             source = Path(manifest["dataset"]), manifest["fingerprint"]
-        except (FileNotFoundError, KeyError, TypeError, RuntimeError, SafetensorError, pl.exceptions.PolarsError) as error:
+        except (
+            FileNotFoundError,
+            KeyError,
+            TypeError,
+            RuntimeError,
+            SafetensorError,
+            pl.exceptions.PolarsError,
+        ) as error:
             raise ClefError(
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error

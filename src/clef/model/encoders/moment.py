@@ -58,7 +58,9 @@ class Frozen:
             by_patches.setdefault(-(-len(history) // patch), []).append(key)
         for patches, group in by_patches.items():
             # MOMENT drops the newest steps of a partial patch, so the oldest is repeated instead.
-            padded = [new[key][np.arange(-patches * patch, 0).clip(-len(new[key]))] for key in group]
+            padded = [
+                new[key][np.arange(-patches * patch, 0).clip(-len(new[key]))] for key in group
+            ]
             self.remembered.update(zip(group, self._encode(np.stack(padded), patches), strict=True))
         return np.stack([self.remembered[key] for key in keys])
 

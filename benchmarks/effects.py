@@ -1,0 +1,118 @@
+"""Do edits recover known effects under confounding? Default options throughout.
+
+    python benchmarks/effects.py [NAME]... [--seeds S...]
+
+Each figure is a mean over test subjects and horizons. `recovered` is the estimated effect of the
+drug on its target over the true one. `null drug` and `untouched` are the effects that should be 0,
+as shares of that true effect, each in its own variable's standard deviations. `forecast` is what
+simply forecasting with the drug added would have recovered.
+"""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import polars as pl
+
+import clef
+from clef.data.dataset import write_dataset
+from clef.data.tables import Tables
+from clef_recipes import icu
+from scenarios import CONFOUNDING
+
+
+class Question(NamedTuple):
+    drug: str
+    target: str
+    null_drug: str
+    untouched: str
+
+
+def cohort(name: str, seed: int) -> tuple[Tables, list[Question]]:
+    if name == "icu":
+        active = {code: drug.lab for code, drug in icu.DRUGS.items() if drug.peak}
+        questions = [Question(*pair, "pantoprazole", "hemoglobin") for pair in active.items()]
+        return icu.simulate(seed=seed), questions
+    design = CONFOUNDING[name]
+    return design.simulate(seed), [Question(*(getattr(design, f) for f in Question._fields))]
+
+
+def by_forecasting(run: clef.Run, tables: Tables, question: Question) -> float:
+    """The associational answer: the forecast with the plan among the conditions, less without."""
+    assert tables.counterfactuals is not None and tables.plans is not None
+    plan = tables.plans.filter(code=question.drug).collect().sort("delay").head(1)
+    truth = tables.counterfactuals.filter(variable=question.target).collect()
+    truth = truth.filter(pl.col("start") == pl.col("start").min().over("subject_id"))
+    starts = truth.select("subject_id", "start").unique()
+    events, conditions = (
+        t.collect().join(starts, "subject_id") for t in (tables.events, tables.conditions)
+    )
+    events = events.filter(pl.col("time") <= pl.col("start")).drop("start")
+    conditions = conditions.filter(pl.col("time") < pl.col("start")).drop("start")
+    doses = starts.join(plan, how="cross").select(
+        "subject_id", "code", "value", time=pl.col("start") + pl.col("delay")
+    )
+    treated, untreated = (truth.filter(plan=name) for name in (plan["plan"][0], "none"))
+    means = [
+        run.predict(
+            events, treated.select("subject_id", "time"), conditions=given, subjects=tables.subjects
+        )
+        .table.filter(variable=question.target)["value"]
+        .to_numpy()
+        .mean()
+        for given in (pl.concat([conditions, doses], how="diagonal_relaxed"), conditions)
+    ]
+    return (means[0] - means[1]) / (
+        treated["value"].to_numpy().mean() - untreated["value"].to_numpy().mean()
+    )
+
+
+def measure(name: str, seed: int) -> list[dict[str, object]]:
+    tables, questions = cohort(name, seed)
+    with TemporaryDirectory() as folder:
+        dataset = write_dataset(tables, Path(folder, "data"), source="table")
+        run = clef.fit(dataset, out=Path(folder, "run"))
+        scores = run.evaluate().counterfactuals
+    assert scores is not None and tables.plans is not None
+    spreads = tables.events.group_by("variable").agg(spread=pl.col("value").std()).collect()
+    effects = (
+        scores.effects.join(tables.plans.select("plan", "code").collect(), on="plan")
+        .join(spreads, on="variable")
+        .group_by("code", "variable")
+        .agg((pl.col("true", "estimated") / pl.col("spread")).mean())
+    )
+
+    def effect(code: str, variable: str, kind: str = "estimated") -> float:
+        return effects.filter(code=code, variable=variable)[kind].item()
+
+    rows = []
+    for question in questions:
+        drug, target, null_drug, untouched = question
+        true = effect(drug, target, "true")
+        rows.append(
+            {
+                "cohort": name,
+                "seed": seed,
+                "drug": drug,
+                "recovered": effect(drug, target) / true,
+                "null drug": abs(effect(null_drug, target) / true),
+                "untouched": abs(effect(drug, untouched) / true),
+                "forecast": by_forecasting(run, tables, question),
+            }
+        )
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=["icu", *CONFOUNDING])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    options = parser.parse_args()
+    rows = [row for name in options.names for seed in options.seeds for row in measure(name, seed)]
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3):
+        print(pl.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    main()
