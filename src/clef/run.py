@@ -92,7 +92,7 @@ class Run:
         warmup: int | None = None,
         data: str | Path | Dataset | None = None,
     ) -> Evaluation:
-        """Score against last value and VAR, on the run's own dataset unless `data` names another."""
+        """Score against last value and VAR, on the run's own dataset or on `data`."""
         return evaluate(self.trained, self.dataset(data), split, warmup)
 
     def report(
@@ -121,8 +121,7 @@ class Run:
         return dataset
 
     def __repr__(self) -> str:
-        options = self.options
-        return f"Run({str(self.path)!r}: {options.encoder}, {options.mode}, {len(self.variables)} variables)"
+        return f"Run({str(self.path)!r}: {self.options.encoder}, {self.options.mode})"
 
 
 def _named(plans: Mapping[str, Plan] | Iterable[Plan]) -> dict[str, list[Edit]]:

@@ -89,7 +89,7 @@ class Histories:
 
     @cached_property
     def chance(self) -> np.ndarray:
-        """[R] of training on a row: 1, unless all its values are so small that errors hardly count."""
+        """[R] of training on a row: 1, unless its values are so small that errors hardly count."""
         some = slice(None, None, max(self.latest.shape[1] // 32, 1))
         levels = self.readings[self.latest[:, some], LEVEL]
         return np.clip(4 * self.schema.scaling.stakes(levels, some).max(axis=1), 0.02, 1)

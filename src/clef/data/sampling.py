@@ -94,7 +94,7 @@ def make_examples(
     scaling, origins = histories.schema.scaling, origins[pair]
     anchor = histories.readings[histories.latest[origins, variable], LEVEL]
     level = histories.readings[histories.latest[targets[pair], variable], LEVEL]
-    weight = scaling.share[variable] ** -0.5 / histories.chance[origins]
+    weight = 1 / (np.sqrt(scaling.share[variable]) * histories.chance[origins])
     weight[np.isinf(histories.rows.times[origins])] *= (
         0.1  # forecasts from nothing are rarely asked
     )

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, timedelta
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -187,8 +185,8 @@ def _features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.D
 def _is_table(at: Any) -> bool:
     if isinstance(at, str):
         return Path(at).suffix[1:2].isalpha() or Path(at[:200]).is_file()
-    return (
-        isinstance(at, Path | pl.DataFrame | pl.LazyFrame) or (hasattr(at, "iloc") and at.ndim == 2)
+    return isinstance(at, Path | pl.DataFrame | pl.LazyFrame) or (
+        hasattr(at, "iloc") and at.ndim == 2
     )
 
 
@@ -245,7 +243,7 @@ def _listed_times(
 ) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     if isinstance(at, str):
         at = [time for time in at.split(",") if time.strip()]
-    listed = [at] if isinstance(at, Real | date | timedelta) else list(at)
+    listed = list(at) if isinstance(at, Iterable) else [at]
     if not listed:
         raise ClefError("No query times were given. Ask for some, as in --at +6,+24.")
     _check_size(len(listed) * len(last), variable_count)

@@ -65,8 +65,8 @@ def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[st
     longest = schema.longest_gap if mode is Mode.IMMEDIATE else schema.longest_span
     if far := np.count_nonzero(np.isfinite(last) & (pairs.times - last > longest * (1 + 1e-9))):
         yield (
-            f"{far:,} of {len(last):,} queries lie further from their history than any gap seen "
-            f"in training, {longest:g}{schema.clock.unit}."
+            f"{far:,} of {len(last):,} queries lie further ahead than any gap "
+            f"seen in training, {longest:g}{schema.clock.unit}."
             + " A run with --mode delayed reaches further."
             * (mode is Mode.IMMEDIATE)
         )

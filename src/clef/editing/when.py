@@ -1,4 +1,4 @@
-"""A time as a user writes it: absolute (`24`, a timestamp) or from the last measurement (`+24h`)."""
+"""A time as a user writes it: absolute (`24`, a timestamp) or from the last step (`+24h`)."""
 
 import re
 from dataclasses import dataclass

@@ -92,7 +92,7 @@ def _answer(
     rows: pl.DataFrame,
     plans: pl.DataFrame | None,
 ) -> pl.DataFrame:
-    """As `edit` would, given the conditions before each start: a forecast, then the plan's effect."""
+    """As `edit` would on the conditions before each start: a forecast, then the plan's effect."""
     schema, column = histories.schema, rows["column"].to_numpy()
     untreated, of_row = _distinct(rows, ["subject", "start", "time"])
     planned, plan_of_row = _distinct(rows, ["subject", "start", "time", "plan"])

@@ -152,7 +152,7 @@ def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
         )
     if not set(dataset.variables) & set(trained.schema.variables):
         raise ClefError(f"{dataset.path} has none of the run's variables. Name other --data.")
-    if dataset.clock is not trained.schema.clock and "table" in dataset.source:
+    if dataset.clock is not trained.schema.clock:
         raise ClefError(
             f"Times in {dataset.path} are {dataset.clock}s, but the run was trained on "
             f"{trained.schema.clock}s. Write them as in the training data."

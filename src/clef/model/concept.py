@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from clef.model.layers import MemberLinear
 
 HIDDEN = 48
+CONTEXT_SCALE = 0.3  # the variable's own state is learnt first: the fused vector overfits sooner
 
 
 class ConceptEncoder(nn.Module):
@@ -24,7 +25,7 @@ class ConceptEncoder(nn.Module):
     def forward(self, fused: Tensor, features: Tensor, pair: Tensor, variable: Tensor) -> Tensor:
         """Fused vectors [M, P, width] and each target's features [N, F] to [M, N, outputs]."""
         own = self.read(features) + _rows(self.identity, variable)
-        context = _rows(self.summarise(fused), pair) * 0.3
+        context = _rows(self.summarise(fused), pair) * CONTEXT_SCALE
         return self.emit(self.ffn(own.addcmul(context, _rows(self.interest, variable))))
 
 

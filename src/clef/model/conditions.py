@@ -11,6 +11,8 @@ from clef.data.vocabulary import Codes
 from clef.model.responses import Responses
 
 POOLED_WIDTH = 16
+POOLED_SCALE = 0.3
+SUBJECTS_FOR_HALF_TRUST = 100
 
 
 class Exposed(NamedTuple):
@@ -32,11 +34,9 @@ class ConditionEncoder(nn.Module):
 
     def forward(self, exposure: Exposure) -> Exposed:
         codes = exposure.codes
-        pooled = (
-            0.3
-            * self.adapter(codes.vectors)
-            * ((codes.subjects + 1) / (codes.subjects + 100))[:, None]
-        )
+        # A rare code would only tell the model which training subject it is looking at.
+        trust = (codes.subjects + 1) / (codes.subjects + SUBJECTS_FOR_HALF_TRUST)
+        pooled = POOLED_SCALE * self.adapter(codes.vectors) * trust[:, None]
         responses = self.responses(codes)
         passing = torch.cat([pooled[:, None] * self.by_lag, responses[:, :-1]], dim=2)
         lasting = torch.cat([pooled, responses[:, -1]], dim=1)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from clef.data.batches import STATE_WIDTH, Batch, Steps, token_width
 from clef.data.histories import DISTANCES, LEVEL
@@ -18,6 +19,8 @@ from clef.options import Head, Options
 
 TERMS = 3 + DISTANCES.stop - DISTANCES.start
 FEATURES = STATE_WIDTH + 5
+COEFFICIENT_SCALE = 0.3
+STATE_SCALE = 2.5  # spreads the states over the bend of the activations from the first step
 
 
 class Forecast(NamedTuple):
@@ -42,7 +45,6 @@ class Forecaster(nn.Module):
         self.encoder = ENCODERS[options.encoder](width, options.layers, dropout)
         self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
         self.dropout = Dropout(dropout)
-        self.indrop = Dropout(dropout)
         self.concept = ConceptEncoder(
             options.members, variables, width, FEATURES, TERMS, options.ffn
         )
@@ -51,14 +53,11 @@ class Forecaster(nn.Module):
     def encode(self, steps: Steps, exposed: Exposed) -> Tensor:
         """h_x [S, width] for every prefix, in one causal pass."""
         pooled = torch.cat([exposed.recent, exposed.total], dim=1).index_select(0, steps.moment)
-        tokens = self.embed(
-            self.indrop(torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1))
-        )
+        inputs = torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1)
+        tokens = self.embed(self.dropout(inputs))
         place = steps.present.flatten().nonzero()[:, 0]
-        padded = tokens.new_zeros(steps.present.numel(), tokens.shape[1]).index_copy(
-            0, place, tokens
-        )
-        encoded = self.encoder(padded.unflatten(0, steps.present.shape))
+        blank = tokens.new_zeros(steps.present.numel(), tokens.shape[1])
+        encoded = self.encoder(blank.index_copy(0, place, tokens).unflatten(0, steps.present.shape))
         return encoded.flatten(0, 1).index_select(0, place)
 
     def forward(self, batch: Batch) -> Forecast:
@@ -79,16 +78,20 @@ class Forecaster(nn.Module):
         features = torch.cat([describe_targets(batch), squash(response)], dim=1)
         outputs = self.concept(fused, features, batch.pair, batch.variable)
         if self.options.head is Head.CLEF:
-            terms = torch.cat(
-                [torch.ones_like(due)[:, None], batch.state[:, DISTANCES], response], 1
-            )
-            change = (outputs * terms * terms.new_tensor([1] + [0.3] * (TERMS - 1))).sum(
-                2
-            ) + response[:, 0]
+            change = combine(outputs, batch, response) + response[:, 0]
         else:
             level = outputs[..., 0]
             change = (level - batch.state[:, LEVEL]) / self.typical_change[batch.variable] + due
         return Forecast(change, self.spread(history.detach(), batch), encoded)
+
+
+def combine(outputs: Tensor, batch: Batch, further: Tensor) -> Tensor:
+    """An offset, plus coefficients for each distance and further term [N, any].
+
+    Reverting to a mean is then one number to learn, at any distance from it.
+    """
+    terms = COEFFICIENT_SCALE * torch.cat([batch.state[:, DISTANCES], further], dim=1)
+    return (outputs * pad(terms, (1, 0), value=1.0)).sum(-1)
 
 
 def describe_targets(batch: Batch) -> Tensor:
@@ -96,4 +99,4 @@ def describe_targets(batch: Batch) -> Tensor:
     gap = batch.gap.index_select(0, batch.pair)
     since_measured = gap + (2 * batch.state[:, -1]).expm1()
     timing = [gap.log1p() - 1, since_measured.log1p() - 1, 2 / (1 + 2 * since_measured)]
-    return torch.cat([squash(batch.state) * 2.5, torch.stack(timing, dim=1)], dim=1)
+    return torch.cat([squash(batch.state) * STATE_SCALE, torch.stack(timing, dim=1)], dim=1)

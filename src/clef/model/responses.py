@@ -50,7 +50,7 @@ class Responses(nn.Module):
         """
         size = (self.own.abs() * evidence).amax(1, keepdim=True) / self.clear_size
         doubt = 1 / (1 + size**4)
-        self.own -= self.own.clamp(-amount * doubt, amount * doubt)
+        self.own.sub_(self.own.clamp(-amount * doubt, amount * doubt))
         return 1 - doubt
 
     @torch.no_grad()

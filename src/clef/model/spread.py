@@ -22,7 +22,7 @@ class Spread(nn.Module):
         self.emit = nn.Linear(HIDDEN, 2 * (len(SATURATIONS) + 2))
 
     def forward(self, history: Tensor, batch: Batch) -> Tensor:
-        """[N, 2] distances down and up, in typical changes, from the pairs' histories [P, width]."""
+        """[N, 2] distances down and up, in typical changes, from the histories [P, width]."""
         context = self.summarise(history).index_select(0, batch.pair)
         hidden = self.read(squash(batch.state)) + 0.5 * (self.identity(batch.variable) + context)
         weights = softplus(self.emit(hidden.relu())).unflatten(1, (2, -1))

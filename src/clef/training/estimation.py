@@ -26,7 +26,7 @@ from clef.model.effects import (
     log_gains,
     sum_curves,
 )
-from clef.model.forecaster import Forecaster, describe_targets
+from clef.model.forecaster import COEFFICIENT_SCALE, Forecaster, combine, describe_targets
 from clef.model.layers import Dropout, squash
 from clef.model.time import GAP_WIDTH, encode_gap
 from clef.options import Options
@@ -141,12 +141,11 @@ class Estimation(Learner):
         fused = self.dropout((1 + history) * (1 + self.join(gaps)) - 1)
         forecast = forecast[:, None]
         features = torch.cat([describe_targets(batch), squash(forecast)], dim=1)
-        terms = torch.cat([torch.ones_like(forecast), 0.3 * batch.state[:, DISTANCES], forecast], 1)
         outputs = self.baseline(fused[None], features, batch.pair, batch.variable)[0]
-        return forecast + (outputs * terms).sum(1, keepdim=True)
+        return forecast + combine(outputs, batch, forecast / COEFFICIENT_SCALE)[:, None]
 
     def _errors(self, predicted: Tensor, examples: EffectExamples) -> Tensor:
-        """[N], least at the mean in the data's own units, where an error in logs is least below it."""
+        """[N], least at the mean in the data's own units; an error in logs is least below it."""
         batch, truth = examples.examples.batch, examples.examples.change
         unit = self.unit[batch.variable, None]
         missed = ((truth[:, None] - predicted.detach()) * unit).clamp(-10, 10)

@@ -125,7 +125,6 @@ def _train(
             max_epochs=-1,
             check_val_every_n_epoch=1,
             num_sanity_val_steps=0,
-            gradient_clip_val=None,
             callbacks=[reporter, saver],
             logger=False,
             enable_progress_bar=False,

@@ -87,7 +87,7 @@ class Learner(LightningModule):
         """
         variable = examples.batch.variable.cpu().numpy()
         moved = change.detach().float().cpu().numpy() * self.scaling.change[variable]
-        stakes = self.scaling.stakes(examples.anchor.cpu().numpy() + moved * 0.5, variable)
+        stakes = self.scaling.stakes(examples.anchor.cpu().numpy() + moved / 2, variable)
         return examples.weight * torch.from_numpy(stakes).to(examples.weight)
 
     def regularise(self, rate: float) -> None:
