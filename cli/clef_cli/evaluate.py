@@ -38,6 +38,12 @@ def evaluate(
         return
     _print_counterfactuals(scores)
     _print_variables(scores)
+    if scores.zero_shot is not None:
+        print_table(
+            "MAE along counterfactual branches", scores.zero_shot.columns, scores.zero_shot.rows()
+        )
+    if scores.genes is not None:
+        print_table("Cells", ["genes", "model", "targets", "MAE", "RMSE"], scores.genes.rows())
     print_table(
         f"{scores.mode.capitalize()} forecasts of {scores.summary['targets'][0]:,} values "
         f"from {scores.subjects:,} {scores.split} subjects",

@@ -1,7 +1,7 @@
 """`clef fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,6 +12,12 @@ from clef_cli.console import notes
 app = typer.Typer()
 SIZED = "chosen from the data"
 TUNING = "Tuning"
+
+
+def _pretrained(meaning: str, default: str | bool = True) -> Any:
+    return Option(
+        help=meaning, show_default=default, rich_help_panel="Embeddings and pretrained models"
+    )
 
 
 @app.command()
@@ -31,6 +37,23 @@ def fit(
     out: Annotated[
         Path | None, Option(help="The run's folder.", show_default="a new one in runs/")
     ] = None,
+    embeddings: Annotated[
+        str | None,
+        _pretrained(
+            "words, graph, text, esm2, or a table of code and vector.",
+            "the dataset's own, or words",
+        ),
+    ] = None,
+    sequences: Annotated[Path | None, _pretrained("Proteins as FASTA, for esm2.")] = None,
+    graph: Annotated[
+        Path | None, _pretrained("An edge list, for graph.", "the codes' hierarchy")
+    ] = None,
+    embedding_model: Annotated[
+        str | None, _pretrained("For esm2 or text: a Hugging Face name, or a folder.")
+    ] = None,
+    moment_model: Annotated[
+        str, _pretrained("For --encoder moment: a Hugging Face name, or a folder.")
+    ] = Options.moment_model,
     max_steps: Annotated[
         int | None,
         Option(help="Optimiser steps at most.", show_default=SIZED, rich_help_panel=TUNING),

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from clef.errors import ClefError
-from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate
+from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate, spectra
 
 app = typer.Typer(
     help="What happens next, and what if we had acted? For patients and cells.",
@@ -20,6 +20,7 @@ app.add_typer(evaluate.app)
 app.add_typer(predict.app)
 app.add_typer(report.app)
 app.add_typer(lab.app)
+app.add_typer(spectra.app)
 app.add_typer(seqcf.app, name="seqcf")
 
 

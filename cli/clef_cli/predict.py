@@ -15,7 +15,7 @@ app = typer.Typer()
 MOST_ROWS = 30
 
 RunFolder = Annotated[Path, Argument(help="A run.")]
-Events = Annotated[Path, Argument(help="The subjects' measurements.")]
+Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
 At = Annotated[
     list[str],
     Option(
@@ -26,7 +26,10 @@ At = Annotated[
 ]
 Conditions = Annotated[Path | None, Option(help="Their conditions, past and planned.")]
 Subjects = Annotated[Path | None, Option(help="Their static features.")]
-Out = Annotated[Path, Option(help="The table to write: .csv, .tsv or .parquet.")]
+Codes = Annotated[
+    Path | None, Option(help="New codes: FASTA, or a table of code and description or vector.")
+]
+Out = Annotated[Path, Option(help="The table to write: .csv, .tsv, .parquet or .h5ad.")]
 Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
 
 
@@ -38,14 +41,17 @@ def predict(
     out: Out,
     conditions: Conditions = None,
     subjects: Subjects = None,
+    codes: Codes = None,
     plot: Plot = None,
 ) -> None:
     """Forecast every variable at the queries, with 90% intervals."""
     import clef
 
-    _check_outputs(out, plot, [run, events, conditions, subjects, *at])
-    result = clef.Run.load(run).predict(
-        events, _queries(at), conditions=conditions, subjects=subjects
+    _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
+    result = (
+        clef.Run.load(run)
+        .with_codes(codes)
+        .predict(events, _queries(at), conditions=conditions, subjects=subjects)
     )
     _write(result, out, plot)
 
@@ -58,6 +64,7 @@ def edit(
     out: Out,
     conditions: Conditions = None,
     subjects: Subjects = None,
+    codes: Codes = None,
     give: Annotated[
         list[str] | None, Option(metavar="CODE@TIME[=DOSE]", help="Add a condition.")
     ] = None,
@@ -84,18 +91,22 @@ def edit(
     """Forecast with and without a drug, or a changed concept: what if?"""
     import clef
 
-    _check_outputs(out, plot, [run, events, conditions, subjects, *at])
-    result = clef.Run.load(run).edit(
-        events,
-        _queries(at),
-        conditions=conditions,
-        subjects=subjects,
-        give=give or (),
-        withhold=withhold or (),
-        scale=scale or (),
-        plans=plan or (),
-        only=only or (),
-        rollout=rollout,
+    _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
+    result = (
+        clef.Run.load(run)
+        .with_codes(codes)
+        .edit(
+            events,
+            _queries(at),
+            conditions=conditions,
+            subjects=subjects,
+            give=give or (),
+            withhold=withhold or (),
+            scale=scale or (),
+            plans=plan or (),
+            only=only or (),
+            rollout=rollout,
+        )
     )
     _write(result, out, plot)
     if json:
@@ -109,22 +120,26 @@ def _queries(at: list[str]) -> str:
 
 
 def _check_outputs(out: Path, plot: Path | None, inputs: list[object]) -> None:
-    from clef.outputs import check_output
+    from clef.outputs import TABLE_SUFFIXES, check_output
 
-    check_output(out, inputs)
+    check_output(out, inputs, (*TABLE_SUFFIXES, ".h5ad"))
     if plot:
         check_output(plot, inputs, (".png", ".svg", ".pdf"))
 
 
 def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
+    from clef.editing.cells import write_anndata
     from clef.outputs import write_table
 
-    write_table(result.table, out)
-    notes.print(f"Wrote {result.table.height:,} rows to {out}")
+    if out.suffix.lower() == ".h5ad":
+        write_anndata(written := result.to_anndata(), out)
+    else:
+        write_table(written := result.table, out)
+    notes.print(f"Wrote {len(written):,} rows to {out}")
     if plot:
         from clef.report.style import save
 
-        save(result.plot(), plot)
+        save(result.plot_paths() if result.request.cells else result.plot(), plot)
 
 
 def _print_summary(result: "Edited") -> None:

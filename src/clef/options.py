@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from math import log
+from os import PathLike
 from typing import TypeVar
 
 from clef.errors import ClefError
@@ -13,6 +14,7 @@ Number = TypeVar("Number", int, float)
 class Encoder(StrEnum):
     TRANSFORMER = "transformer"
     XLSTM = "xlstm"
+    MOMENT = "moment"
 
 
 class Mode(StrEnum):
@@ -42,8 +44,17 @@ class Options:
     weight_decay: float = 0.1
     batch_size: int | None = None  # trajectory steps in a batch
     max_steps: int | None = None  # optimiser steps
+    embeddings: str | None = None  # words, graph, text, esm2 or a file; else the dataset's own
+    sequences: str | None = None  # a FASTA file, for esm2
+    graph: str | None = None  # an edge list, for graph
+    embedding_model: str | None = None  # for esm2 or text: a Hugging Face name or a folder
+    moment_model: str = "AutonLab/MOMENT-1-small"
 
     def __post_init__(self) -> None:
+        for name in ("embeddings", "sequences", "graph", "embedding_model", "moment_model"):
+            if (path := getattr(self, name)) is not None:
+                self._require(isinstance(path, str | PathLike), name, "a name or a path")
+                object.__setattr__(self, name, str(path))
         for name, choices in [("encoder", Encoder), ("mode", Mode), ("head", Head)]:
             chosen = getattr(self, name)
             self._require(chosen in list(choices), name, f"one of {', '.join(choices)}")

@@ -1,7 +1,7 @@
 """The object that a user holds: a fitted run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -44,6 +44,18 @@ class Run:
     def codes(self) -> pl.DataFrame:
         """`code, description, subjects, dose`: training subjects, and their median dose."""
         return self.trained.schema.vocabulary.table.drop("vector")
+
+    def with_codes(self, codes: TableSource | None) -> "Run":
+        """This run, able to take new codes with no retraining.
+
+        `codes` is a FASTA file, or a table of `code` with a `sequence`, `description` or vector:
+        whichever the run's embeddings were made from.
+        """
+        if codes is None:
+            return self
+        schema = self.trained.schema
+        taught = replace(schema, vocabulary=schema.vocabulary.taking(codes))
+        return replace(self, trained=replace(self.trained, schema=taught))
 
     def predict(
         self,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from clef.data.exposure import Exposure, expose
-from clef.data.histories import READING_WIDTH, TO_PREVIOUS, Histories
+from clef.data.histories import LEVEL, READING_WIDTH, TO_MEDIAN, TO_PREVIOUS, Histories
 from clef.data.schema import Schema
 from clef.data.trajectories import offsets, ranges
 
@@ -50,7 +50,7 @@ class Batch(NamedTuple):
 
 
 def token_width(schema: Schema) -> int:
-    return 4 * len(schema.variables) + 3
+    return (2 if schema.programmes else 4) * len(schema.channels) + 3
 
 
 def window_starts(histories: Histories, origins: np.ndarray) -> np.ndarray:
@@ -87,6 +87,11 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
     state = np.empty((len(pair), STATE_WIDTH), dtype=np.float32)
     state[:, :-1] = histories.readings.take(latest, axis=0)
     state[:, -1] = _staleness(histories, origins, latest)
+    if programmes := histories.schema.programmes:  # the median of the target's own time
+        typical = programmes.typical_levels(pairs.times[pair], variable)
+        state[:, TO_MEDIAN] = (typical - state[:, LEVEL]) / histories.schema.scaling.change[
+            variable
+        ]
     anchor_rows = np.maximum(histories.measured_at[latest], starts[window][pair])
     return Batch(
         steps,
@@ -111,21 +116,23 @@ def integers(array: np.ndarray) -> Tensor:
 
 def _tokens(histories: Histories, rows: np.ndarray) -> np.ndarray:
     times, tick = histories.rows.times, histories.schema.tick
-    latest, measured = histories.latest[rows], histories.measured(rows)
     blank = histories.rows.offsets[histories.owners[rows]]
     clocks = [
         np.log1p(_elapsed(times[np.maximum(rows - 1, blank)], times[rows]) / tick),
         np.log1p(_elapsed(times[np.minimum(blank + 1, rows)], times[rows]) / tick) / 2,
         np.log1p(rows - blank) / 2,
     ]
-    parts = [
-        np.arcsinh(histories.levels(rows)),
-        np.arcsinh(histories.readings[latest, TO_PREVIOUS]),
-        measured,
-        _staleness(histories, rows[:, None], latest),
-        np.stack(clocks, axis=1),
-    ]
-    return np.concatenate(parts, axis=1, dtype=np.float32)
+    if (scores := histories.scores) is not None:
+        parts = [scores[rows], scores[np.clip(rows - 1, blank + 1, rows)] - scores[rows]]
+    else:
+        latest = histories.latest[rows]
+        parts = [
+            np.arcsinh(histories.levels(rows)),
+            np.arcsinh(histories.readings[latest, TO_PREVIOUS]),
+            histories.measured(rows),
+            _staleness(histories, rows[:, None], latest),
+        ]
+    return np.concatenate([*parts, np.stack(clocks, axis=1)], axis=1, dtype=np.float32)
 
 
 def _staleness(histories: Histories, rows: np.ndarray, latest: np.ndarray) -> np.ndarray:

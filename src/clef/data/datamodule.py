@@ -1,7 +1,7 @@
 """The LightningDataModule over a prepared dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,9 @@ import numpy as np
 from lightning import LightningDataModule
 
 from clef.data.dataset import SHARD_CELLS, Dataset
+from clef.data.embeddings.embedder import Embedder
 from clef.data.histories import Histories
+from clef.data.programmes import VARIABLES_A_SUBJECT, Programmes
 from clef.data.sampling import Examples, draw_examples, draw_origins, make_examples, scored_rows
 from clef.data.schema import Schema
 from clef.data.shards import Shard
@@ -50,7 +52,12 @@ class TrajectoryDataModule(LightningDataModule):
         super().__init__()
         self.path = Path(path)
         self._options = options or Options()
-        self.histories = lru_cache(CELLS_IN_MEMORY // SHARD_CELLS)(self._histories)
+
+    @cached_property
+    def histories(self) -> Callable[[Shard], Histories]:
+        """A shard as the model reads it. Thinned shards are smaller, so more of them are held."""
+        share = VARIABLES_A_SUBJECT / len(self.schema.variables) if self.schema.programmes else 1
+        return lru_cache(int(CELLS_IN_MEMORY / SHARD_CELLS / min(share + 0.05, 1)))(self._histories)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -78,7 +85,10 @@ class TrajectoryDataModule(LightningDataModule):
                 "change to learn. Check the time column."
             )
         shards = (shard.load() for shard in dataset.shards("train"))
-        return Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes)
+        embedder = Embedder.chosen(self._options, dataset)
+        schema = Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes, embedder)
+        again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
+        return replace(schema, programmes=Programmes.fit(again, schema.scaling))
 
     def train_dataloader(self) -> Loader:
         return self.rounds(
@@ -130,7 +140,9 @@ class TrajectoryDataModule(LightningDataModule):
 
     def _histories(self, shard: Shard) -> Histories:
         schema = self._schema_of_all_codes
-        return Histories.of(schema.align(shard.load(), self.dataset.variables), schema)
+        return Histories.for_training(
+            schema.align(shard.load(), self.dataset.variables), schema, shard.checksum
+        )
 
     @cached_property
     def _schema_of_all_codes(self) -> Schema:

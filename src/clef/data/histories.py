@@ -3,17 +3,19 @@
 Every number for a step comes from that step and earlier ones of the same subject.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from clef.data.programmes import thinned
 from clef.data.schema import Schema
 from clef.data.trajectories import Timeline, Trajectories, offsets
 
 # Columns of `Histories.readings`. Distances are in typical changes, measured from the last value.
 LEVEL = 0
 TO_PREVIOUS = 1
+TO_MEDIAN = 7
 DISTANCES = slice(1, 8)
 READING_WIDTH = 12
 
@@ -35,6 +37,7 @@ class Histories:
     amounts: np.ndarray  # [C]
     disbelieved: np.ndarray  # [V] counts of measurements set aside as wild
     codes_left_out: int  # conditions whose code has no embedding
+    scores: np.ndarray | None = None  # [R, K] of the programmes, where the schema has them
 
     @classmethod
     def of(
@@ -85,7 +88,17 @@ class Histories:
             amounts[given],
             disbelieved,
             int(np.count_nonzero(codes < 0)),
+            _scores(trajectories, schema),
         )
+
+    @classmethod
+    def for_training(cls, trajectories: Trajectories, schema: Schema, seed: int) -> "Histories":
+        """With programmes, they are scored on all variables and only some are kept as targets."""
+        if schema.programmes is None:
+            return cls.of(trajectories, schema)
+        some = replace(trajectories, values=thinned(trajectories, seed))
+        kept = cls.of(some, replace(schema, programmes=None))
+        return replace(kept, schema=schema, scores=_scores(trajectories, schema))
 
     @cached_property
     def chance(self) -> np.ndarray:
@@ -114,6 +127,13 @@ class Histories:
         """[origins, V]: last measured values, and the training median where there is none."""
         latest = self.latest[origins]
         return np.where(latest > 0, self.values[latest], self.schema.scaling.median)
+
+
+def _scores(trajectories: Trajectories, schema: Schema) -> np.ndarray | None:
+    if schema.programmes is None:
+        return None
+    scores = schema.programmes.scores(schema.scaling.to_levels(trajectories.values))
+    return np.insert(scores, trajectories.steps.offsets[:-1], 0, axis=0)
 
 
 def _readings(

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from clef.data.clock import Clock
+from clef.data.embeddings.embedder import Embedder
+from clef.data.programmes import Programmes
 from clef.data.scaling import Scaling
 from clef.data.statics import Statics
 from clef.data.trajectories import Trajectories
@@ -27,6 +29,14 @@ class Schema:
     scaling: Scaling
     statics: Statics
     vocabulary: Vocabulary
+    programmes: Programmes | None = None
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """What the encoder reads and conditions act on: programmes, or else the variables."""
+        if self.programmes is None:
+            return self.variables
+        return tuple(f"programme {index + 1}" for index in range(self.programmes.count))
 
     @classmethod
     def fit(
@@ -35,6 +45,7 @@ class Schema:
         variables: tuple[str, ...],
         clock: Clock,
         codes: pl.DataFrame,
+        embedder: Embedder | None = None,
     ) -> "Schema":
         """One pass over the training shards. Variables that they never measure are left out."""
         room = SAMPLED_VALUES // len(variables)
@@ -66,7 +77,7 @@ class Schema:
             float(longest_span),
             Scaling.fit([samples[index] for index in measured], counts[measured]),
             Statics.fit(pl.concat(subjects)),
-            Vocabulary.fit(codes, doses),
+            Vocabulary.fit(codes, doses, embedder or Embedder()),
         )
 
     def knowing(self, codes: pl.DataFrame) -> "Schema":
@@ -91,7 +102,8 @@ class Schema:
             "tick": self.tick,
             "longest_gap": self.longest_gap,
             "longest_span": self.longest_span,
-            "scaling": {name: array.tolist() for name, array in asdict(self.scaling).items()},
+            "scaling": _lists(self.scaling),
+            "programmes": self.programmes and _lists(self.programmes),
             "statics": asdict(self.statics),
         }
 
@@ -103,10 +115,19 @@ class Schema:
             stored["tick"],
             stored["longest_gap"],
             stored["longest_span"],
-            Scaling(**{name: np.array(array) for name, array in stored["scaling"].items()}),
+            Scaling(**_arrays(stored["scaling"])),
             Statics(**stored["statics"]),
             vocabulary,
+            Programmes(**_arrays(stored["programmes"])) if stored["programmes"] else None,
         )
+
+
+def _lists(arrays: Scaling | Programmes) -> dict[str, list[Any]]:
+    return {name: array.tolist() for name, array in asdict(arrays).items()}
+
+
+def _arrays(lists: dict[str, list[Any]]) -> dict[str, np.ndarray]:
+    return {name: np.array(numbers) for name, numbers in lists.items()}
 
 
 def _with_previous(column: np.ndarray, owners: np.ndarray) -> np.ndarray:

@@ -1,13 +1,16 @@
 """The condition codes that a run knows, and how any code becomes an input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from clef.data.embeddings import WIDTH, WordEmbedder
+from clef.data.code_tables import read_codes
+from clef.data.embeddings.embedder import Embedder
+from clef.data.embeddings.words import WIDTH
+from clef.data.reading import TableSource, label_of
 from clef.data.trajectories import positions
 from clef.errors import ClefError, nearest
 
@@ -32,9 +35,10 @@ class Vocabulary:
     """`code, description, subjects, dose, vector`, commonest first; `dose` is the median one."""
 
     table: pl.DataFrame
+    embedder: Embedder = field(default_factory=Embedder)
 
     @classmethod
-    def fit(cls, codes: pl.DataFrame, doses: pl.DataFrame) -> "Vocabulary":
+    def fit(cls, codes: pl.DataFrame, doses: pl.DataFrame, embedder: Embedder) -> "Vocabulary":
         """From a dataset's codes, and a sample of `code, dose` from its training split."""
         size = pl.col("dose").abs()
         usual = doses.drop_nans().filter(size > 0).group_by("code").agg(size.median())
@@ -45,9 +49,12 @@ class Vocabulary:
             .sort("subjects", "code", descending=[True, False])
         )
         named = table.select("code", "description").rows()
-        embedder = WordEmbedder(named)
-        vectors = np.array([embedder.embed(*row) for row in named], dtype=np.float32)
-        return cls(table.with_columns(vector=pl.Series(vectors.reshape(-1, WIDTH))))
+        embedder = embedder.fitted(named)
+        found = [np.zeros(WIDTH) if v is None else v for v in embedder.embed(named, named)]
+        vectors = np.array(found, dtype=np.float32).reshape(-1, WIDTH)
+        vocabulary = cls(table.with_columns(vector=pl.Series(vectors)), embedder)
+        # Held-out codes too, so that scoring the run needs no pretrained model.
+        return vocabulary.extended(codes) if embedder.model else vocabulary
 
     @cached_property
     def slot_count(self) -> int:
@@ -68,10 +75,11 @@ class Vocabulary:
             self.table["subjects"].to_numpy().astype(np.float32),
         )
 
-    @cached_property
-    def _embedder(self) -> WordEmbedder:
-        trained = self.table.filter(pl.col("subjects") > 0)
-        return WordEmbedder(trained.select("code", "description").rows())
+    def taking(self, source: TableSource) -> "Vocabulary":
+        """Able to embed the codes of a FASTA file, or of a table with vectors or descriptions."""
+        codes = read_codes(source)
+        taught = replace(self, embedder=self.embedder.taking(codes, label_of(source, "codes")))
+        return taught if taught.embedder.is_catalogued else taught.extended(codes)
 
     def extended(self, named: pl.DataFrame) -> "Vocabulary":
         """With each new code of a `code, description` table that can be given an embedding."""
@@ -79,13 +87,15 @@ class Vocabulary:
         if not new.any():
             return self
         unseen = named.filter(new).group_by("code").agg(pl.col("description").min()).sort("code")
+        trained = self.table.filter(pl.col("subjects") > 0).select("code", "description")
+        vectors = self.embedder.embed(unseen.rows(), trained.rows())
         rows = [
             (code, description, 0, None, vector.tolist())
-            for code, description in unseen.rows()
-            if (vector := self._embedder.embed(code, description)) is not None
+            for (code, description), vector in zip(unseen.rows(), vectors, strict=True)
+            if vector is not None
         ]
         added = pl.DataFrame(rows, self.table.schema, orient="row")
-        return Vocabulary(pl.concat([self.table, added])) if rows else self
+        return replace(self, table=pl.concat([self.table, added])) if rows else self
 
     def find(self, name: str) -> int:
         """The row of the one code that this is: whole, past its namespace, or by description."""
@@ -99,12 +109,17 @@ class Vocabulary:
             )
         if codes.is_empty():
             raise ClefError(f"Can't edit {name!r}: this run was trained with no conditions.")
-        raise ClefError(f"This run has no code {name!r}. The nearest are {nearest(name, codes)}.")
+        raise ClefError(
+            f"This run has no code {name!r}. The nearest are {nearest(name, codes)}. If it is a "
+            f"new one, give its {self.embedder.material} in a file with --codes."
+        )
 
     def is_new(self, name: str, description: str | None) -> bool:
         """True unless the name is a known code or, with no description, a likely slip for one."""
         if self._rows_named(name):
             return False
+        if self.embedder.lists(name):
+            return True
         return bool(description) or not get_close_matches(name.casefold(), self._aliases, 1, 0.8)
 
     def _rows_named(self, name: str) -> list[int]:

@@ -11,6 +11,7 @@ import polars as pl
 
 from clef.data.clock import Clock
 from clef.data.columns import as_ids, as_text, as_times, find_column, require_column
+from clef.data.expression import Cells, is_cells, read_cells
 from clef.data.reading import TableSource, label_of, read_table
 from clef.data.schema import Schema
 from clef.data.tables import (
@@ -21,6 +22,7 @@ from clef.data.tables import (
     same_id_type,
 )
 from clef.data.trajectories import Trajectories, positions
+from clef.editing.cells import cell_tables
 from clef.editing.when import TimeLike, When, shifted
 from clef.errors import ClefError, nearest
 
@@ -40,6 +42,7 @@ class Request:
     subject: np.ndarray  # [Q]
     time: np.ndarray  # [Q]
     label: pl.Series  # [Q] names like queries alike across subjects
+    cells: Cells | None = None  # where the events were an expression matrix
 
     @classmethod
     def read(
@@ -50,6 +53,10 @@ class Request:
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
     ) -> "Request":
+        cells = read_cells(events) if is_cells(events) else None
+        if cells is not None:
+            events, first_days = cell_tables(cells, schema.variables)
+            subjects = first_days if subjects is None else subjects
         measured, label = read_events(events), label_of(events, "events")
         time_type = measured.collect_schema()["time"]
         if Clock.of(time_type) is not schema.clock:
@@ -91,7 +98,7 @@ class Request:
         order = np.lexsort((time, subject))
         known = schema.knowing(given.select("code", "description"))
         return cls(
-            known, trajectories, time_type, subject[order], time[order], labels.gather(order)
+            known, trajectories, time_type, subject[order], time[order], labels.gather(order), cells
         )
 
     @property

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
+from clef.editing.cells import edited_anndata, prediction_anndata
 from clef.editing.changes import Changes
 from clef.editing.request import Request
 
@@ -39,6 +40,16 @@ class Prediction:
         return self.request.table(
             value=arm.value, lower=arm.lower, upper=arm.upper, concept=arm.concept
         )
+
+    def to_anndata(self) -> Any:
+        """A row a query: X is the forecast, with the layers `lower`, `upper` and `concept`."""
+        return prediction_anndata(self)
+
+    def plot_paths(self) -> "Figure":
+        """Mean forecast paths over an embedding of the measured cells."""
+        from clef.report.cells import plot_paths
+
+        return plot_paths(self.request, {"forecast": self.arm.value})
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
         """One subject's history and forecast, by default the first subject's."""
@@ -107,6 +118,17 @@ class Edited:
                 }
                 tables.append(pl.DataFrame(columns))
         return pl.concat(tables)
+
+    def to_anndata(self) -> Any:
+        """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""
+        return edited_anndata(self)
+
+    def plot_paths(self) -> "Figure":
+        """Mean factual and edited paths over an embedding of the measured cells."""
+        from clef.report.cells import plot_paths
+
+        arms = {"factual": self.factual, **self.arms}
+        return plot_paths(self.request, {name: arm.value for name, arm in arms.items()})
 
     @cached_property
     def most_affected(self) -> list[str]:

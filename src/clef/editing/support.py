@@ -22,7 +22,7 @@ class Recipients:
 
     @classmethod
     def of(cls, training: Iterable[Histories], schema: Schema) -> "Recipients":
-        shape = (schema.vocabulary.slot_count, len(schema.variables) + schema.statics.width)
+        shape = (schema.vocabulary.slot_count, len(schema.channels) + schema.statics.width)
         low, high = np.full(shape, np.inf, np.float32), np.full(shape, -np.inf, np.float32)
         for histories in training:
             rows = histories.last_rows(histories.conditions.owners, histories.conditions.times)
@@ -50,7 +50,7 @@ class Recipients:
         states = _states(histories, origins)
         outside = ((states < low - margin) | (states > high + margin)) & (low <= high)
         if unlike := int(outside.any(axis=1).sum()):
-            feature = [*schema.variables, *schema.statics.names][outside.sum(axis=0).argmax()]
+            feature = [*schema.channels, *schema.statics.names][outside.sum(axis=0).argmax()]
             who = (
                 "The subject is"
                 if len(origins) == 1
@@ -82,5 +82,8 @@ def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[st
 
 
 def _states(histories: Histories, origins: np.ndarray) -> np.ndarray:
-    levels = np.where(histories.latest[origins] > 0, histories.levels(origins), np.nan)
+    if histories.scores is None:
+        levels = np.where(histories.latest[origins] > 0, histories.levels(origins), np.nan)
+    else:
+        levels = histories.scores[origins]
     return np.hstack([levels, histories.statics[histories.owners[origins]]])

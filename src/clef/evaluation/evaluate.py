@@ -15,7 +15,9 @@ from clef.editing.forecast import forecast
 from clef.errors import ClefError
 from clef.evaluation.baselines import Autoregression, as_rows, last_values
 from clef.evaluation.counterfactuals import Counterfactuals
+from clef.evaluation.genes import GeneScorer, gene_errors
 from clef.evaluation.metrics import bootstrap, by_variable, overall, sum_errors
+from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
 from clef.options import Mode
 from clef.training.trained import Trained
 
@@ -37,6 +39,8 @@ class Evaluation:
     left_out: list[str]  # variables with no targets or no last-value error
     counterfactuals: Counterfactuals | None
     time_unit: str
+    zero_shot: pl.DataFrame | None  # MAE along counterfactual branches, a row a task and mode
+    genes: pl.DataFrame | None  # for cells: more baselines, and without each factor's own gene
 
     @property
     def relative_mae(self) -> float | None:
@@ -55,6 +59,8 @@ class Evaluation:
             "variables": self.variables.to_dicts(),
             "horizons": self.horizons.to_dicts(),
             "counterfactuals": self.counterfactuals and self.counterfactuals.to_json(),
+            "zero_shot": None if self.zero_shot is None else self.zero_shot.to_dicts(),
+            "genes": None if self.genes is None else self.genes.to_dicts(),
         }
 
     def plot(self) -> "Figure":
@@ -76,16 +82,22 @@ def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None)
         for shard in dataset.shards("train")[:SHARDS_FOR_VAR]
     )
     truth, plans = dataset.counterfactuals(), dataset.plans()
+    if plans is not None:  # a plan may give a code that no record has
+        schema = schema.knowing(plans.select("code", description="code"))
     of_subjects, of_horizons, imagined, seen = [], [], [], 0
+    scorer, of_genes, of_branches = GeneScorer.of(dataset, schema), [], []
     for shard in dataset.shards(split):
         trajectories = schema.align(shard.load(), dataset.variables)
         histories = Histories.of(trajectories, schema)
-        targets = _targets(trained, trajectories, histories, autoregression, warmup)
+        targets, values = _targets(trained, trajectories, histories, autoregression, warmup)
+        if scorer:
+            of_genes.append(scorer.sums(histories, *scored_rows(histories, mode, warmup), values))
         targets = targets.with_columns(pl.col("subject") + seen)
         of_subjects.append(sum_errors(targets, ["subject", "variable"]))
         of_horizons.append(sum_errors(targets, ["horizon", "variable"]))
         if truth is not None:
             imagined.append(Counterfactuals.answer(trained, trajectories, histories, truth, plans))
+            of_branches += branch_errors(trained, schema, trajectories, truth, plans)
         seen += shard.subjects
 
     sums = pl.concat(of_subjects)
@@ -107,6 +119,8 @@ def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None)
         sorted({*schema.variables, *dataset.variables} - scored),
         Counterfactuals.score(imagined),
         schema.clock.unit.strip(),
+        zero_shot_mae(of_branches),
+        gene_errors(of_genes),
     )
 
 
@@ -116,8 +130,11 @@ def _targets(
     histories: Histories,
     autoregression: Autoregression,
     warmup: int,
-) -> pl.DataFrame:
-    """A row a target, with each model's forecast; values are counted from the training median."""
+) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
+    """A row a target, with each model's forecast counted from the training median.
+
+    Also the truth and the forecasts [P, V] as they are.
+    """
     schema, times = histories.schema, histories.rows.times
     origins, rows = scored_rows(histories, trained.options.mode, warmup)
     recorded = as_rows(trajectories)
@@ -140,7 +157,7 @@ def _targets(
             "covered": ((lower <= recorded[rows]) & (recorded[rows] <= upper))[measured],
             **{name: (array - schema.scaling.median)[measured] for name, array in columns.items()},
         }
-    )
+    ), columns
 
 
 def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:

@@ -7,9 +7,9 @@ import polars as pl
 
 from clef.data.dataset import Dataset
 from clef.data.histories import Histories
+from clef.data.programmes import by_time, sample_steps
 from clef.data.schema import Schema
 from clef.data.trajectories import positions, ranges
-from clef.data.typical import typical_values
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class GeneScorer:
         if dataset.extra("cells") is None or not (shards := dataset.shards("train")):
             return None
         training = (schema.align(shard.load(), dataset.variables) for shard in shards)
-        days, median, mean = typical_values(training)
+        steps = sample_steps(training)
+        (days, median), (_, mean) = by_time(*steps, np.median), by_time(*steps, np.mean)
         return cls(days, {"day's median": median, "day's mean": mean})
 
     def sums(

@@ -1,4 +1,4 @@
-"""SPECTRA (Ektefaie and others, 2024): how error grows as test subjects get less like training's."""
+"""SPECTRA (Ektefaie and others): how error grows as test subjects get less like training ones."""
 
 import logging
 from collections.abc import Iterator, Sequence

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from clef.data.embeddings import WIDTH
+from clef.data.embeddings.words import WIDTH
 from clef.data.exposure import LAG_COUNT, Exposure
 from clef.data.vocabulary import Codes
 from clef.model.responses import Responses

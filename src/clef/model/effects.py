@@ -14,6 +14,7 @@ from clef.data.doses import EFFECT_LAGS, Given, Links
 from clef.data.exposure import CodeTensors
 from clef.data.schema import Schema
 from clef.data.treatments import REPLICATES
+from clef.model.loadings import Loadings
 from clef.model.responses import Responses
 
 TRAITS = 8
@@ -26,7 +27,8 @@ class Effects(nn.Module):
     def __init__(self, schema: Schema, width: int) -> None:
         super().__init__()
         common, inputs = schema.vocabulary.common, context_width(schema, width)
-        self.responses = Responses(common, (KNOTS, REPLICATES, len(schema.variables)))
+        self.responses = Responses(common, (KNOTS, REPLICATES, len(schema.channels)))
+        self.loadings = Loadings(schema)
         self.interactions = Responses(common, (1, len(common.slots)))
         # How each code's gain follows the subject's traits, and last the log of the dose.
         self.sensitivity = Responses(common, (TRAITS + 1,))
@@ -37,7 +39,9 @@ class Effects(nn.Module):
         sensitivity = self.sensitivity(codes)
         sizes = dose_sizes(given, sensitivity, self.interactions(codes))
         gains = log_gains(traits, sensitivity)[links.pair, given.code[links.dose]].exp()
-        return sum_curves(self.responses(codes), given.code, sizes[links.dose] * gains, links)
+        return self.loadings(
+            sum_curves(self.responses(codes), given.code, sizes[links.dose] * gains, links)
+        )
 
 
 def log_gains(traits: Tensor, sensitivity: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from clef.data.histories import DISTANCES, LEVEL
 from clef.data.schema import Schema
 from clef.model.concept import ConceptEncoder
 from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed
-from clef.model.encoders import ENCODERS
-from clef.model.layers import Dropout, squash
+from clef.model.encoders import ENCODERS, frozen_reader
+from clef.model.layers import Dropout, MemberLinear, squash
+from clef.model.loadings import Loadings
 from clef.model.spread import Spread
 from clef.model.time import GAP_WIDTH, encode_gap
 from clef.options import Head, Options
@@ -40,21 +41,29 @@ class Forecaster(nn.Module):
         dropout = options.dropout or 0.0
         self.options = options
         self.register_buffer("typical_change", torch.tensor(schema.scaling.change).float())
-        self.conditions = ConditionEncoder(schema.vocabulary.common, variables)
+        self.conditions = ConditionEncoder(schema.vocabulary.common, len(schema.channels))
         self.embed = nn.Linear(token_width(schema) + schema.statics.width + 2 * POOLED_WIDTH, width)
         self.encoder = ENCODERS[options.encoder](width, options.layers, dropout)
+        self.moment = frozen_reader(options, len(schema.channels))
         self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
         self.dropout = Dropout(dropout)
         self.concept = ConceptEncoder(
             options.members, variables, width, FEATURES, TERMS, options.ffn
         )
         self.spread = Spread(variables, width)
+        self.loadings = Loadings(schema)
+        # Where the programmes go by themselves. It starts at zero, as the concept does.
+        self.drift = (
+            MemberLinear(1, width, len(schema.channels), gain=0) if schema.programmes else None
+        )
 
     def encode(self, steps: Steps, exposed: Exposed) -> Tensor:
         """h_x [S, width] for every prefix, in one causal pass."""
         pooled = torch.cat([exposed.recent, exposed.total], dim=1).index_select(0, steps.moment)
         inputs = torch.cat([steps.tokens, steps.statics, squash(pooled)], dim=1)
         tokens = self.embed(self.dropout(inputs))
+        if self.moment:
+            tokens = tokens + self.moment(steps)
         place = steps.present.flatten().nonzero()[:, 0]
         blank = tokens.new_zeros(steps.present.numel(), tokens.shape[1])
         encoded = self.encoder(blank.index_copy(0, place, tokens).unflatten(0, steps.present.shape))
@@ -70,9 +79,10 @@ class Forecaster(nn.Module):
         fused = self.dropout(((1 + history) * joint - 1).expand(self.options.members, -1, -1))
 
         # The last value already reflects the response up to when it was measured.
-        responses, variables = exposed.response.flatten(), exposed.response.shape[1]
-        reflected = responses.index_select(0, batch.anchor_moment * variables + batch.variable)
-        due = responses.index_select(0, batch.moment[batch.pair] * variables + batch.variable)
+        reflected = self.loadings.pick(exposed.response, batch.anchor_moment, batch.variable)
+        due = self.loadings.pick(exposed.response, batch.moment[batch.pair], batch.variable)
+        if self.drift:
+            due = due + self.loadings.pick(self.drift(fused[0])[0], batch.pair, batch.variable)
         response = torch.stack([due - reflected, reflected], dim=1)
 
         features = torch.cat([describe_targets(batch), squash(response)], dim=1)

@@ -51,9 +51,7 @@ class Estimation(Learner):
         steps: int,
         batches_a_pass: float,
     ) -> None:
-        super().__init__(
-            Effects(schema, options.width), schema.scaling, options, steps, batches_a_pass
-        )
+        super().__init__(Effects(schema, options.width), schema, options, steps, batches_a_pass)
         inputs, variables = context_width(schema, options.width), len(schema.variables)
         terms = 2 + DISTANCES.stop - DISTANCES.start
         self.forecaster = forecaster.requires_grad_(False).eval()
@@ -130,8 +128,8 @@ class Estimation(Learner):
             torch.ones_like(batch.gap),
             examples.expected,
         )
-        effect = (total(examples.first) - expected + later).transpose(1, 2).flatten(0, 1)
-        return effect.index_select(0, batch.pair * len(self.unit) + batch.variable)
+        effect = (total(examples.first) - expected + later).transpose(1, 2)
+        return effects.loadings.pick(effect, batch.pair, batch.variable)
 
     def _untreated(
         self, batch: Batch, forecast: Tensor, history: Tensor, next_gap: Tensor

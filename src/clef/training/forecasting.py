@@ -10,7 +10,6 @@ from torchmetrics import Metric
 
 from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
-from clef.data.scaling import Scaling
 from clef.data.schema import Schema
 from clef.model.forecaster import Forecaster
 from clef.options import Options
@@ -26,10 +25,10 @@ class RelativeError(Metric):
 
     errors: Tensor
 
-    def __init__(self, scaling: Scaling) -> None:
+    def __init__(self, schema: Schema) -> None:
         super().__init__()
-        self.scaling = scaling
-        self.add_state("errors", torch.zeros(2, len(scaling.knee)), dist_reduce_fx="sum")
+        self.scaling, self.is_sampled = schema.scaling, schema.programmes is not None
+        self.add_state("errors", torch.zeros(2, len(schema.variables)), dist_reduce_fx="sum")
 
     def update(self, change: Tensor, examples: Examples) -> None:
         variable = examples.batch.variable
@@ -41,6 +40,9 @@ class RelativeError(Metric):
 
     def compute(self) -> Tensor:
         model, no_change = self.errors[:, self.errors[1] > 0]
+        if self.is_sampled and len(model):
+            # A rarely expressed gene has few targets here, and its ratio alone could be anything.
+            return (model / (model + no_change)).sum() / (no_change / (model + no_change)).sum()
         return (model / no_change).mean() if len(model) else self.errors.new_ones(())
 
 
@@ -55,12 +57,12 @@ class Forecasting(Learner):
     def __init__(self, schema: Schema, options: Options, batches_a_pass: float) -> None:
         assert options.max_steps
         super().__init__(
-            Forecaster(schema, options), schema.scaling, options, options.max_steps, batches_a_pass
+            Forecaster(schema, options), schema, options, options.max_steps, batches_a_pass
         )
         self.best = deepcopy(self.average)
         # In rounds. Until the data has been seen twice, a worse score is only noise.
         self.patience = max(2, round(2 * batches_a_pass / ROUND))
-        self.relative_error = RelativeError(schema.scaling)
+        self.relative_error = RelativeError(schema)
         self.register_buffer("best_score", torch.tensor(torch.inf))
         self.register_buffer("stale_rounds", torch.tensor(0))
 

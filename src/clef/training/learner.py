@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
-from clef.data.scaling import Scaling
+from clef.data.schema import Schema
 from clef.errors import ClefError
 from clef.model.responses import Responses
 from clef.options import Options
@@ -17,6 +17,8 @@ from clef.options import Options
 WARM_UP_STEPS = 20
 RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
 AVERAGED_STEPS = 80
+# A drug moves few labs, but a factor moves most programmes a little, so few responses are zero.
+STRICTNESS_FOR_PROGRAMMES = 0.05
 
 
 class Learner(LightningModule):
@@ -27,13 +29,14 @@ class Learner(LightningModule):
     def __init__(
         self,
         model: nn.Module,
-        scaling: Scaling,
+        schema: Schema,
         options: Options,
         steps: int,
         batches_a_pass: float,
     ) -> None:
         super().__init__()
-        self.model, self.scaling, self.options = model, scaling, options
+        self.model, self.scaling, self.options = model, schema.scaling, options
+        self.strictness = STRICTNESS_FOR_PROGRAMMES if schema.programmes else 1
         self.steps, self.batches_a_pass = steps, batches_a_pass
         self.average = deepcopy(model).requires_grad_(False).eval()
         self.register_buffer("damping", torch.tensor(1.0))
@@ -105,7 +108,8 @@ class Learner(LightningModule):
         Batches hold different subjects, so Adam's normaliser is the spread between subjects.
         Shrinking by this much keeps only the responses that pass a score test.
         """
-        return standard_errors / (self.batches_a_pass + standard_errors**2) ** 0.5
+        required = self.strictness * standard_errors
+        return required / (self.batches_a_pass + required**2) ** 0.5
 
     def _pace(self) -> float:
         ramp, left = (self.global_step + 1) / WARM_UP_STEPS, 1 - self.global_step / self.steps

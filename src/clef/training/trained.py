@@ -1,6 +1,6 @@
 """Everything that a fit learns, and its folder on disk: safetensors, JSON and Parquet."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from clef.data.embeddings.embedder import Embedder
 from clef.data.schema import Schema
 from clef.data.vocabulary import Vocabulary
 from clef.editing.support import Recipients
 from clef.errors import ClefError
 from clef.model.effects import Effects
+from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
@@ -21,6 +23,7 @@ from clef.outputs import read_manifest, write_manifest
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
 CODES = "codes.parquet"
+MOMENT = "moment"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class Trained:
             "dataset": str(self.dataset),
             "fingerprint": self.fingerprint,
             "schema": self.schema.to_json(),
+            "embedder": self.schema.vocabulary.embedder.write(folder),
         }
+        if self.forecaster.moment:
+            copy_model(self.options.moment_model, folder / MOMENT)
         write_manifest(folder, "run", FORMAT_VERSION, content)
 
     @classmethod
@@ -53,8 +59,11 @@ class Trained:
         manifest = read_manifest(folder, "run", FORMAT_VERSION)
         try:
             codes = pl.read_parquet(folder / CODES, glob=False)
-            schema = Schema.from_json(manifest["schema"], Vocabulary(codes))
+            embedder = Embedder.read(folder, manifest["embedder"])
+            schema = Schema.from_json(manifest["schema"], Vocabulary(codes, embedder))
             options = Options(**manifest["options"])
+            if (folder / MOMENT).is_dir():
+                options = replace(options, moment_model=str(folder / MOMENT))
             tensors = load((folder / WEIGHTS).read_bytes())
             stretch, low, high = (tensors.pop(name).numpy() for name in ("stretch", "low", "high"))
             with torch.random.fork_rng(devices=[]):

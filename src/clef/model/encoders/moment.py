@@ -35,7 +35,9 @@ class Frozen:
         wrong = ClefError(f"{folder} does not hold a whole MOMENT model. Give {OPTION} one.")
         try:
             with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-                self.model = library.MOMENTPipeline.from_pretrained(str(folder)).eval()
+                self.model = library.MOMENTPipeline.from_pretrained(
+                    str(folder), model_kwargs={"task_name": "embedding"}
+                ).eval()
         except (AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise wrong from error
         # The loader leaves any weight that the file lacks at its random start.

@@ -3,28 +3,31 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import log
 
 import numpy as np
 
 WIDTH = 64
 
+Spelling = Callable[[str, str | None], set[str]]  # a code and its description to its words
+
 
 class WordEmbedder:
     """Sums a fixed random direction for each word known from training, rare words weighing most."""
 
-    def __init__(self, known: Iterable[tuple[str, str | None]]) -> None:
-        documents = [words(code, description) for code, description in known]
+    def __init__(self, known: Iterable[tuple[str, str | None]], spell: Spelling) -> None:
+        self._spell = spell
+        documents = [spell(code, description) for code, description in known]
         counts = Counter(word for document in documents for word in document)
         self._weights = {word: log(1 + len(documents) / count) for word, count in counts.items()}
 
     def embed(self, code: str, description: str | None = None) -> np.ndarray | None:
         """A unit vector, or None for a code that shares no word with the training codes."""
-        shared = sorted(words(code, description) & self._weights.keys())
+        shared = sorted(self._spell(code, description) & self._weights.keys())
         if not shared:
             return None
-        vector = np.sum([self._weights[word] * _direction(word) for word in shared], axis=0)
+        vector = np.sum([self._weights[word] * direction(word) for word in shared], axis=0)
         return (vector / np.linalg.norm(vector)).astype(np.float32)
 
 
@@ -35,6 +38,6 @@ def words(code: str, description: str | None) -> set[str]:
     return found | {code.casefold()} | set(re.findall(r"(?<![^\W_])[a-z]\d\d", name))
 
 
-def _direction(word: str) -> np.ndarray:
+def direction(word: str) -> np.ndarray:
     # RandomState's stream is frozen, so a saved run embeds a new code alike in any numpy.
     return np.random.RandomState(zlib.crc32(word.encode())).standard_normal(WIDTH)

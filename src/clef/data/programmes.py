@@ -1,0 +1,112 @@
+"""Programmes: the few ways in which many variables that are all measured at every step co-vary.
+
+With a thousand genes no weight of a single gene sees enough data. So the encoder reads programmes,
+conditions act on programmes, and only each gene's concept is its own. K programmes, V variables.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from clef.data.scaling import Scaling
+from clef.data.trajectories import Trajectories
+
+MOST_PLAIN_VARIABLES = 64
+LEAST_MEASURED_SHARE = 0.95
+COUNT = 32
+SAMPLED_CELLS = 24_000_000
+FEWEST_STEPS_A_TIME = 30  # for the time to have a typical subject
+LARGEST_SCORE = 6  # in standard deviations
+VARIABLES_A_SUBJECT = 128  # that training asks about
+
+
+@dataclass(frozen=True)
+class Programmes:
+    mean: np.ndarray  # [V] of the levels
+    deviation: np.ndarray  # [V]
+    correlations: np.ndarray  # [V, K] of each variable with each principal component
+    times: np.ndarray  # [D] at which many subjects were measured, such as a time course's days
+    typical: np.ndarray  # [D, V] the median level at each
+
+    @classmethod
+    def fit(cls, training: Iterable[Trajectories], scaling: Scaling) -> "Programmes | None":
+        """None for data that is narrow, or has gaps."""
+        if len(scaling.median) <= MOST_PLAIN_VARIABLES:
+            return None
+        times, values = sample_steps(training)
+        if np.isfinite(values).mean() < LEAST_MEASURED_SHARE:
+            return None
+        from sklearn.utils.extmath import randomized_svd
+
+        levels = np.nan_to_num(scaling.to_levels(values)).astype(np.float32)
+        shared, typical = np.empty((2, 0))
+        if len(times) >= FEWEST_STEPS_A_TIME * len(np.unique(times)):
+            shared, typical = by_time(times, levels, np.median)
+        mean, deviation = levels.mean(0, dtype=float), levels.std(0, dtype=float)
+        blank = cls(mean, deviation, np.empty(0), shared, typical.round(5))
+        _, sizes, axes = randomized_svd(
+            blank._standardised(levels), min(COUNT, len(levels)), random_state=0
+        )
+        return replace(
+            blank, correlations=(axes.T * sizes / len(levels) ** 0.5).astype(float).round(6)
+        )
+
+    @property
+    def count(self) -> int:
+        return self.correlations.shape[1]
+
+    def scores(self, levels: np.ndarray) -> np.ndarray:
+        """[S, K] from levels [S, V]. A missing one counts as the mean."""
+        return (self._standardised(levels) @ self._reader).astype(np.float32)
+
+    def typical_levels(self, times: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        """[N] of each variable at each time, between the shared times; else the overall median."""
+        if len(self.times) < 2:
+            return np.zeros(len(times))
+        place = np.interp(times, self.times, np.arange(len(self.times)))
+        before, after = (self.typical[f(place).astype(int), variables] for f in (np.floor, np.ceil))
+        return before + (after - before) * (place % 1)
+
+    def loadings(self, scaling: Scaling) -> np.ndarray:
+        """[V, K] what one standard deviation of each programme adds, in typical changes."""
+        return (self.correlations * (self.deviation / scaling.change)[:, None]).astype(np.float32)
+
+    def _standardised(self, levels: np.ndarray) -> np.ndarray:
+        scores = (levels - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
+        return np.nan_to_num(scores, copy=False).clip(-LARGEST_SCORE, LARGEST_SCORE)
+
+    @cached_property
+    def _reader(self) -> np.ndarray:
+        """Not whitened: faint programmes are mostly noise, by which cells would be memorised."""
+        variances = np.square(self.correlations).sum(0) + 1e-12
+        return self.correlations / np.sqrt(variances * variances.mean())
+
+
+def by_time(
+    times: np.ndarray, values: np.ndarray, statistic: Callable[..., np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct times [D], and a statistic [D, V] of the values [S, V] at each."""
+    distinct = np.unique(times)
+    return distinct, np.array(
+        [statistic(values[times == time].astype(float), axis=0) for time in distinct]
+    )
+
+
+def sample_steps(parts: Iterable[Trajectories]) -> tuple[np.ndarray, np.ndarray]:
+    """The times [S] and values [S, V] of the first shards, up to a bounded size."""
+    times, values = [], []
+    for part in parts:
+        times.append(part.steps.times)
+        values.append(part.values)
+        if sum(held.size for held in values) >= SAMPLED_CELLS:
+            break
+    return np.concatenate(times), np.concatenate(values)
+
+
+def thinned(trajectories: Trajectories, seed: int) -> np.ndarray:
+    """The values [S, V] with only some variables of each subject, as more would go unused."""
+    shape = (len(trajectories), trajectories.values.shape[1])
+    kept = np.random.default_rng(seed).random(shape) < VARIABLES_A_SUBJECT / shape[1]
+    return np.where(kept[trajectories.steps.owners], trajectories.values, np.nan)

@@ -1,0 +1,144 @@
+import anndata
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+import clef
+from clef.data.dataset import write_dataset
+from clef.report.style import to_svg
+from clef_cli.main import app
+from clef_recipes import cells, prepare
+
+QUICK = {"members": 1, "width": 32, "layers": 1}
+
+
+@pytest.fixture
+def course(make_course):
+    return make_course(genes=70)
+
+
+@pytest.fixture(scope="module")
+def run(make_course, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("course")
+    dataset = prepare("wot", make_course(genes=70), folder / "data", factors=["TFA", "TFB"])
+    return clef.fit(dataset, out=folder / "run", max_steps=150, **QUICK)
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    return cells.simulate(subjects=500, genes=70, steps=8)
+
+
+@pytest.fixture(scope="module")
+def dense(simulation, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    dataset = write_dataset(simulation, folder / "data", source="table")
+    return clef.fit(dataset, out=folder / "run", max_steps=200, **QUICK)
+
+
+@pytest.fixture(scope="module")
+def history(simulation):
+    return simulation.events.filter(pl.col("time") <= 1, pl.col("subject_id") >= 470).collect()
+
+
+def test_a_gene_at_zero_is_predicted_on_and_on_the_right_day(run, course):
+    result = run.predict(course[course.obs["day"] < 2], ["+1"]).to_anndata()
+    silent, times = result[:, "g8"].X[:, 0], result.obs["time"].to_numpy()
+    assert np.median(silent[times == 2]) > 2  # it is about 3 from day 2 on, and 0 before
+    assert np.median(silent[times == 1]) < 1
+
+
+def test_cell_scores_agree_with_sums_over_the_predictions(run):
+    tables, keys = run.dataset().tables("test"), ["subject_id", "time", "variable"]
+    events, conditions = tables.events.collect(), tables.conditions.collect()
+    forecast = run.predict(
+        events.filter(time=0), [1, 2, 4], conditions=conditions, subjects=tables.subjects
+    )
+    training = run.dataset().tables("train").events.collect()
+    medians = training.group_by("time", "variable").agg(median=pl.col("value").median())
+    rows = forecast.table.join(events, keys, suffix="_true").join(medians, keys[1:])
+    first = conditions.group_by("subject_id", variable="code").agg(given=pl.col("time").min())
+    others = rows.join(first, ["subject_id", "variable"], "left").filter(
+        (pl.col("given") >= pl.col("time")).fill_null(True)
+    )
+    found = {row[:2]: row[3] for row in run.evaluate().genes.rows()}
+    assert others.height < rows.height
+    for key, table, column in [
+        (("all", "day's median"), rows, "median"),
+        (("without the factor's own", "clef"), others, "value"),
+    ]:
+        assert found[key] == pytest.approx((table[column] - table["value_true"]).abs().mean(), 1e-4)
+
+
+def test_cells_go_in_and_come_out_as_anndata_with_a_picture(run, course, tmp_path):
+    course.obsm["X_umap"] = course.X[:, :2]
+    course.write_h5ad(tmp_path / "cells.h5ad")
+    out, plot = tmp_path / "edited.h5ad", tmp_path / "paths.svg"
+    command = ["edit", run.path, tmp_path / "cells.h5ad", "--at", "+1", "--scale", "g2=0.5"]
+    done = CliRunner().invoke(app, list(map(str, [*command, "--out", out, "--plot", plot])))
+    assert done.exit_code == 0, done.exception
+    edited, table = anndata.read_h5ad(out), run.edit(course, ["+1"], scale="g2=0.5").table
+    assert set(edited.obs["subject_id"]) == set(course.obs_names)
+    assert edited.X.ravel() == pytest.approx(table["edited"].to_numpy(), rel=1e-5)
+    assert edited.layers["factual"].ravel() == pytest.approx(table["factual"].to_numpy(), rel=1e-5)
+    assert "embedding 1" in plot.read_text() and "scale g2=0.5" in plot.read_text()
+
+
+def test_zero_shot_mae_is_what_predict_gives_along_each_branch(dense, simulation):
+    truth = simulation.counterfactuals.filter(task="zero-shot").collect()
+    branches = truth.select("subject_id", "start", "plan").unique()
+    events, conditions = (
+        table.collect().join(branches, "subject_id")
+        for table in (simulation.events, simulation.conditions)
+    )
+    events = events.filter(pl.col("time") <= pl.col("start")).drop("start", "plan")
+    planned = pl.concat(
+        [
+            conditions.filter(pl.col("time") < pl.col("start")).drop("start", "plan"),
+            branches.select("subject_id", time="start", code="plan"),
+        ]
+    )
+    scores, queries = dense.evaluate().zero_shot, truth.select("subject_id", "time").unique()
+    whole = pl.concat([events, truth.select(events.columns)])
+    for mode, known in [("delayed", events), ("immediate", whole)]:
+        rows = dense.predict(known, queries, conditions=planned).table
+        rows = rows.join(truth, ["subject_id", "time", "variable"])
+        expected = (rows["value"] - rows["value_right"]).abs().mean()
+        score = scores.filter(task="zero-shot", mode=mode)
+        assert score["predict"].item() == pytest.approx(expected, rel=1e-4)
+        assert score["predict"].item() < score["last value"].item()
+
+
+def test_a_factor_never_trained_on_gets_its_effect_from_its_embedding(dense):
+    effects = dense.evaluate().counterfactuals.effects.filter(pl.col("plan").str.ends_with("6"))
+    assert np.corrcoef(effects["true"], effects["estimated"])[0, 1] > 0.5
+
+
+def test_a_trained_run_takes_a_new_code_by_its_vector(dense, simulation, history):
+    with pytest.raises(clef.ClefError, match="vector in a file with --codes"):
+        dense.edit(history, ["+2"], give="novel@+0")
+    twin = simulation.extras["embeddings"].filter(code="TFB6").with_columns(code=pl.lit("novel"))
+    novel = dense.with_codes(twin).edit(history, ["+2"], give="novel@+0").table["difference"]
+    listed = dense.edit(history, ["+2"], give="TFB6@+0").table["difference"]
+    assert novel.abs().max() > 0.05 and novel.to_numpy() == pytest.approx(listed.to_numpy())
+    with pytest.raises(clef.ClefError, match="must have 12 numbers"):
+        dense.with_codes(pl.DataFrame({"code": ["novel"], "x": [1.0]}))
+
+
+def test_with_programmes_later_steps_and_other_cells_change_no_forecast(dense, history):
+    among_all = dense.predict(history, [0.75, 3]).table.filter(subject_id=470, time=0.75)
+    alone = dense.predict(history.filter(pl.col("time") < 0.75, subject_id=470), [0.75]).table
+    assert dense.trained.schema.programmes
+    assert alone["value"].to_numpy() == pytest.approx(among_all["value"].to_numpy(), abs=1e-4)
+
+
+def test_paths_of_trajectories_are_drawn_over_principal_components(dense, history):
+    picture = to_svg(dense.edit(history, ["+1", "+2"], give="TFA1@+0").plot_paths())
+    assert all(text in picture for text in ("PC 1", "factual", "give TFA1@+0"))
+
+
+def test_real_stem_cells_beat_their_last_value_on_cells_never_trained_on(real_data, tmp_path):
+    dataset = prepare("wot", real_data / "cells-mesc", tmp_path / "data", trajectories=600)
+    scores = clef.fit(dataset, out=tmp_path / "run", max_steps=100, **QUICK).evaluate()
+    assert scores.summary["upper"][0] < 1
