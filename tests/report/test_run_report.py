@@ -43,7 +43,8 @@ def test_the_map_finds_a_real_effect_and_colours_only_clear_ones(icu_run):
     effects = EffectMap.of(icu_run, sample)
     insulin = effects.clearest.filter(code="insulin").row(0, named=True)
     assert (insulin["variable"], insulin["upper"] < 0) == ("glucose", True)
-    assert effects.table.filter(~pl.col("clear"), pl.col("lower") * pl.col("upper") > 0).is_empty()
+    assert effects.clearest.filter(pl.col("lower") * pl.col("upper") <= 0).is_empty()
+    assert not effects.table.filter(code="pantoprazole", variable="sodium")["clear"].any()
     coloured = [panel.collections[0].get_array().compressed() for panel in effects.plot().axes[:2]]
     assert sorted([*coloured[0], *coloured[1]]) == sorted(effects.clearest["size"])
 

@@ -49,6 +49,7 @@ def open_sources(
         labelled.update(run.run.variables)
         run.units = units or {}
         try:
+            run.overview()  # indexes the subjects now, and not while the page waits
             run.units = {**recipe_units(run.directory.dataset.source), **run.units}
         except ClefError as error:
             if data:

@@ -14,6 +14,7 @@ from clef.run import Run
 
 MOST_CODES, MOST_VARIABLES = 24, 20
 LATER_TICKS = 4
+LEAST_SIZE = 0.01
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class EffectMap:
     """`code, at, variable, difference, lower, upper, size, clear`.
 
     `size` is the difference in standard deviations of the variable, and an effect is `clear`
-    when its 95% interval leaves out 0.
+    when its 95% interval leaves out 0 and it is not vanishingly small.
     """
 
     table: pl.DataFrame
@@ -43,8 +44,9 @@ class EffectMap:
             pl.col("plan").alias("code"),
             *("at", "variable", "difference", "lower", "upper"),
             size=(pl.col("difference") / spread).fill_nan(0),
-            clear=(pl.col("lower") > 0) | (pl.col("upper") < 0),
         )
+        signed = (pl.col("lower") > 0) | (pl.col("upper") < 0)
+        table = table.with_columns(clear=signed & (pl.col("size").abs() >= LEAST_SIZE))
         return cls(table, edited.cautions)
 
     @property

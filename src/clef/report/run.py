@@ -11,7 +11,7 @@ from clef.data.dataset import Dataset
 from clef.evaluation.evaluate import Evaluation
 from clef.options import Mode
 from clef.outputs import check_output
-from clef.report.effect_map import EffectMap
+from clef.report.effect_map import LEAST_SIZE, EffectMap
 from clef.report.excerpt import Excerpt
 from clef.report.page import PAGE_SUFFIXES, Page
 from clef.report.scores import plot_recovery
@@ -105,14 +105,15 @@ def _effects(page: Page, run: Run, sample: Excerpt, warmup: int) -> None:
     page.paragraph(
         f"Each of the commonest codes ({effects.table['code'].n_unique()} of {run.codes.height:,}) "
         f"was given, at the usual dose, to {sample.subjects.height:,} subjects at the end of their "
-        "warm-up. A coloured cell has a 95% interval that leaves out 0; a dot's interval holds 0. "
-        "Up to 1 in 20 cells with no real effect may be coloured by chance."
+        "warm-up. A coloured cell has a 95% interval that leaves out 0. A dot's interval holds 0, "
+        f"or its effect is under {LEAST_SIZE:g} standard deviations. Up to 1 in 20 cells with no "
+        "real effect may be coloured by chance."
     )
     page.figure(effects.plot(), "Mean change against not giving it, by time since it was given.")
     if effects.clearest.height:
         page.table(_headed(effects.clearest), "Clear effects, largest first.", 40)
     else:
-        page.paragraph("No effect is clear: every interval holds 0.")
+        page.paragraph("No effect is clear.")
     if effects.cautions:
         page.table(pl.DataFrame({"Where the data is thin": effects.cautions}))
 

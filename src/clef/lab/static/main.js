@@ -1,4 +1,5 @@
 import { ask, errorBox } from "./api.js";
+import { loadPlotly } from "./charts.js";
 import { cohortView } from "./cohort.js";
 import { fill, h, tabs } from "./dom.js";
 import { trajectoryView } from "./trajectory.js";
@@ -18,6 +19,7 @@ async function open(panel, source, kind) {
 }
 
 const sources = await (await fetch("api/sources")).json();
+if (sources[0]?.kind === "run") loadPlotly().catch(() => {}); // a head start; a chart reports a failure
 tabs(document.querySelector("nav"), document.querySelector("main"),
   sources.map(({ kind, name }, source) => [
     [`${KINDS[kind].label} `, h("small", { title: name }, name.split(/[\\/]/).pop())],

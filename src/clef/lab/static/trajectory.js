@@ -1,7 +1,7 @@
 // The trajectory view: its controls, and the question that they make.
 
 import { answerArea, ask, errorBox } from "./api.js";
-import { PLANS, loadPlotly } from "./charts.js";
+import { PLANS } from "./charts.js";
 import { button, count, field, fill, h, options } from "./dom.js";
 import { futures } from "./futures.js";
 import { picker } from "./picker.js";
@@ -22,7 +22,6 @@ function span(length, onchange) {
 }
 
 export function trajectoryView(panel, source, overview) {
-  loadPlotly().catch(() => {}); // a head start; the first chart reports a failure
   const { units } = overview, timeUnit = units.time ? ` (${units.time})` : "";
   const state = { horizon: overview.horizon, later_conditions: true, rollout: false, page: 0 };
   const plans = [[]];
