@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
@@ -24,14 +25,34 @@ app.add_typer(spectra.app)
 app.add_typer(seqcf.app, name="seqcf")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("clef", version("clef-trajectories"))
+        raise typer.Exit
+
+
 @app.callback()
-def options() -> None:
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
     pass
+
+
+class _Notes(logging.Handler):
+    """Writes to standard error as it is now, which a progress bar redirects while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Caution: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
 
 
 def main() -> None:
     for package in ("clef", "clef_recipes"):
-        logging.getLogger(package).addHandler(logging.StreamHandler())
+        logging.getLogger(package).handlers = [_Notes()]
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         app()

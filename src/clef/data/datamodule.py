@@ -1,11 +1,12 @@
 """The LightningDataModule over a prepared dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from lightning import LightningDataModule
@@ -52,6 +53,7 @@ class TrajectoryDataModule(LightningDataModule):
         super().__init__()
         self.path = Path(path)
         self._options = options or Options()
+        self._draw: Draw | None = None
 
     @cached_property
     def histories(self) -> Callable[[Shard], Histories]:
@@ -91,16 +93,18 @@ class TrajectoryDataModule(LightningDataModule):
         return replace(schema, programmes=Programmes.fit(again, schema.scaling))
 
     def train_dataloader(self) -> Loader:
-        return self.rounds(
-            partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
-        )
+        forecasts = partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
+        return Loader(partial(self._batches, self._draw or forecasts), ROUND)
 
     def val_dataloader(self) -> Loader:
         examples = self.held_out(self.options.mode)
         return Loader(lambda: examples, len(examples))
 
-    def rounds(self, draw: Draw) -> Loader:
-        return Loader(partial(self._batches, draw), ROUND)
+    def serving(self, draw: Draw) -> Self:
+        """A twin that shares this one's shards, and draws another kind of training example."""
+        twin = copy(self)
+        twin._draw = draw
+        return twin
 
     def held_out(self, mode: Mode) -> list[Examples]:
         """A fixed sample of the validation split's scored targets.

@@ -52,10 +52,8 @@ def fit(
         log.warning("Left out, as no training subject has them: %s", ", ".join(unmeasured))
     out = Path(out) if out else _unused_name(dataset, chosen)
     with replacing_folder(out, "run", keep_unfinished=True) as folder, _quietly():
-        scratch = _scratch_for(
-            folder,
-            {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(module.options)},
-        )
+        job = {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(module.options)}
+        scratch = _scratch_for(folder, job)
         forecaster = _fit_forecaster(module, scratch)
         modes = dict.fromkeys([chosen.mode, Mode.IMMEDIATE])
         held_out = [examples for mode in modes for examples in module.held_out(mode)]
@@ -82,7 +80,7 @@ def _fit_forecaster(module: TrajectoryDataModule, scratch: Path) -> Forecaster:
         log.info("Resuming an interrupted fit, whose forecaster was finished.")
         load_model(learner.best, finished)
         return learner.best
-    _train(learner, "forecasts", scratch, datamodule=module)
+    _train(learner, module, "forecasts", scratch)
     log.info("Validation relative MAE: %.3f", learner.best_score)
     with replacing_file(finished) as file:
         save_model(learner.best.cpu(), str(file))
@@ -94,30 +92,23 @@ def _fit_effects(module: TrajectoryDataModule, forecaster: Forecaster, scratch: 
     assert options.max_steps
     torch.manual_seed(options.seed)
     steps = min(options.max_steps * 2 // 3 + 1, MOST_EFFECT_STEPS)
+    if not module.schema.vocabulary.slot_count:
+        return Effects(module.schema, options.width)
     learner = Estimation(module.schema, options, forecaster, steps, module.batches_a_pass)
-    if module.schema.vocabulary.slot_count:
-        rounds = module.rounds(draw_effect_examples)
-        _train(learner, "effects", scratch, module, train_dataloaders=rounds)
+    _train(learner, module.serving(draw_effect_examples), "effects", scratch)
     forecaster.cpu()
     return learner.average.cpu()
 
 
-def _train(
-    learner: Learner,
-    stage: str,
-    scratch: Path,
-    module: TrajectoryDataModule | None = None,
-    **data: Any,
-) -> None:
+def _train(learner: Learner, module: TrajectoryDataModule, stage: str, scratch: Path) -> None:
     checkpoint = scratch / f"{stage}.ckpt"
     if checkpoint.exists():
         log.info("Resuming an interrupted fit from its last checkpoint.")
     saver = ModelCheckpoint(
         scratch, stage, enable_version_counter=False, save_on_train_epoch_end=True
     )
-    with closing(
-        Reporter(f"learning {stage}", scratch.parent / "logs" / f"{stage}.csv", learner.steps)
-    ) as reporter:
+    csv = scratch.parent / "logs" / f"{stage}.csv"
+    with closing(Reporter(f"learning {stage}", csv, learner.steps)) as reporter:
         trainer = Trainer(
             accelerator="cuda" if torch.cuda.is_available() else "cpu",
             devices=1,
@@ -130,10 +121,8 @@ def _train(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        if module:
-            module.trainer = trainer
         resume_from = checkpoint if checkpoint.exists() else None
-        trainer.fit(learner, ckpt_path=resume_from, weights_only=True, **data)
+        trainer.fit(learner, datamodule=module, ckpt_path=resume_from, weights_only=True)
 
 
 def _scratch_for(folder: Path, job: dict[str, Any]) -> Path:

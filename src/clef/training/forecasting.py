@@ -74,9 +74,8 @@ class Forecasting(Learner):
         above = examples.change - change
         beyond = torch.stack([-above, above], dim=1) - forecast.spread
         pinball = torch.maximum((1 - TAIL) * beyond, -TAIL * beyond).sum(1)
-        loss = (huber * self.weights(examples, change) + pinball * examples.weight).sum() / max(
-            len(huber), 1
-        )
+        errors = huber * self.weights(examples, change) + pinball * examples.weight
+        loss = errors.sum() / max(len(errors), 1)
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         return loss
 
