@@ -16,7 +16,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from safetensors.torch import load_model, save_model
 
-from clef.data.datamodule import TrajectoryDataModule
+from clef.data.datamodule import ROUND, TrajectoryDataModule
 from clef.data.dataset import Dataset
 from clef.data.treatments import draw_effect_examples
 from clef.editing.support import Recipients
@@ -123,6 +123,8 @@ def _train(learner: Learner, module: TrajectoryDataModule, stage: str, scratch: 
         )
         resume_from = checkpoint if checkpoint.exists() else None
         trainer.fit(learner, datamodule=module, ckpt_path=resume_from, weights_only=True)
+        if trainer.enable_validation and trainer.global_step % ROUND:  # the last round was short
+            trainer.validate(learner, datamodule=module, verbose=False)
 
 
 def _scratch_for(folder: Path, job: dict[str, Any]) -> Path:

@@ -62,9 +62,15 @@ class Learner(LightningModule):
         ]
         return torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
 
-    def on_train_epoch_start(self) -> None:
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # The saved round is over. Left alone, Lightning would repeat its last batch or validation.
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout then depends on the step alone, and a resumed fit repeats an unbroken one.
-        torch.manual_seed(self.options.seed * 1_000_003 + self.global_step // ROUND)
+        if batch_idx == 0:
+            torch.manual_seed(self.options.seed * 1_000_003 + self.global_step // ROUND)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:

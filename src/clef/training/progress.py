@@ -30,8 +30,6 @@ class Reporter(Callback):
         self.bar.update(self.task, completed=trainer.global_step)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.rows and self.rows[-1]["step"] == trainer.global_step:
-            return  # on resuming, Lightning closes the saved round again
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         self.rows.append({"step": trainer.global_step, **metrics})
         write_table(pl.DataFrame(self.rows), self.csv)
