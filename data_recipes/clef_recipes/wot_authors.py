@@ -56,7 +56,9 @@ def recipe(raw: Path, diverge: bool) -> Tables:
     vectors = {code: vector for _, _, found in batches for code, vector in found.items()}
     extras = {"cells": steps.select("subject_id", "time", "cell")}
     if vectors:
-        extras["embeddings"] = pl.DataFrame({"code": list(vectors), "vector": [*vectors.values()]})
+        extras["embeddings"] = pl.DataFrame(
+            {"code": list(vectors), "vector": np.stack([*vectors.values()])}
+        )
     tables = paths.tables({"rows read": steps.height}, **extras)
     return paths.with_branches(tables, _branches(steps)) if diverge else tables
 

@@ -75,9 +75,9 @@ def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[st
     for column in np.argsort(-histories.disbelieved)[:5]:
         if count := histories.disbelieved[column]:
             yield (
-                f"{count:,} values of {schema.variables[column]} lie far outside its training range "
-                f"(median {schema.scaling.median[column]:.4g}). Have its units changed? Such a "
-                "value is ignored unless the one before it agrees."
+                f"{count:,} values of {schema.variables[column]} lie far outside its training "
+                f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? Such "
+                "a value is ignored unless the one before it agrees."
             )
 
 

@@ -155,7 +155,7 @@ class Embedder:
 
     def _raw(self, named: Named) -> Vectors:
         if self.kind == "text":
-            found: list[Any] = [description or code.split("//")[-1] for code, description in named]
+            found: list[Any] = [(text or code).split("//")[-1] for code, text in named]
         else:
             material = self.catalogue[self.material]
             found = [None if row is None else material[row] for row in self._rows(named)]
