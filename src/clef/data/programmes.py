@@ -19,6 +19,7 @@ COUNT = 32
 SAMPLED_CELLS = 24_000_000
 FEWEST_STEPS_A_TIME = 30  # for the time to have a typical subject
 LARGEST_SCORE = 6  # in standard deviations
+LARGEST_LOADING = 100  # in typical changes
 VARIABLES_A_SUBJECT = 128  # that training asks about
 
 
@@ -71,7 +72,9 @@ class Programmes:
 
     def loadings(self, scaling: Scaling) -> np.ndarray:
         """[V, K] what one standard deviation of each programme adds, in typical changes."""
-        return (self.correlations * (self.deviation / scaling.change)[:, None]).astype(np.float32)
+        # A gene that hardly ever changes would otherwise own the gradient of every programme.
+        reach = np.minimum(self.deviation / scaling.change, LARGEST_LOADING)
+        return (self.correlations * reach[:, None]).astype(np.float32)
 
     def _standardised(self, levels: np.ndarray) -> np.ndarray:
         scores = (levels - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)
