@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: install test demo lab
 
@@ -7,11 +8,19 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/pip install --quiet --no-deps momentfm==0.1.4
+	$(PIP) --editable .
 	touch $@
 
-test: install
+.venv/installed-lab: .venv/installed
+	$(PIP) --editable '.[lab]'
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	$(PIP) --no-deps momentfm==0.1.4
+	touch $@
+
+test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -26,7 +35,7 @@ demo: install
 LAB_UNITS := time=hours glucose=mg/dL potassium=mmol/L lactate=mmol/L wbc=K/uL \
 	creatinine=mg/dL hemoglobin=g/dL sodium=mmol/L
 
-lab: demo/lab/icu demo/lab/longcovid
+lab: demo/lab/icu demo/lab/longcovid | .venv/installed-lab
 	$(BIN)/clef lab $^ $(addprefix --unit ,$(LAB_UNITS))
 
 demo/lab/icu: | install

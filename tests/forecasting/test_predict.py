@@ -89,9 +89,10 @@ def test_a_table_of_queries_may_mix_absolute_and_relative_times(run, events, tmp
         assert_frame_equal(table.filter(subject_id=subject), alone, rel_tol=1e-4)
 
 
-def test_text_ids_come_back_as_they_went_in(run, events):
-    named = events.with_columns(subject_id="00" + pl.col("subject_id").cast(str))
-    assert set(run.predict(named, "+1").table["subject_id"]) == {"000", "001", "002"}
+@pytest.mark.parametrize("prefix", ["00", "", "bed "])
+def test_text_ids_come_back_as_they_went_in(run, events, prefix):
+    named = events.with_columns(subject_id=prefix + pl.col("subject_id").cast(str))
+    assert set(run.predict(named, "+1").table["subject_id"]) == set(named["subject_id"])
 
 
 def test_a_relative_time_equals_that_timestamp_written_out(dated_run, events):

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -64,8 +65,13 @@ def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def read_events(source: TableSource) -> pl.LazyFrame:
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
-    events = check_events(read_table(source, "events"), label_of(source, "events"))
-    return events.drop_nulls("value")
+    frame, label = read_table(source, "events"), label_of(source, "events")
+    events = check_events(frame, label).drop_nulls("value")
+    has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
+    id_type = frame.collect_schema()[require_column(frame, "subject_id", label)]
+    if has_types and id_type == pl.String:
+        return events.cast({"subject_id": pl.String})  # the text "7" comes back as text
+    return events
 
 
 def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:

@@ -8,6 +8,8 @@ import polars as pl
 
 from clef.data.clock import Clock
 
+FEW_ITEMS = 2000  # below this a dict answers sooner than polars can plan a query
+
 
 def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Lay the ranges `[start, stop)` end to end: each element's range, and the element."""
@@ -123,8 +125,9 @@ class Trajectories:
 
 def positions(items: pl.Series, known: pl.Series) -> np.ndarray:
     """Each item's index among the known ones, or -1."""
-    if known.is_empty() or items.is_empty():
-        return np.full(len(items), -1)
+    if known.is_empty() or len(items) + len(known) < FEW_ITEMS or items.is_empty():
+        places = {item: place for place, item in enumerate(known.to_list())}
+        return np.array([places.get(item, -1) for item in items.to_list()], dtype=np.int64)
     index = pl.Series(np.arange(len(known)))
     return items.replace_strict(known, index, default=-1, return_dtype=pl.Int64).to_numpy()
 
