@@ -143,16 +143,16 @@ def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
 
 
 def _print_summary(result: "Edited") -> None:
+    count = len(result.request.ids)
+    who = f"subject {result.request.ids[0]}" if count == 1 else f"means of {count:,} subjects"
     for (plan,), rows in result.summary.group_by("plan", maintain_order=True):
-        shown = result.most_affected[
-            : max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)
-        ]
+        room = max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)
         print_table(
-            f"{plan}: means over {len(result.request.ids):,} subjects, most affected first",
+            f"{plan}: {who}, most affected first",
             ["variable", "at", "factual", "edited", "difference", "95% from", "to"],
             (
                 row
-                for name in shown
+                for name in result.most_affected[:room]
                 for row in rows.filter(variable=name)
                 .select("variable", "at", "factual", "edited", "difference", "lower", "upper")
                 .head(MOST_ROWS)

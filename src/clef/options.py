@@ -67,15 +67,18 @@ class Options:
         self._require(self.width > 0 and self.width % 16 == 0, "width", "a multiple of 16")
         self._require(self.dropout is None or 0 <= self.dropout < 1, "dropout", "from 0 to below 1")
 
-    def sized_for(self, steps: int) -> "Options":
-        """With what was left open chosen for a training split of this many trajectory steps."""
+    def sized_for(self, steps: int, variables: int) -> "Options":
+        """With what was left open chosen for a training split of this many steps and variables."""
         batch_size = self.batch_size or _between(128, steps // 24, 768)
         plenty = _between(0, log(max(steps, 1) / 10_000) / log(20), 1)
+        redundancy = min(variables / 16, 1) ** 2  # among a few, none stands in for another
         return replace(
             self,
             batch_size=batch_size,
             max_steps=self.max_steps or _between(800, 40 * steps // batch_size, 2500),
-            dropout=round(0.3 * (1 - plenty), 2) if self.dropout is None else self.dropout,
+            dropout=round(0.3 * (1 - plenty) * redundancy, 2)
+            if self.dropout is None
+            else self.dropout,
         )
 
     def _require(self, holds: bool, name: str, expected: str) -> None:

@@ -71,7 +71,7 @@ class TrajectoryDataModule(LightningDataModule):
 
     @cached_property
     def options(self) -> Options:
-        return self._options.sized_for(self.training_steps)
+        return self._options.sized_for(self.training_steps, len(self.dataset.variables))
 
     @property
     def batches_a_pass(self) -> float:
