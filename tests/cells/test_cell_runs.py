@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import anndata
 import numpy as np
 import polars as pl
@@ -6,6 +8,7 @@ from typer.testing import CliRunner
 
 import clef
 from clef.data.dataset import write_dataset
+from clef.data.schema import Schema
 from clef.report.style import to_svg
 from clef_cli.main import app
 from clef_recipes import cells, prepare
@@ -142,3 +145,13 @@ def test_real_stem_cells_beat_their_last_value_on_cells_never_trained_on(real_da
     dataset = prepare("wot", real_data / "cells-mesc", tmp_path / "data", trajectories=600)
     scores = clef.fit(dataset, out=tmp_path / "run", max_steps=100, **QUICK).evaluate()
     assert scores.summary["upper"][0] < 1
+
+
+def test_a_gene_silent_in_the_first_shards_still_gets_its_scale(run, monkeypatch):
+    monkeypatch.setattr("clef.data.schema.SAMPLED_VALUES", 700)
+    dataset = run.dataset()
+    active = dataset.shards("train")[0].load()
+    silent = replace(active, values=np.zeros_like(active.values))
+    schema = Schema.fit([silent, active], dataset.variables, dataset.clock, dataset.codes)
+    column = dataset.variables.index("g8")
+    assert np.abs(schema.scaling.to_levels(active.values)[:, column]).max() < 10

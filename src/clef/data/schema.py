@@ -56,6 +56,9 @@ class Schema:
         for shard in training:
             owners, times = shard.steps.owners, shard.steps.times
             for index, sample in enumerate(samples):
+                # A gene that is silent throughout its sample would get no scale.
+                if sample.shape[1] >= room and not np.ptp(sample[0]):
+                    sample = sample[:, : room // 2]
                 if sample.shape[1] < room:
                     samples[index] = np.hstack(
                         [sample, _with_previous(shard.values[:, index], owners)]
