@@ -73,8 +73,11 @@ class Forecaster(nn.Module):
         exposed = self.conditions(batch.exposure)
         encoded = self.encode(batch.steps, exposed)
         history = encoded.index_select(0, batch.origin)
-        in_gap = exposed.total[batch.moment] - exposed.total[batch.steps.moment[batch.origin]]
-        pooled = squash(torch.cat([exposed.recent[batch.moment], in_gap], dim=1))  # h_s
+        # index_select sums its gradients in a fixed order, which plain indexing does not.
+        before = exposed.total.index_select(0, batch.steps.moment[batch.origin])
+        in_gap = exposed.total.index_select(0, batch.moment) - before
+        recent = exposed.recent.index_select(0, batch.moment)
+        pooled = squash(torch.cat([recent, in_gap], dim=1))  # h_s
         joint = 1 + self.join(torch.cat([encode_gap(batch.gap), pooled], dim=1))
         fused = self.dropout(((1 + history) * joint - 1).expand(self.options.members, -1, -1))
 

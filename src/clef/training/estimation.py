@@ -117,7 +117,8 @@ class Estimation(Learner):
         sizes = dose_sizes(given, effects.sensitivity.own, effects.interactions.own)
 
         def total(links: Links) -> Tensor:
-            gain = gains[examples.start[links.pair], given.code[links.dose]].exp()
+            place = examples.start[links.pair] * gains.shape[1] + given.code[links.dose]
+            gain = gains.flatten().index_select(0, place).exp()
             return sum_curves(curves, given.code, sizes.index_select(0, links.dose) * gain, links)
 
         with torch.no_grad():
