@@ -13,7 +13,7 @@ from clef.data.batches import floats, integers
 from clef.data.exposure import interpolate
 from clef.data.histories import Histories
 from clef.data.schema import Schema
-from clef.data.trajectories import Timeline, offsets, ranges
+from clef.data.trajectories import Timeline, offsets_of, ranges
 
 # An effect is piecewise linear between these lags, in ticks, and level past the last.
 EFFECT_LAGS = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 10, 15, 22, 32])
@@ -42,7 +42,7 @@ class Doses(NamedTuple):
         return Doses(*(column[rows] for column in self))
 
     def timeline(self, owner_count: int) -> Timeline:
-        return Timeline(offsets(np.bincount(self.owner, minlength=owner_count)), self.time)
+        return Timeline(offsets_of(self.owner, owner_count), self.time)
 
 
 class Given(NamedTuple):
@@ -76,5 +76,5 @@ class Links(NamedTuple):
     @classmethod
     def of(cls, pair: np.ndarray, dose: np.ndarray, lags: np.ndarray, pair_count: int) -> "Links":
         knot, share = interpolate(lags, EFFECT_LAGS)
-        bounds = offsets(np.bincount(pair, minlength=pair_count))
+        bounds = offsets_of(pair, pair_count)
         return cls(integers(bounds), integers(pair), integers(dose), integers(knot), floats(share))

@@ -22,6 +22,11 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
+def offsets_of(owners: np.ndarray, owner_count: int) -> np.ndarray:
+    """Where each owner's rows start, once rows are sorted by owner."""
+    return offsets(np.bincount(owners, minlength=owner_count))
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Sorted times for each subject; subject `i` owns `times[offsets[i]:offsets[i + 1]]`."""
@@ -108,7 +113,7 @@ class Trajectories:
         cells = (np.cumsum(opens_step) - 1) * len(variables) + column[order]
         values = np.full((opens_step.sum(), len(variables)), np.nan, dtype=np.float32)
         _fill_with_medians(values.reshape(-1), cells, events["value"].to_numpy()[kept][order])
-        steps = Timeline(_offsets_of(owner[opens_step], len(ids)), time[opens_step])
+        steps = Timeline(offsets_of(owner[opens_step], len(ids)), time[opens_step])
 
         receiver = positions(conditions["subject_id"], ids)
         given_at = clock.to_numbers(conditions["time"]).to_numpy()
@@ -117,7 +122,7 @@ class Trajectories:
             subjects,
             steps,
             values,
-            Timeline(_offsets_of(receiver[order], len(ids)), given_at[order]),
+            Timeline(offsets_of(receiver[order], len(ids)), given_at[order]),
             conditions["code"].gather(order),
             conditions["value"].cast(pl.Float32).to_numpy()[order],
         )
@@ -130,10 +135,6 @@ def positions(items: pl.Series, known: pl.Series) -> np.ndarray:
         return np.array([places.get(item, -1) for item in items.to_list()], dtype=np.int64)
     index = pl.Series(np.arange(len(known)))
     return items.replace_strict(known, index, default=-1, return_dtype=pl.Int64).to_numpy()
-
-
-def _offsets_of(owners: np.ndarray, subject_count: int) -> np.ndarray:
-    return offsets(np.bincount(owners, minlength=subject_count))
 
 
 def _fill_with_medians(grid: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:

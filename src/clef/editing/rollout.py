@@ -6,7 +6,7 @@ import numpy as np
 
 from clef.data.batches import Pairs
 from clef.data.histories import Histories
-from clef.data.trajectories import Timeline, offsets
+from clef.data.trajectories import Timeline, offsets_of
 from clef.editing.forecast import Outlook, forecast
 from clef.editing.request import Request
 from clef.training.trained import Trained
@@ -40,7 +40,7 @@ def roll_out(
     found = np.empty((4, len(time), len(scaling.median)))
     for turn in range(turns.max() + 1):
         order = np.lexsort((times, owners))
-        timeline = Timeline(offsets(np.bincount(owners, minlength=len(start))), times[order])
+        timeline = Timeline(offsets_of(owners, len(start)), times[order])
         so_far = replace(request.trajectories, steps=timeline, values=values[order])
         histories = Histories.of(so_far, request.schema, trusted=order >= real_count)
         rows = np.flatnonzero(turns == turn)
