@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install test demo lab
+.PHONY: install test demo lab bench bench-full
 
 install: .venv/installed
 
@@ -20,11 +20,21 @@ install: .venv/installed
 	$(PIP) --no-deps momentfm==0.1.4
 	touch $@
 
+.venv/installed-bench: .venv/installed
+	$(PIP) --editable '.[bench]'
+	touch $@
+
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/run.py
+
+bench-full: .venv/installed-bench
+	$(BIN)/python benchmarks/run.py --full
 
 demo: install
 	$(BIN)/clef simulate icu --out demo/raw
