@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from clef import limits
 from clef.data import sharding
 from clef.data.dataset import Dataset, write_dataset
 from clef.data.splits import assign_splits
@@ -92,10 +93,10 @@ def test_a_truncated_shard_is_refused(write):
         Dataset.open(dataset.path).shards("test")[0].load()
 
 
-@pytest.mark.parametrize("limit", ["MAX_VARIABLES", "MAX_CODES", "MAX_SUBJECT_CELLS", "MAX_CELLS"])
+@pytest.mark.parametrize("limit", ["VARIABLES", "CODES", "STEPS", "SUBJECT_VALUES", "VALUES"])
 def test_data_past_a_limit_is_refused_and_the_old_dataset_stays(write, monkeypatch, limit):
     old = write(cohort(5))
-    monkeypatch.setattr(sharding, limit, 1)
+    monkeypatch.setattr(limits, limit, replace(getattr(limits, limit), most=1))
     with pytest.raises(ClefError, match="the limit is 1"):
         write(cohort())
     assert Dataset.open(old.path).tables().subjects.collect().height == 5

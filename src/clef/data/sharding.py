@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clef import limits
 from clef.data.clock import Clock
 from clef.data.shards import shard_path, shard_rows, write_checked
 from clef.data.splits import assign_splits
@@ -19,10 +20,6 @@ from clef.errors import ClefError
 
 SHARD_CELLS = 2_000_000
 DEFAULT_WARMUP = 4
-MAX_VARIABLES = 50_000
-MAX_CODES = 500_000
-MAX_SUBJECT_CELLS = 200_000_000
-MAX_CELLS = 20_000_000_000
 _MAX_BUCKETS = 128  # scratch files open at once
 
 
@@ -102,17 +99,11 @@ def _spill(
 def _require_within_limits(sizes: pl.DataFrame, variables: tuple[str, ...]) -> None:
     if not variables:
         raise ClefError("The events table has no measurements: no row of it has a value.")
-    cells = sizes["steps"].to_numpy() * len(variables)
-    for what, count, limit in (
-        ("variables", len(variables), MAX_VARIABLES),
-        ("steps times variables for one subject", cells.max(), MAX_SUBJECT_CELLS),
-        ("steps times variables", cells.sum(), MAX_CELLS),
-    ):
-        if count > limit:
-            raise ClefError(
-                f"The events have {count:,} {what}, and the limit is {limit:,}. Check which column "
-                "names the variable, or keep fewer variables."
-            )
+    steps = sizes["steps"].to_numpy()
+    limits.require_within(limits.VARIABLES, len(variables), "the events")
+    limits.require_within(limits.STEPS, steps.max(), "the events")
+    limits.require_within(limits.SUBJECT_VALUES, steps.max() * len(variables), "the events")
+    limits.require_within(limits.VALUES, steps.sum() * len(variables), "the events")
 
 
 def _shard_numbers(sizes: pl.DataFrame, variable_count: int, seed: int) -> pl.DataFrame:
@@ -139,11 +130,7 @@ def _codes(conditions: pl.LazyFrame, order: pl.DataFrame) -> pl.DataFrame:
         pl.col("unit").min(),
         pl.col("rows").sum(),
     )
-    if len(codes) > MAX_CODES:
-        raise ClefError(
-            f"The conditions have {len(codes):,} codes, and the limit is {MAX_CODES:,}. Check "
-            "which column names the code, or merge rare codes."
-        )
+    limits.require_within(limits.CODES, len(codes), "the conditions")
     users = kept.filter("trained").group_by("code").agg(subjects=pl.col("subject_id").n_unique())
     return (
         codes.join(users.collect(), "code", "left")

@@ -1,0 +1,34 @@
+"""How much Clef accepts. Each limit is well above real use, and past it the answer is a refusal."""
+
+from dataclasses import dataclass
+
+from clef.errors import ClefError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    counted: str
+    fix: str
+
+
+_FEWER_VARIABLES = "Check which column names the variable, or keep fewer variables."
+_FEWER_STEPS = "Check which column names the subject, round the times, or keep fewer variables."
+_FEWER_QUERIES = "Ask for fewer times, or for some of the subjects at a time."
+
+VARIABLES = Limit(100_000, "variables", _FEWER_VARIABLES)
+CODES = Limit(1_000_000, "codes", "Check which column names the code, or merge rare codes.")
+STEPS = Limit(10_000_000, "steps for one subject", _FEWER_STEPS)
+SUBJECT_VALUES = Limit(200_000_000, "steps times variables for one subject", _FEWER_STEPS)
+VALUES = Limit(100_000_000_000, "steps times variables", _FEWER_VARIABLES)
+QUERIES = Limit(20_000_000, "queries", _FEWER_QUERIES)
+RESULT_ROWS = Limit(200_000_000, "result rows (queries times variables)", _FEWER_QUERIES)
+
+
+def require_within(limit: Limit, count: int, place: str) -> None:
+    """Refuse a count past its limit. `place` names the table or option that it comes from."""
+    if count > limit.most:
+        raise ClefError(
+            f"There are {count:,} {limit.counted} in {place}, and the limit is {limit.most:,}. "
+            f"{limit.fix}"
+        )
