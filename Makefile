@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install test demo lab bench bench-full
+.PHONY: install test test-installs reference demo lab bench bench-full
 
 install: .venv/installed
 
@@ -27,8 +27,15 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-installs: .venv/installed-dev
+	$(BIN)/pytest tests/installs -m clean_install
+
+reference: install
+	$(BIN)/python docs/reference.py
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py

@@ -7,11 +7,14 @@ from typing import Annotated
 import typer
 
 from clef.errors import ClefError
+from clef.extras import DISTRIBUTION
 from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate, spectra
 
 app = typer.Typer(
     help="What happens next, and what if we had acted? For patients and cells.",
+    epilog="With no data at hand, start from: clef simulate icu",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["--help", "-h"]},
     pretty_exceptions_enable=False,
 )
 app.add_typer(prepare.app, name="prepare")
@@ -29,14 +32,15 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print("clef", version("clef-trajectories"))
+        print("clef", version(DISTRIBUTION))
         raise typer.Exit
 
 
 @app.callback()
 def options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     pass

@@ -1,26 +1,28 @@
 """What the base install leaves out: optional packages, and pretrained weights."""
 
+import shlex
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from clef.errors import ClefError
 
-
-def _extra(name: str) -> str:
-    return f"pip install 'clef-trajectories[{name}]'"
-
-
-INSTALL = {
-    "anndata": _extra("cells"),
-    "pandas": _extra("cells"),
-    "ot": _extra("cells"),
-    "esm": _extra("esm"),
-    "huggingface_hub": _extra("esm"),
-    "sentence_transformers": _extra("text"),
-    # momentfm pins versions that break pyarrow, and runs well without them.
-    "momentfm": f"{_extra('moment')} && pip install --no-deps momentfm==0.1.4",
+DISTRIBUTION = "clef-trajectories"
+EXTRA_OF = {
+    "anndata": "cells",
+    "pandas": "cells",
+    "ot": "cells",
+    "esm": "esm",
+    "huggingface_hub": "esm",
+    "sentence_transformers": "text",
+    "momentfm": "moment",
+    "plotly": "lab",
+    "starlette": "lab",
+    "uvicorn": "lab",
 }
+MOMENTFM = "momentfm==0.1.4"  # pins versions that break pyarrow, and runs well without them
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 
 
@@ -29,9 +31,33 @@ def require(module: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        extra = EXTRA_OF[module]
         raise ClefError(
-            f"{purpose} needs the package {error.name or module}. Add it with: {INSTALL[module]}"
+            f"{purpose} needs the package {error.name or module}, from Clef's {extra} extra. "
+            f"Add it with: {install_command(extra)}"
         ) from error
+
+
+def install_command(extra: str) -> str:
+    """A shell command that adds an extra to the running environment.
+
+    It names the extra's own packages: Clef is not on PyPI, and the clone or wheel that it was
+    installed from may be gone.
+    """
+    from importlib.metadata import requires
+
+    from packaging.requirements import Requirement
+
+    packages = [
+        f"{needed.name}{needed.specifier}"
+        for needed in map(Requirement, requires(DISTRIBUTION) or ())
+        if needed.marker and needed.marker.evaluate({"extra": extra})
+    ]
+    install = [sys.executable, "-m", "pip", "install"]
+    if not find_spec("pip"):  # uv's environments have none
+        install = ["uv", "pip", "install", "--python", sys.executable]
+    steps = [packages, ["--no-deps", MOMENTFM]] if extra == "moment" else [packages]
+    return " && ".join(shlex.join(install + step) for step in steps)
 
 
 def model_folder(name: str, option: str) -> Path:
