@@ -66,9 +66,9 @@ def test_a_kill_at_any_point_leaves_the_old_output_or_the_new_and_the_users_file
 
 def test_an_error_leaves_the_old_output_and_no_staging_folder(tmp_path):
     make(tmp_path / "run", "old")
-    with pytest.raises(OSError), outputs.replacing_folder(tmp_path / "run", "run") as folder:
+    with pytest.raises(KeyError), outputs.replacing_folder(tmp_path / "run", "run") as folder:
         (folder / "weights").write_text("half")
-        raise OSError("No space left on device")
+        raise KeyError
     assert text_of(tmp_path / "run") == "old"
     assert not folder.exists()
 

@@ -1,0 +1,88 @@
+"""Single files: checked before the work starts, written aside, and moved into place."""
+
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from clef.errors import ClefError
+from clef.outputs.disk import beside, explaining_full_disk, flush, input_paths, require_writable
+from clef.outputs.inventory import owner_of
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+_FORMULA = r"^([=@\t\r]|[+-].)"
+_SIGNED_AMOUNT = r"^[+-][\d.]+([eE][+-]?\d+)?[a-z]*$"  # such as -5 or +24h, which runs nothing
+
+
+def check_output(
+    path: str | Path, inputs: Iterable[object] = (), suffixes: tuple[str, ...] = TABLE_SUFFIXES
+) -> Path:
+    """Refuse a file that can't be written, is an input, or is part of a folder that Clef made.
+
+    Inputs that are not paths are ignored.
+    """
+    path = Path(path)
+    if path.suffix.lower() not in suffixes:
+        raise ClefError(f"Can't write {path}: end its name with {' or '.join(suffixes)}.")
+    require_writable(path)
+    if not path.exists():
+        return path
+    if not path.is_file():
+        raise ClefError(f"Can't write {path}: it is a folder or a device. Name a file.")
+    owner = owner_of(path)
+    if any(given.samefile(path) or given.samefile(owner or path) for given in input_paths(inputs)):
+        raise ClefError(f"{path} is one of this command's inputs. Choose another --out.")
+    if owner:
+        raise ClefError(f"{path} is a part of {owner}, which needs it. Choose another --out.")
+    return path
+
+
+@contextmanager
+def replacing_file(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path beside `path`, and move it into place on success."""
+    target = Path(path).resolve()
+    scratch = beside(target, secrets.token_hex(4) + target.suffix)
+    with explaining_full_disk(Path(path)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if target.exists():  # first, so that a private file's successor is never public
+                scratch.touch(0o600)
+            yield scratch
+            flush(scratch)
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def write_table(frame: pl.DataFrame, path: str | Path) -> None:
+    """Write CSV, TSV or Parquet by suffix. In CSV and TSV, a would-be formula gets a leading '."""
+    suffix = check_output(path).suffix.lower()
+    with replacing_file(path) as scratch:
+        if suffix == ".parquet":
+            frame.write_parquet(scratch)
+        else:
+            inert(frame).write_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
+
+
+def inert(frame: pl.DataFrame) -> pl.DataFrame:
+    """With a leading ' on every cell and heading that a spreadsheet would run."""
+
+    def quoted(cells: pl.Series) -> pl.Series:
+        text = cells.cast(pl.String)
+        distinct = text.unique()
+        live = distinct.filter(
+            distinct.str.contains(_FORMULA) & ~distinct.str.contains(_SIGNED_AMOUNT)
+        )
+        return text.replace(live, "'" + live) if len(live) else cells
+
+    textual = (pl.String, pl.Categorical, pl.Enum)
+    names = quoted(pl.Series(frame.columns, dtype=pl.String))
+    return pl.DataFrame(
+        (quoted(cells) if cells.dtype in textual else cells).alias(name)
+        for name, cells in zip(names, frame, strict=True)
+    )
