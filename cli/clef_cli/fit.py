@@ -1,75 +1,48 @@
 """`clef fit`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
 
-from clef.options import Encoder, Head, Mode, Options
+from clef.options import Accelerator, Options
+from clef_cli import fit_options as shared
 from clef_cli.console import notes
+from clef_cli.fit_options import SIZED, hardware, training
 
 app = typer.Typer()
-SIZED = "chosen from the data"
-TUNING = "Tuning"
-
-
-def _pretrained(meaning: str, default: str | bool = True) -> Any:
-    return Option(
-        help=meaning, show_default=default, rich_help_panel="Embeddings and pretrained models"
-    )
 
 
 @app.command()
 def fit(
-    data: Annotated[
-        Path | None, Argument(help="A prepared dataset.", show_default="the newest in data/")
+    data: shared.Data = None,
+    encoder: shared.EncoderChoice = Options.encoder,
+    mode: shared.ModeChoice = Options.mode,
+    head: shared.HeadChoice = Options.head,
+    ffn: shared.Ffn = Options.ffn,
+    seed: shared.Seed = Options.seed,
+    out: shared.Out = None,
+    max_steps: shared.MaxSteps = None,
+    batch_size: shared.BatchSize = None,
+    dropout: Annotated[float | None, training("In the encoder and after it.", SIZED)] = None,
+    learning_rate: Annotated[float, training("AdamW's, at its peak.")] = Options.learning_rate,
+    weight_decay: Annotated[float, training("AdamW's.")] = Options.weight_decay,
+    width: Annotated[int, training("Of the encoder.")] = Options.width,
+    layers: Annotated[int, training("Of the encoder.")] = Options.layers,
+    members: Annotated[int, training("Heads in the ensemble.")] = Options.members,
+    embeddings: shared.Embeddings = None,
+    sequences: shared.Sequences = None,
+    graph: shared.Graph = None,
+    embedding_model: shared.EmbeddingModel = None,
+    moment_model: shared.MomentModel = Options.moment_model,
+    devices: Annotated[
+        int | None, hardware("GPUs on each node or, with none, CPU processes.", "1")
     ] = None,
-    encoder: Annotated[Encoder, Option(help="What reads the history.")] = Options.encoder,
-    mode: Annotated[
-        Mode, Option(help="Learn the next step only, or later steps too.")
-    ] = Options.mode,
-    head: Annotated[
-        Head, Option(help="Move the last value by a concept, or predict afresh.")
-    ] = Options.head,
-    ffn: Annotated[bool, Option(help="Give the concept encoder its hidden layers.")] = Options.ffn,
-    seed: Annotated[int, Option(help="The same seed gives the same run.")] = Options.seed,
-    out: Annotated[
-        Path | None, Option(help="The run's folder.", show_default="a new one in runs/")
+    num_nodes: Annotated[int | None, hardware("Under torchrun or srun.", "1")] = None,
+    accelerator: shared.AcceleratorChoice = Accelerator.AUTO,
+    precision: shared.Precision = "32",
+    parts: Annotated[
+        int | None, hardware("Of a batch. Equal parts give equal runs.", "one for each process")
     ] = None,
-    embeddings: Annotated[
-        str | None,
-        _pretrained(
-            "words, graph, text, esm2, or a table of code and vector.",
-            "the dataset's own, or words",
-        ),
-    ] = None,
-    sequences: Annotated[Path | None, _pretrained("Proteins as FASTA, for esm2.")] = None,
-    graph: Annotated[
-        Path | None, _pretrained("An edge list, for graph.", "the codes' hierarchy")
-    ] = None,
-    embedding_model: Annotated[
-        str | None, _pretrained("For esm2 or text: a Hugging Face name, or a folder.")
-    ] = None,
-    moment_model: Annotated[
-        str, _pretrained("For --encoder moment: a Hugging Face name, or a folder.")
-    ] = Options.moment_model,
-    max_steps: Annotated[
-        int | None,
-        Option(help="Optimiser steps at most.", show_default=SIZED, rich_help_panel=TUNING),
-    ] = None,
-    batch_size: Annotated[
-        int | None,
-        Option(help="Trajectory steps in a batch.", show_default=SIZED, rich_help_panel=TUNING),
-    ] = None,
-    dropout: Annotated[float | None, Option(show_default=SIZED, rich_help_panel=TUNING)] = None,
-    learning_rate: Annotated[float, Option(rich_help_panel=TUNING)] = Options.learning_rate,
-    weight_decay: Annotated[float, Option(rich_help_panel=TUNING)] = Options.weight_decay,
-    width: Annotated[int, Option(help="Of the encoder.", rich_help_panel=TUNING)] = Options.width,
-    layers: Annotated[int, Option(help="Of the encoder.", rich_help_panel=TUNING)] = Options.layers,
-    members: Annotated[
-        int, Option(help="Heads in the ensemble.", rich_help_panel=TUNING)
-    ] = Options.members,
 ) -> None:
     """Train a run. An interrupted fit resumes when the same command is given again."""
     arguments = dict(locals())

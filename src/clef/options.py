@@ -1,12 +1,13 @@
 """The options of a fit. Light to import, so that the command line can list them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from math import log
 from os import PathLike
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from clef.errors import ClefError
+from clef.errors import ClefError, nearest
 
 Number = TypeVar("Number", int, float)
 
@@ -27,6 +28,21 @@ class Head(StrEnum):
     DIRECT = "direct"
 
 
+class Accelerator(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+class Space(StrEnum):
+    DEFAULT = "default"
+    PAPER = "paper"
+
+
+TRIALS = 24
+PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # to Lightning's names
+
+
 @dataclass(frozen=True)
 class Options:
     """`None` means chosen from the size of the training split."""
@@ -43,12 +59,20 @@ class Options:
     learning_rate: float = 3e-3
     weight_decay: float = 0.1
     batch_size: int | None = None  # trajectory steps in a batch
+    parts: int | None = None  # of a batch, each from its own shards: else one for each process
     max_steps: int | None = None  # optimiser steps
     embeddings: str | None = None  # words, graph, text, esm2 or a file; else the dataset's own
     sequences: str | None = None  # a FASTA file, for esm2
     graph: str | None = None  # an edge list, for graph
     embedding_model: str | None = None  # for esm2 or text: a Hugging Face name or a folder
     moment_model: str = "AutonLab/MOMENT-1-small"
+
+    @classmethod
+    def named(cls, given: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            raise ClefError(f"There is no option {name!r}. The nearest are {nearest(name, known)}.")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         for name in ("embeddings", "sequences", "graph", "embedding_model", "moment_model"):
@@ -59,7 +83,7 @@ class Options:
             chosen = getattr(self, name)
             self._require(chosen in list(choices), name, f"one of {', '.join(choices)}")
             object.__setattr__(self, name, choices(chosen))
-        for name in ("layers", "members", "learning_rate", "batch_size", "max_steps"):
+        for name in ("layers", "members", "learning_rate", "batch_size", "parts", "max_steps"):
             value = getattr(self, name)
             self._require(value is None or value > 0, name, "above 0")
         self._require(0 <= self.seed < 2**32, "seed", "from 0 to 4294967295")
@@ -69,12 +93,14 @@ class Options:
 
     def sized_for(self, steps: int, variables: int) -> "Options":
         """With what was left open chosen for a training split of this many steps and variables."""
-        batch_size = self.batch_size or _between(128, steps // 24, 768)
+        parts = self.parts or 1
+        batch_size = self.batch_size or _between(128, steps // 24, 768 * parts)
         plenty = _between(0, log(max(steps, 1) / 10_000) / log(20), 1)
         redundancy = min(variables / 16, 1) ** 2  # among a few, none stands in for another
         return replace(
             self,
             batch_size=batch_size,
+            parts=parts,
             max_steps=self.max_steps or _between(800, 40 * steps // batch_size, 2500),
             dropout=round(0.3 * (1 - plenty) * redundancy, 2)
             if self.dropout is None

@@ -23,7 +23,7 @@ def believed(scaling, value, before=np.nan):
 def shard(ward_data):
     module = TrajectoryDataModule(ward_data.path)
     shard = ward_data.shards("train")[0]
-    return shard.load(), module.histories(shard)
+    return shard.load(), module.rounds.histories(shard)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,32 +1,31 @@
 """The LightningDataModule over a prepared dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from lightning import LightningDataModule
 
-from clef.data.dataset import SHARD_CELLS, Dataset
+from clef.data.dataset import Dataset
 from clef.data.embeddings.embedder import Embedder
-from clef.data.histories import Histories
-from clef.data.programmes import VARIABLES_A_SUBJECT, Programmes
-from clef.data.sampling import Examples, draw_examples, draw_origins, make_examples, scored_rows
+from clef.data.feeders import Feeders, feeding
+from clef.data.programmes import Programmes
+from clef.data.rounds import ROUND, SHARDS_IN_MEMORY, Draw, Rounds, transitions
+from clef.data.sampling import Examples, draw_examples, make_examples, scored_rows
 from clef.data.schema import Schema
 from clef.data.shards import Shard
 from clef.errors import ClefError
 from clef.options import Mode, Options
 
-ROUND = 50  # optimiser steps from one validation and checkpoint to the next
-CELLS_IN_MEMORY = 16_000_000
 VALIDATION_TARGETS = 40_000
 ROWS_A_VALIDATION_BATCH = 2048
-
-Draw = Callable[[Histories, np.ndarray, np.random.Generator], Any]
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,9 @@ class Loader:
 
 
 class TrajectoryDataModule(LightningDataModule):
-    """Serves rounds of random batches, holding only some shards in memory.
+    """Serves a round of random batches an epoch, holding only some shards in memory.
 
-    A round depends on the seed and the step alone, so a resumed fit sees what it would have seen.
+    Each item is a list of `Examples`: this process's share of a batch, or of the validation set.
     """
 
     def __init__(self, path: str | Path, options: Options | None = None) -> None:
@@ -54,12 +53,8 @@ class TrajectoryDataModule(LightningDataModule):
         self.path = Path(path)
         self._options = options or Options()
         self._draw: Draw | None = None
-
-    @cached_property
-    def histories(self) -> Callable[[Shard], Histories]:
-        """A shard as the model reads it. Thinned shards are smaller, so more of them are held."""
-        share = VARIABLES_A_SUBJECT / len(self.schema.variables) if self.schema.programmes else 1
-        return lru_cache(int(CELLS_IN_MEMORY / SHARD_CELLS / min(share + 0.05, 1)))(self._histories)
+        self._feeders: Rounds | Feeders | None = None
+        self._held_out: dict[Mode, list[Examples]] = {}
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -69,7 +64,7 @@ class TrajectoryDataModule(LightningDataModule):
     def training_steps(self) -> int:
         return sum(shard.steps for shard in self.dataset.shards("train"))
 
-    @cached_property
+    @property
     def options(self) -> Options:
         return self._options.sized_for(self.training_steps, len(self.dataset.variables))
 
@@ -78,33 +73,51 @@ class TrajectoryDataModule(LightningDataModule):
         assert self.options.batch_size
         return max(self.training_steps / self.options.batch_size, 1)
 
+    @property
+    def is_worth_feeding(self) -> bool:
+        """A short fit is over before another process has started."""
+        return (self.options.max_steps or 0) >= 6 * ROUND
+
     @cached_property
     def schema(self) -> Schema:
         dataset = self.dataset
-        if self.training_steps <= sum(shard.subjects for shard in dataset.shards("train")):
-            raise ClefError(
-                f"No training subject of {self.path} was measured at two times, so there is no "
-                "change to learn. Check the time column."
-            )
+        self._require_transitions()
         shards = (shard.load() for shard in dataset.shards("train"))
         embedder = Embedder.chosen(self._options, dataset)
         schema = Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes, embedder)
         again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
         return replace(schema, programmes=Programmes.fit(again, schema.scaling))
 
+    @cached_property
+    def rounds(self) -> Rounds:
+        return Rounds(self.dataset, self.schema.knowing(self.dataset.codes))
+
     def train_dataloader(self) -> Loader:
         forecasts = partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
-        return Loader(partial(self._batches, self._draw or forecasts), ROUND)
+        self._draw = self._draw or forecasts
+        trainer = self.trainer
+        left = trainer.max_steps - trainer.global_step if trainer else 0
+        return Loader(partial(self._round, self._draw), left if 0 < left < ROUND else ROUND)
 
     def val_dataloader(self) -> Loader:
-        examples = self.held_out(self.options.mode)
-        return Loader(lambda: examples, len(examples))
+        """One item in each process, however unevenly the examples divide: none is repeated."""
+        share = self.held_out(self.options.mode)[self._own]
+        return Loader(lambda: [share], 1)
 
-    def serving(self, draw: Draw) -> Self:
-        """A twin that shares this one's shards, and draws another kind of training example."""
+    def serving(self, draw: Draw | None = None, options: Options | None = None) -> Self:
+        """A twin that shares this one's schema and shards, for other examples or options."""
         twin = copy(self)
-        twin._draw = draw
+        twin.rounds, twin.schema = self.rounds, self.schema
+        twin._draw, twin._options = draw, options or self._options
         return twin
+
+    @contextmanager
+    def fed_by(self, processes: int) -> Iterator[Self]:
+        """A twin whose rounds are drawn ahead by this many other processes."""
+        with feeding(self.rounds, processes) as feeders:
+            twin = self.serving()
+            twin._feeders = feeders
+            yield twin
 
     def held_out(self, mode: Mode) -> list[Examples]:
         """A fixed sample of the validation split's scored targets.
@@ -112,15 +125,33 @@ class TrajectoryDataModule(LightningDataModule):
         Where too few subjects are held out to have any, training subjects stand in.
         """
         for split, warmup in [("val", self.dataset.warmup), ("val", 1), ("train", 1)]:
-            if examples := self._sample(self.dataset.shards(split), mode, warmup):
-                return examples
-        raise ClefError(f"{self.path} has no believable value after any subject's first step.")
+            if not self._held_out.get(mode):
+                self._held_out[mode] = self._sample(self.dataset.shards(split), mode, warmup)
+        if not self._held_out[mode]:
+            raise ClefError(f"{self.path} has no believable value after any subject's first step.")
+        return self._held_out[mode]
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, index)
+
+    @property
+    def _own(self) -> slice:
+        """This process's turns among things dealt out to all."""
+        trainer = self.trainer
+        return slice(trainer.global_rank, None, trainer.world_size) if trainer else slice(None)
+
+    def _round(self, draw: Draw) -> Iterator[list[Any]]:
+        options, step = self.options, self.trainer.global_step if self.trainer else 0
+        parts = range(options.parts or 1)[self._own]
+        return (self._feeders or self.rounds).batches(draw, options, step, parts)
 
     def _sample(self, shards: list[Shard], mode: Mode, warmup: int) -> list[Examples]:
         rng, examples = np.random.default_rng(0), []
-        shards = shards[: CELLS_IN_MEMORY // SHARD_CELLS]
+        shards = shards[:SHARDS_IN_MEMORY]
         for shard in shards:
-            histories = self.histories(shard)
+            histories = self.rounds.read(shard)
             # Subjects lie in random order, so the first rows are a fair sample.
             most_rows = max(VALIDATION_TARGETS // 2 // len(shards), 1)
             origins, targets = (rows[:most_rows] for rows in scored_rows(histories, mode, warmup))
@@ -130,24 +161,12 @@ class TrajectoryDataModule(LightningDataModule):
                 examples.append(make_examples(histories, origins[rows], targets[rows], most, rng))
         return [batch for batch in examples if len(batch.change)]
 
-    def _batches(self, draw: Draw) -> Iterator[Any]:
-        assert self.options.batch_size
-        step = self.trainer.global_step if self.trainer else 0
-        rng = np.random.default_rng([self.options.seed, step])
-        shards = self.dataset.shards("train")
-        sizes = np.array([shard.steps - shard.subjects for shard in shards])
-        while True:
-            histories = self.histories(shards[rng.choice(len(shards), p=sizes / sizes.sum())])
-            for origins in draw_origins(histories, self.options.batch_size, rng):
-                if examples := draw(histories, origins, rng):
-                    yield examples
-
-    def _histories(self, shard: Shard) -> Histories:
-        schema = self._schema_of_all_codes
-        return Histories.for_training(
-            schema.align(shard.load(), self.dataset.variables), schema, shard.checksum
-        )
-
-    @cached_property
-    def _schema_of_all_codes(self) -> Schema:
-        return self.schema.knowing(self.dataset.codes)
+    def _require_transitions(self) -> None:
+        count = transitions(self.dataset.shards("train")).sum()
+        if not count:
+            raise ClefError(
+                f"No training subject of {self.path} was measured at two times, so there is no "
+                "change to learn. Check the time column."
+            )
+        if count < (self.options.parts or 1):
+            raise ClefError(f"{self.path} is too small to share out. Use one device.")

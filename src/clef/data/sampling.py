@@ -23,13 +23,14 @@ class Examples(NamedTuple):
     weight: Tensor  # [N] evens out how often variables are measured and rows are drawn
 
 
-def draw_origins(histories: Histories, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """One pass over the rows that have a next step, about `size` at a time, window by window.
+def draw_origins(
+    histories: Histories, rows: np.ndarray, size: float, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """One pass over rows that have a next step, about `size` at a time, window by window.
 
     A row is drawn with its `chance`. A window's rows share one draw, so that where the chance
     falls with time the window is cut short and costs less.
     """
-    rows = np.flatnonzero(np.diff(histories.owners) == 0)
     starts = window_starts(histories, rows)
     drawn = rng.random(len(histories.owners))[starts] < histories.chance[rows]
     if not drawn.any():

@@ -68,7 +68,7 @@ class Estimation(Learner):
         unit = schema.scaling.change * schema.scaling.spread
         self.register_buffer("unit", torch.tensor(unit).float())
 
-    def training_step(self, examples: EffectExamples) -> Tensor:
+    def loss(self, examples: EffectExamples) -> Tensor:
         batch, origins = examples.examples.batch, len(examples.taken)
         with torch.no_grad():
             forecast = self.forecaster(batch)
@@ -93,9 +93,7 @@ class Estimation(Learner):
         # Gains centre on 1, or they would take over the size of an effect from its curve.
         off_centre = gains.mean(0).square().sum()
         errors = self._errors(predicted, examples) + off_centre
-        loss = (errors * weight).sum() / max(len(weight), 1) + surprise
-        self.log("effect_loss", loss, on_step=False, on_epoch=True, batch_size=1)
-        return loss
+        return (errors * weight).sum() / max(len(weight), 1) + surprise
 
     @torch.no_grad()
     def regularise(self, rate: float) -> None:

@@ -2,14 +2,13 @@
 
 from copy import deepcopy
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
-from torchmetrics import Metric
 
-from clef.data.datamodule import ROUND
+from clef.data.rounds import ROUND
 from clef.data.sampling import Examples
+from clef.data.scaling import Scaling
 from clef.data.schema import Schema
 from clef.model.forecaster import Forecaster
 from clef.options import Options
@@ -18,32 +17,6 @@ from clef.training.learner import Learner
 HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
 TAIL = 0.05  # on each side of a 90% interval
 STANDARD_ERRORS = 5.5
-
-
-class RelativeError(Metric):
-    """MAE over the MAE of no change, in each variable's own units, averaged over variables."""
-
-    errors: Tensor
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__()
-        self.scaling, self.is_sampled = schema.scaling, schema.programmes is not None
-        self.add_state("errors", torch.zeros(2, len(schema.variables)), dist_reduce_fx="sum")
-
-    def update(self, change: Tensor, examples: Examples) -> None:
-        variable = examples.batch.variable
-        changes = torch.stack([examples.change, change, torch.zeros_like(change)]).cpu().numpy()
-        anchor, column = examples.anchor.cpu().numpy(), variable.cpu().numpy()
-        values = self.scaling.to_values(anchor + changes * self.scaling.change[column], column)
-        errors = torch.from_numpy(np.abs(values[1:] - values[0]))
-        self.errors.index_add_(1, variable, errors.to(self.errors))
-
-    def compute(self) -> Tensor:
-        model, no_change = self.errors[:, self.errors[1] > 0]
-        if self.is_sampled and len(model):
-            # A rarely expressed gene has few targets here, and its ratio alone could be anything.
-            return (model / (model + no_change)).sum() / (no_change / (model + no_change)).sum()
-        return (model / no_change).mean() if len(model) else self.errors.new_ones(())
 
 
 class Forecasting(Learner):
@@ -62,11 +35,11 @@ class Forecasting(Learner):
         self.best = deepcopy(self.average)
         # In rounds. Until the data has been seen twice, a worse score is only noise.
         self.patience = max(2, round(2 * batches_a_pass / ROUND))
-        self.relative_error = RelativeError(schema)
+        self.is_sampled = schema.programmes is not None
         self.register_buffer("best_score", torch.tensor(torch.inf))
         self.register_buffer("stale_rounds", torch.tensor(0))
 
-    def training_step(self, examples: Examples) -> Tensor:
+    def loss(self, examples: Examples) -> Tensor:
         forecast = self.model(examples.batch)
         truth = examples.change.expand_as(forecast.change)
         huber = smooth_l1_loss(forecast.change, truth, beta=HUBER_DELTA, reduction="none").mean(0)
@@ -75,21 +48,19 @@ class Forecasting(Learner):
         beyond = torch.stack([-above, above], dim=1) - forecast.spread
         pinball = torch.maximum((1 - TAIL) * beyond, -TAIL * beyond).sum(1)
         errors = huber * self.weights(examples, change) + pinball * examples.weight
-        loss = errors.sum() / max(len(errors), 1)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1)
-        return loss
+        return errors.sum() / max(len(errors), 1)
 
     def regularise(self, rate: float) -> None:
         responses = self.model.conditions.responses
         responses.shrink(rate * self.noise_level(STANDARD_ERRORS), self.evidence(responses))
 
-    def validation_step(self, examples: Examples) -> None:
-        self.relative_error.update(self.average(examples.batch).change.mean(0), examples)
-
-    def on_validation_epoch_end(self) -> None:
-        score = self.relative_error.compute()
-        self.relative_error.reset()
-        self.log("val_relative_mae", score)
+    def validation_step(self, share: list[Examples]) -> None:
+        errors = torch.zeros(2, len(self.scaling.change), dtype=torch.float64)
+        for examples in share:
+            errors += _errors(self.average(examples.batch).change.mean(0), examples, self.scaling)
+        total = self.trainer.strategy.reduce(errors.to(self.device), reduce_op="sum")
+        score = _relative(*total[:, total[1] > 0], self.is_sampled).float()
+        self.log("val_relative_mae", score, batch_size=1)
         self.stale_rounds.add_(1)
         if score < self.best_score:
             self.best_score.copy_(score)
@@ -101,3 +72,23 @@ class Forecasting(Learner):
     def on_train_epoch_end(self) -> None:
         if self.stale_rounds >= 3 * self.patience:
             self.trainer.should_stop = True
+
+
+def _errors(change: Tensor, examples: Examples, scaling: Scaling) -> Tensor:
+    """[2, V] summed absolute errors in own units: the model's, and those of no change."""
+    changes = torch.stack([examples.change, change.float(), torch.zeros_like(examples.change)])
+    anchor, variable = examples.anchor.cpu().numpy(), examples.batch.variable.cpu()
+    column = variable.numpy()
+    values = scaling.to_values(anchor + changes.cpu().numpy() * scaling.change[column], column)
+    errors = torch.from_numpy(abs(values[1:] - values[0]))
+    return errors.new_zeros(2, len(scaling.change)).index_add_(1, variable, errors)
+
+
+def _relative(model: Tensor, no_change: Tensor, is_sampled: bool) -> Tensor:
+    """MAE over the MAE of no change, averaged over variables."""
+    if not len(model):
+        return model.new_ones(())
+    if is_sampled:
+        # A rarely expressed gene has few targets here, and its ratio alone could be anything.
+        return (model / (model + no_change)).sum() / (no_change / (model + no_change)).sum()
+    return (model / no_change).mean()

@@ -1,13 +1,13 @@
 """The optimisation that forecasts and effects share."""
 
 from copy import deepcopy
+from itertools import count
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from clef.data.datamodule import ROUND
 from clef.data.sampling import Examples
 from clef.data.schema import Schema
 from clef.errors import ClefError
@@ -19,6 +19,10 @@ RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
 AVERAGED_STEPS = 80
 # A drug moves few labs, but a factor moves most programmes a little, so few responses are zero.
 STRICTNESS_FOR_PROGRAMMES = 0.05
+
+
+class Diverged(ClefError):
+    """The loss is no longer a number."""
 
 
 class Learner(LightningModule):
@@ -62,32 +66,40 @@ class Learner(LightningModule):
         ]
         return torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
 
+    def on_train_start(self) -> None:
+        self._averaged = list(self.average.parameters()), list(self.model.parameters())
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # The saved round is over. Left alone, Lightning would repeat its last batch or validation.
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        # Dropout then depends on the step alone, and a resumed fit repeats an unbroken one.
-        if batch_idx == 0:
-            torch.manual_seed(self.options.seed * 1_000_003 + self.global_step // ROUND)
+    def loss(self, examples: Any) -> Tensor:
+        """The mean over one part of a batch."""
+        raise NotImplementedError
+
+    def training_step(self, parts: list[Any]) -> Tensor:
+        losses, trainer = [], self.trainer
+        for part, examples in zip(count(trainer.global_rank, trainer.world_size), parts):
+            self._seed_dropout(part)
+            losses.append(self.loss(examples))
+        loss = torch.stack(losses).mean()
+        if not loss.isfinite():
+            raise Diverged(
+                f"The fit diverged at step {self.global_step}. Try a lower --learning-rate."
+            )
+        return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:
             group["lr"] = group["peak"] * self._pace()
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not outputs["loss"].isfinite():
-            raise ClefError(
-                f"The fit diverged at step {self.global_step}. Try a lower --learning-rate."
-            )
+    def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
+        super().optimizer_step(*arguments, **keywords)
         self.regularise(RESPONSE_RATE * self._pace())
         weight = 1 / min(1 + self.global_step / 5, AVERAGED_STEPS)
         with torch.no_grad():
-            for average, current in zip(
-                self.average.parameters(), self.model.parameters(), strict=True
-            ):
-                average.lerp_(current, weight)
+            torch._foreach_lerp_(*self._averaged, weight)
 
     def weights(self, examples: Examples, change: Tensor) -> Tensor:
         """[N] what each error costs, judged halfway to the forecast change.
@@ -116,6 +128,14 @@ class Learner(LightningModule):
         """
         required = self.strictness * standard_errors
         return required / (self.batches_a_pass + required**2) ** 0.5
+
+    def _seed_dropout(self, part: int) -> None:
+        """Then neither an interruption nor the number of processes changes a fit."""
+        on_gpu = self.device.type == "cuda"
+        source = (
+            torch.cuda.default_generators[self.device.index] if on_gpu else torch.default_generator
+        )
+        source.manual_seed(hash((self.options.seed, self.global_step, part)))
 
     def _pace(self) -> float:
         ramp, left = (self.global_step + 1) / WARM_UP_STEPS, 1 - self.global_step / self.steps

@@ -1,0 +1,5 @@
+"""For launchers that take a module, such as `torchrun -m clef_cli fit`."""
+
+from clef_cli.main import main
+
+main()

@@ -1,0 +1,187 @@
+"""The devices that a fit runs on, and the processes that drive them."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import torch
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.pytorch.strategies import DDPStrategy
+from torch import distributed
+
+from clef.errors import ClefError
+from clef.options import PRECISIONS, Accelerator
+from clef.workers import cores, run_together
+
+# The first process alone reads every shard before training, and again after it.
+PATIENCE = timedelta(hours=6)
+MOST_FEEDERS = 6
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerator: Accelerator
+    precision: str
+    devices: int = 1  # on each node
+    nodes: int = 1
+    rank: int = 0
+    device: int = 0  # this process's, on its node
+
+    @classmethod
+    def chosen(cls, accelerator: str, precision: str | int, devices: int | None) -> "Hardware":
+        """On this machine. With no number of devices, all its GPUs or all its cores."""
+        if accelerator not in list(Accelerator):
+            raise ClefError(
+                f"accelerator must be one of {', '.join(Accelerator)}, not {accelerator!r}."
+            )
+        if str(precision) not in {*PRECISIONS, *PRECISIONS.values()}:
+            raise ClefError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if accelerator == Accelerator.AUTO:
+            accelerator = Accelerator.CUDA if gpus else Accelerator.CPU
+        on_gpu = accelerator == Accelerator.CUDA
+        if on_gpu and not gpus:
+            raise ClefError(
+                "torch sees no GPU here. Use --accelerator cpu, or a CUDA build of torch."
+            )
+        mixed = PRECISIONS.get(str(precision), str(precision))
+        if mixed == PRECISIONS["16"] and not on_gpu:
+            raise ClefError("--precision 16 needs a GPU. Use 32, or bf16.")
+        there = gpus if on_gpu else cores()
+        if devices is not None and devices < 1:
+            raise ClefError(f"--devices must be 1 or more, not {devices}.")
+        if devices is not None and devices > there:
+            has = f"{gpus} GPU" if on_gpu else f"{'' if gpus else 'no GPU and '}{there} CPU core"
+            raise ClefError(
+                f"--devices {devices} asks for more than exist: this machine has "
+                f"{has}{'s' * (there > 1)}. Ask for at most {there}."
+            )
+        return cls(Accelerator(accelerator), mixed, devices or there)
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
+
+    @property
+    def threads(self) -> int:
+        """For each process, where several share this machine."""
+        return max(cores() // self.devices, 1)
+
+    @property
+    def feeders(self) -> int:
+        """Processes that draw batches for this one, on cores that would otherwise idle."""
+        return min(self.threads - 1, MOST_FEEDERS if self.accelerator is Accelerator.CUDA else 1)
+
+    def trainer_settings(self) -> dict[str, Any]:
+        on_gpu = self.accelerator is Accelerator.CUDA
+        settings: dict[str, Any] = {
+            "accelerator": self.accelerator.value,
+            "precision": self.precision,
+            "plugins": [_Place(self)],
+        }
+        if self.processes == 1:
+            return settings | {"devices": [self.device] if on_gpu else 1}
+        strategy = DDPStrategy(broadcast_buffers=False)  # they are alike in every process
+        return settings | {"devices": self.devices, "num_nodes": self.nodes, "strategy": strategy}
+
+    def run(self, work: Callable[["Hardware"], None]) -> None:
+        """Do the work in every process, starting those that no launcher has."""
+        if self.processes == 1:
+            work(self)
+        elif distributed.is_initialized():
+            self.share(work)(self)
+        else:
+            with TemporaryDirectory() as folder:
+                meeting = Path(folder, "meeting").as_uri()
+                places = (replace(self, rank=rank, device=rank) for rank in range(self.devices))
+                run_together((partial(_work_in, p, meeting, work) for p in places), self.threads)
+
+    def share(self, value: Any = None) -> Any:
+        """The first process's value, in every process that a launcher started."""
+        box = [value]
+        if self.processes > 1 and distributed.is_initialized():
+            distributed.broadcast_object_list(box)
+        return box[0]
+
+    @contextmanager
+    def joined(self, meeting: str) -> Iterator[Self]:
+        on_gpu = self.accelerator is Accelerator.CUDA
+        if on_gpu:
+            torch.cuda.set_device(self.device)
+        distributed.init_process_group(
+            "nccl" if on_gpu else "gloo", meeting, PATIENCE, self.processes, self.rank
+        )
+        yield self
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def launched(
+    accelerator: str, precision: str | int, devices: int | None, nodes: int | None
+) -> Iterator[Hardware]:
+    """This process's place in a fit, among the others if torchrun or srun started several."""
+    cluster, found_nodes = _launcher()
+    if cluster is None:
+        if nodes not in (None, 1):
+            raise ClefError(
+                f"--num-nodes {nodes} needs a launcher. Start the command with torchrun or srun."
+            )
+        yield Hardware.chosen(accelerator, precision, 1 if devices is None else devices)
+        return
+    each, uneven = divmod(cluster.world_size(), found_nodes)
+    if uneven or devices not in (None, each) or nodes not in (None, found_nodes):
+        raise ClefError(
+            f"The launcher started {cluster.world_size()} processes on {found_nodes} node(s). "
+            "Start as many on each node, and leave out --devices and --num-nodes or match them."
+        )
+    # srun may confine each task to its own cores, which then say nothing of the node's.
+    hardware = Hardware.chosen(accelerator, precision, 1)
+    if hardware.accelerator is Accelerator.CUDA:
+        Hardware.chosen(accelerator, precision, each)
+    rank, device = cluster.global_rank(), cluster.local_rank()
+    place = replace(hardware, devices=each, nodes=found_nodes, rank=rank, device=device)
+    with place.joined(f"tcp://{cluster.main_address}:{cluster.main_port}"):
+        yield place
+
+
+def _launcher() -> tuple[ClusterEnvironment | None, int]:
+    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
+        return TorchElasticEnvironment(), int(os.environ["GROUP_WORLD_SIZE"])
+    # Only srun sets these. A batch script's own shell has SLURM_NTASKS, and is one process.
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        return SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_STEP_NUM_NODES"])
+    return None, 1
+
+
+def _work_in(place: Hardware, meeting: str, work: Callable[[Hardware], None]) -> None:
+    with place.joined(meeting):
+        work(place)
+
+
+class _Place(LightningEnvironment):
+    """Tells Lightning that the processes exist and have met, so that it starts and detects none."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        super().__init__()
+        self.hardware = hardware
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self.hardware.device if self.hardware.processes > 1 else 0
+
+    def node_rank(self) -> int:
+        return self.hardware.rank // self.hardware.devices

@@ -1,0 +1,139 @@
+"""The two stages of training, forecasts and then effects, as every process runs them."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+from safetensors.torch import load_model, save_model
+from torch import nn
+
+from clef.data.datamodule import TrajectoryDataModule
+from clef.data.treatments import draw_effect_examples
+from clef.model.effects import Effects
+from clef.model.forecaster import Forecaster
+from clef.outputs import replacing_file
+from clef.training.estimation import Estimation
+from clef.training.forecasting import Forecasting
+from clef.training.hardware import Hardware
+from clef.training.learner import Learner
+from clef.training.progress import Reporter
+
+log = logging.getLogger(__name__)
+MOST_EFFECT_STEPS = 1200
+LIGHTNING = ("lightning.pytorch", "lightning.fabric")
+FORECASTER, EFFECTS = "forecaster.safetensors", "effects.safetensors"
+
+
+def train_stages(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -> None:
+    """Leave both networks' weights in `scratch`, going on from whatever is there."""
+    has_forecaster = (scratch / FORECASTER).exists()
+    with quietly(), module.fed_by(hardware.feeders * module.is_worth_feeding) as fed:
+        learner = forecasting(fed)
+        if has_forecaster:
+            load_model(learner.best, scratch / FORECASTER)
+        else:
+            _train_resumably(learner, fed, "forecasts", scratch, hardware)
+            if not hardware.rank:
+                log.info("Validation relative MAE: %.3f", learner.best_score)
+                save_weights(learner.best, scratch / FORECASTER)
+        effects = _learn_effects(fed, learner.best, scratch, hardware)
+        if not hardware.rank:
+            save_weights(effects, scratch / EFFECTS)
+
+
+def forecasting(module: TrajectoryDataModule) -> Forecasting:
+    torch.manual_seed(module.options.seed)
+    return Forecasting(module.schema, module.options, module.batches_a_pass)
+
+
+def train(
+    learner: Learner,
+    module: TrajectoryDataModule,
+    hardware: Hardware,
+    callbacks: Sequence[Callback] = (),
+    checkpoint: Path | None = None,
+) -> None:
+    """With a `checkpoint`, go on from it if it exists, and write it after every round."""
+    settings = hardware.trainer_settings()
+    settings["plugins"].append(_WholeCheckpoints())
+    if checkpoint:
+        saver = ModelCheckpoint(
+            checkpoint.parent,
+            checkpoint.stem,
+            enable_version_counter=False,
+            save_on_train_epoch_end=True,
+        )
+        callbacks = [*callbacks, saver]
+    trainer = Trainer(
+        max_steps=learner.steps,
+        max_epochs=-1,
+        reload_dataloaders_every_n_epochs=1,  # the last round may be short
+        num_sanity_val_steps=0,
+        callbacks=list(callbacks),
+        logger=False,
+        enable_checkpointing=checkpoint is not None,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+        **settings,
+    )
+    resume_from = checkpoint if checkpoint and checkpoint.exists() else None
+    trainer.fit(learner, datamodule=module, ckpt_path=resume_from, weights_only=True)
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    with replacing_file(path) as file:
+        save_model(network.cpu(), str(file))
+
+
+@contextmanager
+def quietly(*libraries: str) -> Iterator[None]:
+    """Leave the caller's random state alone, and Lightning's advice to developers unsaid."""
+    loggers = [logging.getLogger(name) for name in (*LIGHTNING, *libraries)]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.filterwarnings("ignore", module="lightning")
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.ERROR)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+def _learn_effects(
+    module: TrajectoryDataModule, forecaster: Forecaster, scratch: Path, hardware: Hardware
+) -> Effects:
+    options = module.options
+    assert options.max_steps
+    torch.manual_seed(options.seed)
+    steps = min(options.max_steps * 2 // 3 + 1, MOST_EFFECT_STEPS)
+    if not module.schema.vocabulary.slot_count:
+        return Effects(module.schema, options.width)
+    learner = Estimation(module.schema, options, forecaster, steps, module.batches_a_pass)
+    _train_resumably(learner, module.serving(draw_effect_examples), "effects", scratch, hardware)
+    return learner.average
+
+
+def _train_resumably(
+    learner: Learner, module: TrajectoryDataModule, stage: str, scratch: Path, hardware: Hardware
+) -> None:
+    csv = scratch.parent / "logs" / f"{stage}.csv"
+    with closing(Reporter(f"learning {stage}", csv, learner.steps, not hardware.rank)) as reporter:
+        train(learner, module, hardware, [reporter], scratch / f"{stage}.ckpt")
+
+
+class _WholeCheckpoints(TorchCheckpointIO):
+    """Lightning's own are copied in from the temporary folder, which a kill can cut short."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        with replacing_file(path) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
