@@ -8,7 +8,7 @@ import typer
 
 from clef.errors import ClefError
 from clef.extras import DISTRIBUTION
-from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate, spectra
+from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate, spectra, tune
 
 app = typer.Typer(
     help="What happens next, and what if we had acted? For patients and cells.",
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.add_typer(prepare.app, name="prepare")
 app.add_typer(simulate.app, name="simulate")
 app.add_typer(fit.app)
+app.add_typer(tune.app)
 app.add_typer(evaluate.app)
 app.add_typer(predict.app)
 app.add_typer(report.app)

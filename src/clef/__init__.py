@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from clef.options import Options
     from clef.run import Run
     from clef.training.fit import fit
+    from clef.tuning.tune import tune
 
-__all__ = ["ClefError", "Dataset", "Give", "Options", "Run", "Scale", "Withhold", "fit"]
+__all__ = ["ClefError", "Dataset", "Give", "Options", "Run", "Scale", "Withhold", "fit", "tune"]
 
 # Imported on first use: torch and Lightning take seconds, and many commands need neither.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "Scale": "editing.plans",
     "Withhold": "editing.plans",
     "fit": "training.fit",
+    "tune": "tuning.tune",
 }
 
 

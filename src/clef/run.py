@@ -18,6 +18,7 @@ from clef.options import Options
 from clef.outputs import newest
 from clef.training.trained import Trained
 
+TRIALS_TABLE = Path("tuning", "trials.csv")
 Plan = str | Edit | Iterable[Edit]
 
 
@@ -44,6 +45,12 @@ class Run:
     def codes(self) -> pl.DataFrame:
         """`code, description, subjects, dose`: training subjects, and their median dose."""
         return self.trained.schema.vocabulary.table.drop("vector")
+
+    def trials(self) -> pl.DataFrame:
+        """For a tuned run: `trial, state, relative_mae, rounds, seconds`, then the options."""
+        if not (self.path / TRIALS_TABLE).exists():
+            raise ClefError(f"{self.path} has no trials, as it was not made by `clef tune`.")
+        return pl.read_csv((self.path / TRIALS_TABLE).read_bytes(), infer_schema_length=None)
 
     def with_codes(self, codes: TableSource | None) -> "Run":
         """This run, able to take new codes with no retraining.

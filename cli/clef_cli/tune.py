@@ -1,0 +1,56 @@
+"""`clef tune`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from clef.options import TRIALS, Accelerator, Options, Space
+from clef_cli import fit_options as shared
+from clef_cli.console import notes, print_json, print_table
+
+app = typer.Typer()
+SHOWN = 5
+
+
+@app.command()
+def tune(
+    data: shared.Data = None,
+    trials: Annotated[int, Option(help="In all, counting those already finished.")] = TRIALS,
+    space: Annotated[
+        Space, Option(help="The paper's ranges, or wider ones after fit's defaults.")
+    ] = Space.DEFAULT,
+    out: shared.Out = None,
+    encoder: shared.EncoderChoice = Options.encoder,
+    mode: shared.ModeChoice = Options.mode,
+    head: shared.HeadChoice = Options.head,
+    ffn: shared.Ffn = Options.ffn,
+    seed: shared.Seed = Options.seed,
+    json: Annotated[bool, Option("--json", help="Print the trials as one JSON document.")] = False,
+    max_steps: shared.MaxSteps = None,
+    batch_size: shared.BatchSize = None,
+    embeddings: shared.Embeddings = None,
+    sequences: shared.Sequences = None,
+    graph: shared.Graph = None,
+    embedding_model: shared.EmbeddingModel = None,
+    moment_model: shared.MomentModel = Options.moment_model,
+    devices: Annotated[
+        int | None, shared.hardware("One trial runs on each.", "every GPU, or up to 4 cores")
+    ] = None,
+    accelerator: shared.AcceleratorChoice = Accelerator.AUTO,
+    precision: shared.Precision = "32",
+) -> None:
+    """Search for better options, and save the best run. The same command resumes or joins in."""
+    arguments = dict(locals())
+    del arguments["json"]
+    import clef
+
+    run = clef.tune(**arguments)
+    table = run.trials()
+    if json:
+        print_json({"run": run.path, "trials": table.to_dicts()})
+    else:
+        best = table.sort("relative_mae", "trial", nulls_last=True).head(SHOWN)
+        print_table("Best trials, on validation data", best.columns, best.rows())
+    notes.print(f"Saved the best run to {run.path}, with plots in {run.path / 'tuning'}.")
+    notes.print(f"Score it with: clef evaluate {run.path}")

@@ -1,0 +1,1 @@
+"""Searching for better options than the defaults, with Optuna."""

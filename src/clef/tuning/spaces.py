@@ -1,0 +1,41 @@
+"""The ranges that a search draws options from."""
+
+from collections.abc import Collection
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from clef.errors import ClefError
+from clef.options import Space
+
+Ranges = dict[str, BaseDistribution]
+
+SPACES: dict[Space, Ranges] = {
+    Space.PAPER: {
+        "dropout": FloatDistribution(0.3, 0.6),
+        "learning_rate": FloatDistribution(1e-5, 1e-3, log=True),
+        "layers": IntDistribution(4, 8),
+    },
+    # The paper's, widened to hold fit's defaults, which beat them on validation data.
+    Space.DEFAULT: {
+        "dropout": FloatDistribution(0.0, 0.6),
+        "learning_rate": FloatDistribution(1e-5, 2e-2, log=True),
+        "layers": IntDistribution(1, 8, log=True),
+        "weight_decay": FloatDistribution(0.01, 1.0, log=True),
+        "width": CategoricalDistribution((32, 64, 96)),
+    },
+}
+
+
+def ranges_of(space: str, fixed: Collection[str]) -> Ranges:
+    """A space, less the options that the user has fixed."""
+    if space not in list(Space):
+        raise ClefError(f"space must be one of {', '.join(Space)}, not {space!r}.")
+    ranges = {name: span for name, span in SPACES[Space(space)].items() if name not in fixed}
+    if not ranges:
+        raise ClefError("Every option of the search is fixed, so use fit rather than tune.")
+    return ranges
