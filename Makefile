@@ -48,6 +48,10 @@ demo: install
 	$(BIN)/clef prepare table demo/raw --out demo/data
 	$(BIN)/clef fit demo/data --out demo/run
 	$(BIN)/clef evaluate demo/run
+	$(BIN)/clef edit demo/run demo/raw/events.parquet --conditions demo/raw/conditions.parquet \
+		--subjects demo/raw/subjects.parquet --give insulin@+0 --at +2,+6,+12 \
+		--out demo/edited.csv --plot demo/edited.png
+	$(BIN)/clef report demo/run --out demo/report.html
 
 LAB_UNITS := time=hours glucose=mg/dL potassium=mmol/L lactate=mmol/L wbc=K/uL \
 	creatinine=mg/dL hemoglobin=g/dL sodium=mmol/L
