@@ -7,14 +7,32 @@ from typing import Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
-# Markup is off so that brackets in a user's code or id print as typed.
-results = Console(markup=False, emoji=False, highlight=False)
-notes = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+
+
+class _Literal(Console):
+    """Prints a user's code or id as typed: no markup, and no escape for the terminal to obey."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
+results, notes = _Literal(), _Literal(stderr=True, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False, default=str))
+    """JSON has no NaN or infinity, so they become null."""
+    finite = json.loads(json.dumps(document, default=str), parse_constant=lambda _: None)
+    print(json.dumps(finite, indent=2))
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -35,14 +35,17 @@ def lab(
         Option(metavar="NAME=UNIT", help="Label an axis: glucose=mg/dL, or time=hours."),
     ] = None,
     browser: Annotated[bool, Option(help="Open the page, when run from a terminal.")] = True,
+    shared: Annotated[
+        bool, Option("--shared", help="Let every account on this machine open it.")
+    ] = False,
 ) -> None:
-    """Ask what if in the browser. The page is served to this machine only."""
+    """Ask what if in the browser. The page is served to you only, on this machine."""
     from clef.lab.server import open_sources, serve
 
     sources = open_sources(folders or (), data, dict(map(_unit, unit or ())), _recipe_units)
     for handler in logging.getLogger("clef").handlers:  # the page shows its own answers' warnings
         handler.addFilter(lambda record: record.thread == threading.main_thread().ident)
-    serve(sources, port, browser and sys.stderr.isatty())
+    serve(sources, port, browser and sys.stderr.isatty(), shared)
 
 
 def _unit(text: str) -> tuple[str, str]:

@@ -174,12 +174,9 @@ def test_a_run_whose_dataset_moved_asks_for_it_and_then_takes_it(run, tmp_path):
     assert client_of(moved, data=data).post("/api/0/overview", json={}).json()["subjects"] == 200
 
 
-def test_a_missing_extra_and_a_misspelt_unit_say_what_to_do(run, monkeypatch):
+def test_a_misspelt_unit_says_what_to_do(run):
     with pytest.raises(clef.ClefError, match="nearest are 'glucose'"):
         open_sources([run.path], units={"glucoze": "mg/dL"})
-    monkeypatch.setattr("clef.lab.server.find_spec", lambda _: None)
-    with pytest.raises(clef.ClefError, match=r"pip install '\.\[lab\]'"):
-        open_sources([run.path])
 
 
 def test_a_run_on_timestamps_with_no_conditions_counts_in_hours(reproduce, tmp_path):

@@ -1,19 +1,18 @@
 """The cohort views, from the same calls as `clef seqcf`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
-from matplotlib.figure import Figure
 from pydantic import Field
 
 from clef import seqcf
-from clef.errors import ClefError
 from clef.lab.answers import Answer, Question, Search, View, command, described, matches
 from clef.report.page import Page
+from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
 from clef.seqcf import summaries
 from clef.seqcf.cohort import END, ID, OUTCOME
 from clef.seqcf.fitting import COHORT
@@ -105,12 +104,8 @@ class StudySource:
         )
 
     def audit(self) -> Answer:
-        found = seqcf.audit(self.fitted.cohort)
-        page = Page("").table(summaries.constraints(found.constraints), "By patient.")
-        if found.unchecked:
-            page.note(summaries.unchecked(found))
-        drawn = _with_figure(page, found, "The share coded in Last, by whether it was in History.")
-        page.table(summaries.features(found), "By feature.")
+        found, page = seqcf.audit(self.fitted.cohort), Page("")
+        drawn = found.plot if add_audit(page, found) else None
         line = command("seqcf", "audit", *self._cohort, "--out", "audit.csv")
         return Answer({"html": page.fragment()}, line, lambda: found.patients, drawn)
 
@@ -121,20 +116,15 @@ class StudySource:
             name = self.fitted.cohort.named(asked.feature, "The page").name
             touching = (pl.col("source") == name) | (pl.col("target") == name)
             shown = replace(whole, edges=whole.edges.filter(touching))
-        drawn = _with_figure(page, shown, "An arrow runs from a feature to one that depends on it.")
-        _with_ratios(page, summaries.edges(shown), "Edges between features.")
+        drawn = shown.plot if add_graph(page, shown) else None
         line = command("seqcf", "graph", *self._cohort, "--out", "graph.csv")
         return Answer({"html": page.fragment()}, line, lambda: whole.edges, drawn)
 
     def cascades(self, path: str) -> Answer:
         found, page = seqcf.cascade(self.fitted.cohort, path=path or None), Page("")
-        drawn = _with_figure(page, found, "The cascades that carry the most risk to the outcome.")
-        if found.paths.height:
-            page.table(summaries.ranking(found), "Excess risk multiplies the risk differences.")
-            _with_ratios(page, summaries.comparisons(found.steps), "Each step, with 95% intervals.")
+        drawn = found.plot if add_cascades(page, found) else None
         if found.indication.height:
-            page.subheading("Confounding by indication")
-            _with_ratios(page, summaries.comparisons(found.indication), "The sicker get the drugs.")
+            add_confounding(page.subheading("Confounding by indication"), found)
         options = ["--path", path] if path else []
         line = command("seqcf", "cascade", *self._cohort, *options, "--out", "cascades.csv")
         return Answer({"html": page.fragment()}, line, lambda: found.steps, drawn)
@@ -219,17 +209,3 @@ class StudySource:
             ["value", "detail"],
             orient="row",
         )
-
-
-def _with_ratios(page: Page, table: pl.DataFrame, caption: str) -> None:
-    page.table(table, f"{caption} {summaries.footnote(table)}")
-
-
-def _with_figure(page: Page, result: Any, caption: str) -> Callable[[], Figure] | None:
-    """Add the result's picture and return its maker, or say why there is nothing to draw."""
-    try:
-        page.figure(result.plot(), caption)
-    except ClefError as reason:
-        page.note(str(reason))
-        return None
-    return result.plot

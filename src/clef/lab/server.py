@@ -1,21 +1,19 @@
 """Opening runs and studies, and serving them on the loopback interface."""
 
 import logging
-import socket
 import threading
 import webbrowser
 from collections.abc import Callable, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from clef.errors import ClefError, nearest
+from clef.extras import require
 from clef.lab.answers import Source
-from clef.outputs import newest
-from clef.report.folders import is_study
+from clef.lab.listening import LOOPBACK, listening
+from clef.outputs import kind_of, newest
 
 log = logging.getLogger(__name__)
 
-LOOPBACK, USUAL_PORT = "127.0.0.1", 8750
 USUAL_STUDY = Path("study")
 Units = Mapping[str, str]
 
@@ -30,15 +28,13 @@ def open_sources(
 
     `units` labels variables and `time`, over what `recipe_units` knows from a dataset's source.
     """
-    if missing := [name for name in ("starlette", "uvicorn", "plotly") if not find_spec(name)]:
-        raise ClefError(
-            f"The lab needs {', '.join(missing)}. In Clef's folder, run: pip install '.[lab]'"
-        )
+    for package in ("starlette", "uvicorn", "plotly"):
+        require(package, "The lab")
     sources: list[Source] = []
     labelled = {"time"}
     # Imported by kind, so that a lab of studies alone does not load torch.
     for folder in map(Path, folders or _usual_folders()):
-        if is_study(folder):
+        if kind_of(folder) == "study":
             from clef.lab.cohorts import StudySource
 
             sources.append(StudySource(folder))
@@ -60,40 +56,32 @@ def open_sources(
     return sources
 
 
-def serve(sources: Sequence[Source], port: int | None = None, browser: bool = False) -> None:
-    """Serve until interrupted. With no `port`, the usual one or else any that is free."""
+def serve(
+    sources: Sequence[Source], port: int | None = None, browser: bool = False, shared: bool = False
+) -> None:
+    """Serve until interrupted, to this account or, if `shared`, to all on this machine."""
     import uvicorn
 
     from clef.lab.app import make_app
 
     app = make_app(sources)
-    with _listening(port) as listener:
+    with listening(port, shared) as listener:
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/"
         log.info("The lab is at %s (Ctrl+C stops it)", address)
         if browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        config = uvicorn.Config(app, log_level="warning", proxy_headers=False, ws="none")
+        # uvloop would accept connections itself, without the listener's check.
+        config = uvicorn.Config(
+            app, loop="asyncio", log_level="warning", proxy_headers=False, ws="none"
+        )
         uvicorn.Server(config).run([listener])
 
 
 def _usual_folders() -> list[Path]:
-    if not is_study(USUAL_STUDY):
+    if kind_of(USUAL_STUDY) != "study":
         return [newest("runs", "run")]
     log.info("Using the study in %s", USUAL_STUDY)
     try:
         return [newest("runs", "run"), USUAL_STUDY]
     except ClefError:
         return [USUAL_STUDY]
-
-
-def _listening(port: int | None) -> socket.socket:
-    try:
-        listener = socket.create_server((LOOPBACK, USUAL_PORT if port is None else port))
-    except OSError as error:
-        if port is None:
-            return _listening(0)
-        raise ClefError(
-            f"Can't listen on port {port}: {error.strerror}. Try another --port."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
-    return listener

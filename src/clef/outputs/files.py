@@ -14,7 +14,7 @@ from clef.outputs.inventory import owner_of
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _FORMULA = r"^([=@\t\r]|[+-].)"
-_SIGNED_AMOUNT = r"^[+-][\d.]+([eE][+-]?\d+)?[a-z]*$"  # such as -5 or +24h, which runs nothing
+_SIGNED_AMOUNT = r"^[+-]([\d.]+([eE][+-]?\d+)?[a-z]*)+$"  # such as -5 or +24h, which runs nothing
 
 
 def check_output(
@@ -59,30 +59,27 @@ def replacing_file(path: str | Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
-def write_table(frame: pl.DataFrame, path: str | Path) -> None:
-    """Write CSV, TSV or Parquet by suffix. In CSV and TSV, a would-be formula gets a leading '."""
+def write_table(frame: pl.DataFrame | pl.LazyFrame, path: str | Path) -> None:
+    """Write CSV, TSV or Parquet by suffix. In CSV and TSV, a would-be formula gets a leading '.
+
+    A lazy frame is streamed.
+    """
     suffix = check_output(path).suffix.lower()
     with replacing_file(path) as scratch:
         if suffix == ".parquet":
-            frame.write_parquet(scratch)
+            frame.lazy().sink_parquet(scratch)
         else:
-            inert(frame).write_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
+            _inert(frame).sink_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
 
 
-def inert(frame: pl.DataFrame) -> pl.DataFrame:
+def _inert(frame: pl.DataFrame | pl.LazyFrame) -> pl.LazyFrame:
     """With a leading ' on every cell and heading that a spreadsheet would run."""
+    names = frame.collect_schema().names()
+    headings = pl.select(_quoted(pl.lit(pl.Series(names, dtype=pl.String)))).to_series()
+    text = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
+    return frame.lazy().with_columns(_quoted(text)).rename(dict(zip(names, headings, strict=True)))
 
-    def quoted(cells: pl.Series) -> pl.Series:
-        text = cells.cast(pl.String)
-        distinct = text.unique()
-        live = distinct.filter(
-            distinct.str.contains(_FORMULA) & ~distinct.str.contains(_SIGNED_AMOUNT)
-        )
-        return text.replace(live, "'" + live) if len(live) else cells
 
-    textual = (pl.String, pl.Categorical, pl.Enum)
-    names = quoted(pl.Series(frame.columns, dtype=pl.String))
-    return pl.DataFrame(
-        (quoted(cells) if cells.dtype in textual else cells).alias(name)
-        for name, cells in zip(names, frame, strict=True)
-    )
+def _quoted(text: pl.Expr) -> pl.Expr:
+    is_live = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_AMOUNT)
+    return pl.when(is_live).then(text.str.replace("^", "'")).otherwise(text)

@@ -19,6 +19,7 @@ MADE_BY = {
     "run": "clef fit",
     "study": "clef seqcf fit",
     "simulation": "clef simulate",
+    "tuning": "clef tune",
 }
 _DISPENSABLE = (MANIFEST, "logs/")  # the manifest is checked by reading it
 
@@ -56,20 +57,16 @@ def read_manifest(folder: str | Path, kind: str, version: int) -> dict[str, Any]
 
 
 def kind_of(folder: str | Path) -> str | None:
-    """None for a folder that is absent, damaged or not Clef's, which `read_manifest` explains."""
-    recover(Path(folder))
-    return read_json(Path(folder) / MANIFEST).get("kind")
+    """What a folder is or, if its manifest is damaged, was. None if it is absent or not Clef's."""
+    folder = Path(folder)
+    recover(folder)
+    return read_json(folder / MANIFEST).get("kind") or Inventory.read(folder).kind
 
 
 def newest(parent: str | Path, kind: str) -> Path:
     """The most recently made folder of this kind directly under `parent`."""
     recover_all(Path(parent))
-    # By the inventory too, so that a damaged newest folder is refused and not passed over.
-    manifests = [
-        path
-        for path in Path(parent).glob(f"[!.]*/{MANIFEST}")
-        if (kind_of(path.parent) or Inventory.read(path.parent).kind) == kind
-    ]
+    manifests = [p for p in Path(parent).glob(f"[!.]*/{MANIFEST}") if kind_of(p.parent) == kind]
     if not manifests:
         raise ClefError(
             f"There is no {kind} in {parent}/. Name one, or make one with `{MADE_BY[kind]}`."

@@ -1,25 +1,16 @@
 """The report of a folder, be it a run or a fitted study."""
 
-import json
 from pathlib import Path
 
 from clef.errors import ClefError
-from clef.outputs import MANIFEST
-
-
-def is_study(folder: Path) -> bool:
-    """False for anything else, damaged or absent, which the reader of runs then explains."""
-    try:
-        return json.loads((folder / MANIFEST).read_bytes())["kind"] == "study"
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+from clef.outputs import kind_of
 
 
 def write_report(
     folder: Path | None, out: Path, split: str | None = None, data: Path | None = None
 ) -> None:
     # Imported by kind, so that a study's report does not load torch.
-    if folder and is_study(folder):
+    if folder and kind_of(folder) == "study":
         from clef.report.study import study_report
 
         if split or data:

@@ -7,6 +7,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.outputs import check_output
 from clef.report.page import PAGE_SUFFIXES, Page
+from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
 from clef.seqcf import summaries
 from clef.seqcf.auditing import audit
 from clef.seqcf.cascades import cascade
@@ -14,7 +15,7 @@ from clef.seqcf.cohort import ID
 from clef.seqcf.fitting import FittedStudy, load
 from clef.seqcf.study import CAVEAT, PERIODS, ROLES
 
-MOST_EXPLAINED, MOST_SIMULATED, MOST_RATIOS = 2_000, 8, 60
+MOST_EXPLAINED, MOST_SIMULATED = 2_000, 8
 
 
 def study_report(folder: str | Path | FittedStudy, out: str | Path) -> None:
@@ -31,12 +32,6 @@ def study_page(fitted: FittedStudy) -> Page:
         except ClefError as reason:  # such as an audit with nothing to check
             page.note(str(reason))
     return page
-
-
-def _ratios(page: Page, table: pl.DataFrame, caption: str) -> None:
-    unbroken = pl.col("^.* RR.*$").str.replace("-", "\N{NON-BREAKING HYPHEN}")
-    caption = f"{caption} {summaries.footnote(table.head(MOST_RATIOS))}"
-    page.table(table.with_columns(unbroken), caption, MOST_RATIOS)
 
 
 def _cohort(page: Page, fitted: FittedStudy) -> None:
@@ -69,34 +64,18 @@ def _audit(page: Page, fitted: FittedStudy) -> None:
         "Patients for whom a naive counterfactual would erase a chronic diagnosis (P1), or set a "
         "result right with no treatment to explain it (P2)."
     )
-    page.table(summaries.constraints(found.constraints), "By patient.")
-    page.table(summaries.features(found), "By feature.")
-    if found.unchecked:
-        page.paragraph(summaries.unchecked(found))
-    page.figure(found.plot(), "Risk of the code in Last, and its ratio, in the table as coded.")
+    add_audit(page, found)
 
 
 def _cascades(page: Page, fitted: FittedStudy) -> None:
     found = cascade(fitted.cohort)
-    page.heading("Cascades")
-    if found.paths.is_empty():
-        page.paragraph(summaries.NO_CASCADE)
-    else:
-        page.figure(found.plot(), "The cascades that carry the most excess risk to the outcome.")
-        page.table(
-            summaries.ranking(found), "Excess risk is the product of the steps' risk differences."
-        )
-        _ratios(page, summaries.comparisons(found.steps), "Each step, with 95% intervals.")
+    add_cascades(page.heading("Cascades"), found)
     if found.indication.height:
-        page.heading("Confounding by indication")
-        page.paragraph("The sicker get the drugs, so a crude ratio can point the wrong way.")
-        _ratios(page, summaries.comparisons(found.indication), "With 95% intervals.")
-        page.table(summaries.imbalance(found), "Where treated and untreated patients differ most.")
+        add_confounding(page.heading("Confounding by indication"), found)
 
 
 def _graph(page: Page, fitted: FittedStudy) -> None:
-    page.heading("Graph").figure(fitted.graph.plot())
-    _ratios(page, summaries.edges(fitted.graph), "Edges between features.")
+    add_graph(page.heading("Graph"), fitted.graph)
 
 
 def _outcome_model(page: Page, fitted: FittedStudy) -> None:

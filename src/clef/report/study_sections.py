@@ -1,0 +1,64 @@
+"""Each result of a study as blocks of a page, for the report and the lab alike.
+
+Those that may draw a picture return whether they did.
+"""
+
+from collections.abc import Callable
+
+import polars as pl
+from matplotlib.figure import Figure
+
+from clef.errors import ClefError
+from clef.report.page import Page
+from clef.seqcf import summaries
+from clef.seqcf.auditing import Audit
+from clef.seqcf.cascades import Cascades
+from clef.seqcf.dependency import Graph
+
+MOST_RATIOS = 60
+
+
+def add_audit(page: Page, found: Audit) -> bool:
+    page.table(summaries.constraints(found.constraints), "By patient.")
+    if found.unchecked:
+        page.note(summaries.unchecked(found))
+    drawn = _figure(page, found.plot, "The share coded in Last, by whether it was in History.")
+    page.table(summaries.features(found), "By feature.")
+    return drawn
+
+
+def add_cascades(page: Page, found: Cascades) -> bool:
+    if found.paths.is_empty():
+        page.paragraph(summaries.NO_CASCADE)
+        return False
+    page.figure(found.plot(), "The cascades that carry the most excess risk to the outcome.")
+    page.table(summaries.ranking(found), "Excess risk multiplies the steps' risk differences.")
+    _ratios(page, summaries.comparisons(found.steps), "Each step, with 95% intervals.")
+    return True
+
+
+def add_confounding(page: Page, found: Cascades) -> None:
+    page.paragraph("The sicker get the drugs, so a crude ratio can point the wrong way.")
+    _ratios(page, summaries.comparisons(found.indication), "With 95% intervals.")
+    page.table(summaries.imbalance(found), "Where treated and untreated patients differ most.")
+
+
+def add_graph(page: Page, graph: Graph) -> bool:
+    drawn = _figure(page, graph.plot, "An arrow runs from a feature to one that depends on it.")
+    _ratios(page, summaries.edges(graph), "Edges between features.")
+    return drawn
+
+
+def _figure(page: Page, plot: Callable[[], Figure], caption: str) -> bool:
+    try:
+        page.figure(plot(), caption)
+    except ClefError as reason:
+        page.note(str(reason))
+        return False
+    return True
+
+
+def _ratios(page: Page, table: pl.DataFrame, caption: str) -> None:
+    unbroken = pl.col("^.* RR.*$").str.replace("-", "\N{NON-BREAKING HYPHEN}")
+    caption = f"{caption} {summaries.footnote(table.head(MOST_RATIOS))}"
+    page.table(table.with_columns(unbroken), caption, MOST_RATIOS)
