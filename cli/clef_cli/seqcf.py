@@ -63,7 +63,9 @@ def build(
     from clef_cli import seqcf_views as show
     from clef_recipes.coded_events import build_cohort, located, table_files
 
-    check_output(out, [*table_files(located(source)).values(), subjects])
+    # Which files of a hospital database are read is its recipe's affair, so all are protected.
+    tables = table_files(found := located(source)).values() or found.rglob("*")
+    check_output(out, [*tables, subjects])
     built = build_cohort(source, study, subjects, tuple(lab or ()))
     write_table(built.cohort, out)
     show.result(built, show.build, as_json, out)
@@ -161,9 +163,10 @@ def fit(
     """Train the outcome model, the graph and the conditional models."""
     from clef.outputs import check_folder
     from clef.seqcf import fitting
+    from clef.seqcf.study import KIND
     from clef_cli import seqcf_views as show
 
-    check_folder(out, fitting.KIND)
+    check_folder(out, KIND, [cohort, study])
     fitted = fitting.fit(cohort, study, seed=seed)
     fitted.save(out)
     show.result(fitted, show.fitted, as_json, out)

@@ -6,6 +6,7 @@ its period, so the default study's `build` recovers it exactly. Shapes: N patien
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -13,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from clef.data.tables import Tables
-from clef.outputs import replacing_folder, write_manifest
-from clef_recipes.simulation import FORMAT_VERSION, check_options, subjects_table
+from clef_recipes import simulation
+from clef_recipes.simulation import check_options, subjects_table
 
 # The intercept, then each cause's log odds ratio. `age` is in decades over 60.
 EQUATIONS: dict[str, tuple[float, dict[str, float]]] = {
@@ -182,17 +183,8 @@ def simulate(subjects: int = 20_000, seed: int = 0) -> Tables:
 
 def write(out: str | Path, subjects: int = 20_000, seed: int = 0) -> dict[str, int]:
     """Save the three tables and the true effects, and return each table's rows."""
-    tables = simulate(subjects, seed)
-    frames = {
-        name: getattr(tables, name).collect() for name in ("events", "conditions", "subjects")
-    }
-    frames["truth"] = truth(subjects, seed)
-    rows = {name: frame.height for name, frame in frames.items()}
-    with replacing_folder(out, "simulation") as folder:
-        for name, frame in frames.items():
-            frame.write_parquet(folder / f"{name}.parquet")
-        write_manifest(folder, "simulation", FORMAT_VERSION, {"rows": rows})
-    return rows
+    tables = replace(simulate(subjects, seed), extras={"truth": truth(subjects, seed)})
+    return simulation.write(tables, out)
 
 
 def truth(subjects: int = 20_000, seed: int = 0) -> pl.DataFrame:

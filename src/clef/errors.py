@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from heapq import nsmallest
+
+_MOST_COMPARED = 2_000  # difflib takes a tenth of a millisecond for each
 
 
 class ClefError(ValueError):
@@ -13,5 +16,7 @@ def nearest(name: str, choices: Iterable[str], count: int = 3) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     typed = name.casefold()
     containing = sorted((choice for choice in folded if typed in choice), key=len)
-    alike = get_close_matches(typed, folded, count, cutoff=0)
+    letters = set(typed)
+    likely = nsmallest(_MOST_COMPARED, folded, key=lambda c: len(letters.symmetric_difference(c)))
+    alike = get_close_matches(typed[:200], likely, count, cutoff=0)
     return ", ".join(repr(folded[c]) for c in list(dict.fromkeys(containing + alike))[:count])

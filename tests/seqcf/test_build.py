@@ -216,3 +216,48 @@ def test_the_hospital_demos_build(real_data, source, study, patients):
     assert result.steps["remaining"][0] == patients
     assert 0.05 < result.cohort["outcome"].mean() < 0.35
     assert result.concepts["last"].to_list().count(0) <= 1
+
+
+def glucose_of(values):
+    return [*CASE, *((1, 50 - n / 100, "glucose", value) for n, value in enumerate(values))]
+
+
+@pytest.mark.parametrize("values", [[5.5] * 60, [2_000.0] * 60])
+def test_a_lab_in_other_units_than_its_threshold_is_refused(values):
+    with pytest.raises(ClefError, match=r"Glucose_H are typically .* units differ"):
+        built(glucose_of(values))
+
+
+def test_a_high_lab_with_no_threshold_is_refused_and_not_counted_for_every_result():
+    study = seqcf.Study(index=["U07"], outcome=["I50"], taxonomy={"controllable": ["Glucose_H"]})
+    with pytest.raises(ClefError, match="Glucose_H matches measurements, and has no threshold"):
+        seqcf.build(pl.DataFrame(glucose_of([90.0]), SCHEMA, orient="row"), study=study)
+
+
+def test_adding_one_concept_to_the_default_study_keeps_the_others_thresholds(study_file):
+    events = pl.DataFrame([*glucose_of([90.0]), (1, 50, "D64.9", None)], SCHEMA, orient="row")
+    cohort = seqcf.build(events, study=study_file('[concepts]\nAnaemia = ["D64"]')).cohort
+    assert present(cohort) == {"Anaemia_history"}
+
+
+def test_only_the_values_that_decide_a_concept_must_be_numbers(tmp_path):
+    rows = "subject_id,time,code,value\n1,100,U07.1,positive\n1,300,I50,\n1,50,insulin,10 units\n"
+    (file := tmp_path / "events.csv").write_text(rows + "1,50,glucose,200")
+    assert present(seqcf.build(file).cohort) == {"Insulin_history", "Glucose_H_history"}
+    file.write_text(rows + "1,50,glucose,haemolysed")
+    with pytest.raises(ClefError, match="'haemolysed'"):
+        seqcf.build(file)
+
+
+def test_a_subjects_column_never_stands_in_for_a_built_one():
+    subjects = pl.DataFrame({"subject_id": [1], "E11_history": [1], "Outcome": [0], "age": [60]})
+    cohort = seqcf.build(pl.DataFrame(CASE, SCHEMA, orient="row"), subjects).cohort
+    assert cohort.select("outcome", "age", "E11_history").row(0) == (1, 60, 0)
+    assert "Outcome" not in cohort.columns
+
+
+def test_a_band_applies_however_its_column_is_spelled():
+    events = pl.DataFrame([*CASE, (2, 100, "U07.1", None)], SCHEMA, orient="row")
+    study = seqcf.load_study().changed(matching={"on": ["Age", "age"], "bands": {"AGE": 10}})
+    subjects = pl.DataFrame({"subject_id": [1, 2], "age": [61, 68]})
+    assert seqcf.build(events, subjects, study).cohort.height == 2

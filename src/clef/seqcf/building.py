@@ -1,27 +1,25 @@
 """From dated, coded events to a cohort. The events are streamed, and never held whole."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from clef.data.columns import as_ids, as_numbers, as_text, as_times, find_column, require_column
-from clef.data.reading import TableSource, label_of, read_table
-from clef.data.tables import read_subjects, require_same_clock, same_id_type
+from clef.data.columns import column_key, require_column
+from clef.data.reading import TableSource
+from clef.data.tables import read_subjects, same_id_type
 from clef.errors import ClefError, nearest
-from clef.seqcf.cohort import HISTORY, ID, LAST, OUTCOME, PAST
-from clef.seqcf.concepts import match_codes, qualifies
+from clef.limits import require_within
+from clef.seqcf import limits
+from clef.seqcf.cohort import HISTORY, ID, LAST, OUTCOME, PAST, holds_dates
+from clef.seqcf.events import DAY, Events, read_events
 from clef.seqcf.matching import with_pseudo_intervals
 from clef.seqcf.study import PERIODS, Codes, Study, StudySource, load_study
 
 log = logging.getLogger(__name__)
-
-# Times are whole milliseconds, so that an event on the buffer's very edge falls one way always.
-DAY = 86_400_000
-_UNITS = {"days": DAY, "hours": DAY // 24, "minutes": DAY // 1440}
-_TIMESTAMP = r"^\d{4}-\d\d-\d\d"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ class Build:
 
 
 def build(
-    events: TableSource | list[Any],
+    events: TableSource | Sequence[TableSource],
     subjects: TableSource | None = None,
     study: StudySource = None,
 ) -> Build:
@@ -53,21 +51,22 @@ def build(
     `value` and `flag` columns decide the labs. The columns of `subjects` become covariates.
     """
     study = load_study(study)
-    stream = _read_events(events if isinstance(events, list) else [events], study)
+    stream = read_events(events if isinstance(events, list | tuple) else [events], study)
     stream, listed = same_id_type(stream, read_subjects(subjects))
     codes, ids = pl.collect_all(
         [stream.group_by(column).len() for column in ("code", "subject_id")], engine="streaming"
     )
     for counts in (codes, ids):
         _left_out(int(counts.filter(pl.first().is_null())["len"].sum()), counts.columns[0])
-    source = _Events(stream, codes["code"].drop_nulls().sort())
+    source = Events(stream, codes["code"].drop_nulls().sort())
+    if source.codes.is_empty():
+        raise ClefError("The events have no rows with a code, so there is nothing to build from.")
     traits = _traits(ids.select("subject_id").drop_nulls(), listed.collect())
     milestones = _milestones(source, study)
     patients, steps = _enrol(traits, milestones, study)
 
-    concepts = {name: Codes() for name in study.roles} | study.concepts
-    features, summary = _features(source, patients, concepts)
-    baseline = traits[["subject_id", *_covariates(traits, study)]]
+    features, summary = _features(source, patients, study.all_concepts)
+    baseline = traits[["subject_id", *_covariates(traits, study, features.columns)]]
     cohort = (
         patients.select("subject_id", pl.col(OUTCOME).cast(pl.Int8))
         .join(baseline, on="subject_id", maintain_order="left")
@@ -77,52 +76,6 @@ def build(
     empty_last = int((patients["cutoff"] <= patients["last"]).sum())
     _warn(summary, empty_last, cohort.height, study)
     return Build(cohort, steps, summary, empty_last, study)
-
-
-@dataclass(frozen=True, eq=False)
-class _Events:
-    rows: pl.LazyFrame
-    codes: pl.Series
-
-    def of(self, concepts: dict[str, Codes]) -> tuple[pl.LazyFrame, pl.DataFrame]:
-        """`subject_id, time, concept` for the events that count, and the codes that matched."""
-        flagged = "flag" in self.rows.collect_schema()
-        matched = match_codes(self.codes, concepts, flagged)
-        rows = self.rows if flagged else self.rows.with_columns(flag=pl.lit(None, pl.String))
-        # Filtering ahead of the join spares reading the times and values of all other codes.
-        rows = rows.filter(pl.col("code").is_in(matched["code"].implode()))
-        joined = rows.join(matched.lazy(), on="code", build_side="force_right")
-        return joined.filter(qualifies()).select("subject_id", "time", "concept"), matched
-
-
-def _read_events(sources: list[TableSource], study: Study) -> pl.LazyFrame:
-    tables = [(_coded(source), label_of(source, "events")) for source in sources]
-    for table, label in tables[1:]:
-        require_same_clock(table, label, *tables[0])
-    rows = pl.concat(same_id_type(*(table for table, _ in tables)), how="diagonal")
-    if rows.collect_schema()["time"].is_temporal():
-        return rows.with_columns(pl.col("time").dt.epoch("ms"))
-    log.info("Times are numbers, read as %s. The study's time_unit sets this.", study.time_unit)
-    ticks = (pl.col("time") * _UNITS[study.time_unit]).round()
-    return rows.with_columns(ticks.cast(pl.Int64, strict=False))
-
-
-def _coded(source: TableSource) -> pl.LazyFrame:
-    table, label = read_table(source, "events"), label_of(source, "events")
-
-    def either(*names: str) -> str | None:
-        return next((found for name in names if (found := find_column(table, name, label))), None)
-
-    key = either("subject_id", ID) or require_column(table, "subject_id", label)
-    code = either("code", "variable") or require_column(table, "code", label)
-    value, flag = either("value", "numeric_value"), either("flag")
-    return table.with_columns(code=as_text(table, code, label)).select(
-        "code",
-        subject_id=as_ids(table, key, label),
-        time=as_times(table, require_column(table, "time", label), label),
-        value=as_numbers(table, value, label) if value else pl.lit(None, pl.Float64),
-        **({"flag": as_text(table, flag, label).str.to_lowercase()} if flag else {}),
-    )
 
 
 def _traits(everyone: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
@@ -138,21 +91,23 @@ def _traits(everyone: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([listed, unlisted], how="diagonal").sort("subject_id")
 
 
-def _covariates(traits: pl.DataFrame, study: Study) -> list[str]:
-    if study.covariates is not None:
+def _covariates(traits: pl.DataFrame, study: Study, features: list[str]) -> list[str]:
+    if study.covariates is None:
+        names = [name for name in traits.columns if name not in ("subject_id", "split", "group")]
+        # A date, such as that of death, is no baseline trait and could give the outcome away.
+        reasons = {name: "being dates" for name in names if holds_dates(traits[name])}
+    else:
         fix = "Remove it from the study's covariates."
-        return [
-            require_column(traits, name, "The subjects table", fix) for name in study.covariates
-        ]
-    names = [c for c in traits.columns if c not in ("subject_id", "split", "group", ID, OUTCOME)]
-    # A date, such as that of death, is no baseline trait and could give the outcome away.
-    dates = [c for c in names if traits[c].cast(pl.String).str.contains(_TIMESTAMP).any()]
-    if dates:
-        log.info("Left out of the covariates, being dates: %s.", ", ".join(dates))
-    return [name for name in names if name not in dates]
+        names = [require_column(traits, n, "The subjects table", fix) for n in study.covariates]
+        reasons = {}
+    built = set(map(column_key, ["subject_id", ID, OUTCOME, *features]))
+    reasons |= {n: "as the cohort has its own" for n in names if column_key(n) in built}
+    for name, reason in reasons.items():
+        log.info("Left out of the covariates, %s: %s.", reason, name)
+    return [name for name in dict.fromkeys(names) if name not in reasons]
 
 
-def _milestones(source: _Events, study: Study) -> dict[str, pl.DataFrame]:
+def _milestones(source: Events, study: Study) -> dict[str, pl.DataFrame]:
     """`subject_id, time` of every index, outcome and end event."""
     if not (study.index and study.outcome):
         raise ClefError('Building needs the study to have index = ["CODE"] and outcome = ["CODE"].')
@@ -241,10 +196,13 @@ def _enrol(
 
 
 def _features(
-    source: _Events, patients: pl.DataFrame, concepts: dict[str, Codes]
+    source: Events, patients: pl.DataFrame, concepts: dict[str, Codes]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     if not concepts:
         raise ClefError("The study has no concepts. List them under [taxonomy] or [concepts].")
+    width = len(concepts) * len(PERIODS)
+    require_within(limits.COLUMNS, width, "the study's concepts")
+    require_within(limits.BUILT_CELLS, width * patients.height, "the cohort")
     events, matched = source.of(concepts)
     time = pl.col("time")
     period = (
@@ -254,7 +212,6 @@ def _features(
         .then(PAST)
         .otherwise(LAST)
     )
-    width = len(concepts) * len(PERIODS)
     cells = (
         events.join(patients.with_row_index().lazy(), on="subject_id", build_side="force_right")
         .filter(time.is_null() | (time < pl.col("cutoff")))
@@ -268,7 +225,8 @@ def _features(
         present[dated["column"].to_numpy(), dated["index"].to_numpy()] = 1
     _left_out(undated, "time")
     names = [f"{concept}_{period}" for concept in concepts for period in PERIODS]
-    codes = [matched.filter(concept=position)["code"] for position in range(len(concepts))]
+    by_concept = dict(matched.group_by("concept").agg("code").iter_rows())
+    codes = [by_concept.get(position, []) for position in range(len(concepts))]
     summary = {
         "concept": list(concepts),
         "codes": [len(found) for found in codes],

@@ -21,10 +21,12 @@ from clef.seqcf.cohort import (
     Feature,
     read_cohort,
 )
-from clef.seqcf.dependency import PairCounts, declared_pairs
+from clef.seqcf.dependency import declared_pairs
 from clef.seqcf.design import Design
 from clef.seqcf.effects import Population, Stage, effect
+from clef.seqcf.pairs import PairCounts
 from clef.seqcf.ratios import RATIO_SCHEMA, Z95, TwoByTwo
+from clef.seqcf.screening import screened
 from clef.seqcf.study import CAVEAT, StudySource
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 
 FEWEST_EVENTS = 5  # in each arm, for an adjusted ratio
 MOST_ADJUSTED = 50_000  # a larger cohort's adjusted ratios come from a sample this big
-MOST_IMBALANCES = 8
+MOST_IMBALANCES, MOST_CASCADES = 8, 1_000
 _ADJUSTED = ("adjusted_relative_risk", "adjusted_lower", "adjusted_upper")
 _STEP_SCHEMA = {
     **dict.fromkeys(["source", "target", "among"], pl.String),
@@ -76,10 +78,10 @@ def cascade(
     top: int = 10,
 ) -> Cascades:
     """Measure one path of columns, or find the `top` cascades to the outcome."""
-    cohort = read_cohort(cohort, study)
+    cohort = screened(read_cohort(cohort, study))
     cohort.require_outcome()
-    if top < 1:
-        raise ClefError(f"--top is {top}. Give at least 1.")
+    if not 1 <= top <= MOST_CASCADES:
+        raise ClefError(f"--top is {top}. Give from 1 to {MOST_CASCADES}.")
     chains = _discover(cohort, top) if path is None else [_parse(cohort, path)]
     if len(cohort) > MOST_ADJUSTED:
         log.info("Adjusted ratios use a sample of at most %d patients.", MOST_ADJUSTED)
@@ -126,16 +128,16 @@ def _discover(cohort: Cohort, top: int) -> list[Chain]:
     """Chains from History whose steps pass Eq. 3, and whose end raises the outcome's risk."""
     nodes, study = (*cohort.features, OUTCOME_NODE), cohort.study
     values = cohort.frame[[node.name for node in nodes]].to_numpy().astype(np.float32)
-    at_risk = np.ones_like(values)
-    for column, node in enumerate(nodes):
+    at_risk, place = np.ones_like(values), {node: column for column, node in enumerate(nodes)}
+    for node, column in place.items():
         if prior := _prior_episode(cohort, OUTCOME_NODE, node):
-            at_risk[:, column] -= values[:, nodes.index(prior)]
+            at_risk[:, column] -= values[:, place[prior]]
     counts = PairCounts.of(values, at_risk)
     period, concept = np.array([n.period for n in nodes]), np.array([n.concept for n in nodes])
     ill = np.array([node.role not in ("intervention", "outcome") for node in nodes])
     allowed = np.less.outer(period, period) & np.outer(ill, ill) & (concept[:, None] != concept)
     for source, target in declared_pairs(cohort, study.graph.forbid):
-        allowed[nodes.index(source), nodes.index(target)] = False
+        allowed[place[source], place[target]] = False
     excess = np.maximum(np.subtract(*counts.risks()), 0)
     link, ending = excess * counts.passing(allowed, study.gamma, study.graph), excess[:, -1]
 

@@ -1,5 +1,7 @@
 """The cohort table: one row a patient, one 0/1 column a concept and period."""
 
+import logging
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +10,11 @@ import polars as pl
 from clef.data.columns import as_feature, as_ids, exactly, find_column, require_column
 from clef.data.reading import TableSource, label_of, read_table
 from clef.errors import ClefError, nearest
+from clef.limits import require_within
+from clef.seqcf import limits
 from clef.seqcf.study import PERIODS, Study, StudySource, load_study, split_feature
+
+log = logging.getLogger(__name__)
 
 ID, OUTCOME = "patient_id", "outcome"
 HISTORY, PAST, LAST, END = range(4)  # the outcome comes at END
@@ -17,6 +23,7 @@ BINARY_WORDS = {
     **dict.fromkeys(["1", "1.0", "1.00", "true", "t", "yes", "y"], 1),
     **dict.fromkeys(["0", "0.0", "0.00", "false", "f", "no", "n"], 0),
 }
+_DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
 
 
 @dataclass(frozen=True)
@@ -116,7 +123,8 @@ def read_rows(source: TableSource, study: Study, name: str) -> Cohort:
     """Rows in cohort format, any number for each patient."""
     table, label = read_table(source, name), label_of(source, name)
     columns = table.collect_schema().names()
-    features = _features(columns, study, label)
+    require_within(limits.COLUMNS, len(columns), label)
+    features = _without_worded_histories(_features(columns, study, label), table)
     key = find_column(columns, ID, label) or find_column(columns, "subject_id", label)
     key = key or require_column(columns, ID, label)
     outcome = find_column(columns, OUTCOME, label)
@@ -133,6 +141,12 @@ def read_rows(source: TableSource, study: Study, name: str) -> Cohort:
         row = frame[ID].is_null().arg_true()[0] + 1
         raise ClefError(f"{label} has no {ID} in data row {row:,}. Fill it in or remove the row.")
     return Cohort(frame, features, tuple(covariates), study, label)
+
+
+def holds_dates(cells: pl.Series) -> bool:
+    if cells.dtype.is_numeric():
+        return False
+    return cells.drop_nulls().head(100).cast(pl.String).str.contains(_DATE).any()
 
 
 def _features(columns: list[str], study: Study, label: str) -> tuple[Feature, ...]:
@@ -155,18 +169,45 @@ def _features(columns: list[str], study: Study, label: str) -> tuple[Feature, ..
     return tuple(sorted(found.values(), key=lambda feature: feature.period))
 
 
+def _without_worded_histories(
+    features: tuple[Feature, ...], table: pl.LazyFrame
+) -> tuple[Feature, ...]:
+    """A column such as `smoking_history`, of never, former and current, is a covariate."""
+    periods, schema = Counter(f.concept for f in features), table.collect_schema()
+    lone = [
+        f.name
+        for f in features
+        if (f.role, f.period, periods[f.concept]) == (UNCLASSIFIED, HISTORY, 1)
+        and schema[f.name] in (pl.String, pl.Categorical, pl.Enum)
+    ]
+    if not 0 < len(lone) < len(features):
+        return features
+    words = table.select(exactly(name).cast(pl.String) for name in lone).head(10_000).collect()
+    worded = {cells.name for cells in words if cells.count() and not _as_binary(cells).count()}
+    if worded:
+        log.info("Read as covariates, holding no 0 or 1: %s.", ", ".join(sorted(worded)))
+    return tuple(feature for feature in features if feature.name not in worded)
+
+
+def _as_binary(words: pl.Series) -> pl.Series:
+    tidy = words.str.strip_chars().str.to_lowercase()
+    return tidy.replace_strict(BINARY_WORDS, default=None, return_dtype=pl.Int8)
+
+
 def _with_binary(table: pl.LazyFrame, binary: list[str], label: str) -> pl.DataFrame:
     """Read plain 0 and 1 in one quick pass, and only the remaining columns as words."""
     schema = table.collect_schema()
+    for name in binary:
+        if schema[name].is_nested() or schema[name] in (pl.Binary, pl.Object, pl.Duration):
+            raise ClefError(f"Column {name!r} of {label} holds {schema[name]}. Write 0 or 1.")
     frame = table.with_columns(_as_digit(name, schema[name]) for name in binary).collect()
     worded = [name for name in binary if frame[name].has_nulls()]
     if not worded:
         return frame
     text = table.select(exactly(name).cast(pl.String).str.strip_chars() for name in worded)
+    read = []
     for cells in text.collect():
-        values = cells.str.to_lowercase().replace_strict(
-            BINARY_WORDS, default=None, return_dtype=pl.Int8
-        )
+        values = _as_binary(cells)
         if values.has_nulls():
             row = values.is_null().arg_true()[0]
             raise ClefError(
@@ -174,13 +215,19 @@ def _with_binary(table: pl.LazyFrame, binary: list[str], label: str) -> pl.DataF
                 f"{f'holds {cells[row]!r}' if cells[row] else 'is blank'} in data row {row + 1:,} "
                 f"(patient {frame[row, 0]}). Write 0 or 1; True/False and yes/no work too."
             )
-        frame = frame.with_columns(values)
-    return frame
+        read.append(values)
+    return frame.with_columns(read)
 
 
 def _as_covariate(cells: pl.Series, label: str) -> pl.Series:
     """Numbers or text. A covariate has few distinct values, so each is read only once."""
+    if cells.name.startswith("^") and cells.name.endswith("$"):  # polars takes it for a pattern
+        raise ClefError(f"Rename column {cells.name!r} of {label}, without its ^ or its $.")
+    if cells.dtype.is_nested() or cells.dtype == pl.Object:
+        raise ClefError(f"Column {cells.name!r} of {label} holds {cells.dtype}. Remove it.")
     distinct = cells.drop_nulls().unique().to_frame()
+    if distinct.is_empty():
+        return pl.Series(cells.name, dtype=pl.Float64).clear(len(cells))
     read = distinct.select(as_feature(distinct, cells.name, label)).to_series()
     return cells.replace_strict(distinct.to_series(), read, default=None, return_dtype=read.dtype)
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 
+from clef.errors import ClefError
 from clef.seqcf.study import Codes
 
 _HIGH, _LOW = ("h", "hh", "high"), ("l", "ll", "low")
@@ -13,12 +15,15 @@ _SUFFIX = r"_([hla])$"
 _NAMESPACE = r"^(.*//|(icd[\w-]*|loinc|rxnorm|snomed\w*|atc|dx|rx|lab|med|drug|diagnosis)[/:_]\s*)"
 _OTHER_CODE_SYSTEMS = r"^[^/:]*(procedure|hcpcs|cpt|drg|pcs|proc)"  # E1130 is a wheelchair there
 _ICD9 = r"^\d{3}(\.\d\d?)?$|(diagnos|icd).*[/:]\s*(\d{3}|v\d\d|e\d{3})\.?\d{0,2}$"
+# Values this far from a threshold, nearly all of them, are in another unit.
+_FAR_ABOVE, _FAR_BELOW, _FEWEST_VALUES = 10, 5, 50
 
 
 def match_codes(codes: pl.Series, concepts: Mapping[str, Codes], flagged: bool) -> pl.DataFrame:
     """A row for each code of each concept, with what an event must show to count.
 
-    `concept` is a position in `concepts`. `flagged` says whether the events have a flag column.
+    `concept` is a position in `concepts`. `flagged` says whether the events have a flag column,
+    and `graded` whether the code's values decide.
     """
     written = pl.col("code").str.to_lowercase()
     whole = written.str.replace_all(".", "", literal=True)
@@ -48,6 +53,37 @@ def qualifies() -> pl.Expr:
     return pl.col("always") | pl.when(measured).then(outside).otherwise(flag)
 
 
+def is_graded(name: str, wanted: Codes) -> bool:
+    """Whether a concept is about an event's value: it has a threshold, or is named as if it had."""
+    return bool(_thresholds(wanted)) or name[-2:].lower() in ("_h", "_l")
+
+
+def require_sound_thresholds(measured: pl.DataFrame, concepts: Mapping[str, Codes]) -> None:
+    """Refuse a lab whose every result would count, or none. `measured` has `concept, value`."""
+    listed = list(concepts.items())
+    for (position,), rows in measured.sort("concept").group_by("concept", maintain_order=True):
+        (name, wanted), values = listed[position], rows["value"]
+        thresholds = _thresholds(wanted)
+        if not thresholds:
+            raise ClefError(
+                f"{name} matches measurements, and has no threshold, so every result would count. "
+                "Give it `above` or `below` in the study's [concepts], or the events a flag column."
+            )
+        if min(thresholds) <= 0 or len(values) < _FEWEST_VALUES:
+            continue
+        low, middle, high = np.quantile(values.to_numpy(), [0.02, 0.5, 0.98])
+        if low > _FAR_ABOVE * max(thresholds) or high < min(thresholds) / _FAR_BELOW:
+            raise ClefError(
+                f"The values of {name} are typically {middle:.3g}, far from its threshold "
+                f"of {thresholds[0]:g}, so their units differ. Set the threshold in the events' "
+                "units, under [concepts] in a --study file."
+            )
+
+
+def _thresholds(wanted: Codes) -> list[float]:
+    return [bound for bound in (wanted.above, wanted.below) if bound is not None]
+
+
 def _plain(text: str) -> str:
     return text.lower().replace(".", "").strip()
 
@@ -71,12 +107,14 @@ def _matches(name: str, wanted: Codes) -> pl.Expr:
 
 def _demands(name: str, wanted: Codes, flagged: bool) -> dict[str, pl.Expr]:
     flags = tuple(flag.lower() for flag in wanted.flags) or _FLAGS.get(name[-2:].lower(), ())
-    threshold = wanted.above is not None or wanted.below is not None
+    threshold = bool(_thresholds(wanted))
     unconditional = not (threshold or wanted.flags or (flags and flagged))
     suffix = pl.col("suffix")
     by_suffix = pl.when(suffix.is_not_null()).then(suffix.is_in(flags)) if flags else pl.lit(None)
     return {
         "always": pl.coalesce(by_suffix, pl.lit(unconditional)).cast(pl.Boolean),
+        "graded": by_suffix.is_null()
+        & pl.lit(is_graded(name, wanted) and (threshold or unconditional)),
         "above": pl.lit(wanted.above, pl.Float64),
         "below": pl.lit(wanted.below, pl.Float64),
         "flags": pl.lit(f"|{'|'.join(flags)}|"),

@@ -1,7 +1,7 @@
 """The temporal dependency graph: Eq. 3, the study's own edges, and adjusted drug effects."""
 
-import logging
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc, xlogy
+from scipy.special import chdtrc
 
 from clef.errors import ClefError, nearest
+from clef.limits import require_within
 from clef.outputs import TABLE_SUFFIXES, check_output, replacing_file, write_table
+from clef.seqcf import limits
 from clef.seqcf.cohort import END, OUTCOME, OUTCOME_NODE, Cohort, CohortSource, Feature, read_cohort
 from clef.seqcf.design import Design
 from clef.seqcf.effects import Stage
-from clef.seqcf.ratios import RATIO_SCHEMA, TwoByTwo
-from clef.seqcf.study import PERIODS, GraphRules, StudySource, split_feature
+from clef.seqcf.pairs import PairCounts, discoveries
+from clef.seqcf.ratios import RATIO_SCHEMA
+from clef.seqcf.screening import screened
+from clef.seqcf.study import PERIODS, StudySource, split_feature
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-log = logging.getLogger(__name__)
 
 GRAPH_SUFFIXES = (*TABLE_SUFFIXES, ".graphml", ".svg", ".png", ".pdf")
 KINDS = ("forced", "pathway", "persistence", "adjusted", "learned", "outcome")  # the first wins
@@ -36,6 +38,7 @@ class Graph:
 
     edges: pl.DataFrame
     nodes: tuple[Feature, ...]
+    source: str = ""  # the cohort's file, which `save` must leave alone
 
     def descendants(self, name: str) -> set[str]:
         """The columns that a change to this one can reach."""
@@ -74,7 +77,7 @@ class Graph:
 
     def save(self, path: str | Path) -> None:
         """Write a table of edges, GraphML or a picture, by suffix."""
-        suffix = check_output(path, suffixes=GRAPH_SUFFIXES).suffix.lower()
+        suffix = check_output(path, [self.source], GRAPH_SUFFIXES).suffix.lower()
         if suffix in TABLE_SUFFIXES:
             write_table(self.edges, path)
         elif suffix == ".graphml":
@@ -109,7 +112,7 @@ def graph(
     changes: dict[str, Any] = {} if gamma is None else {"gamma": gamma}
     if two_sided is not None:
         changes["graph"] = cohort.study.graph.model_dump() | {"two_sided": two_sided}
-    cohort = read_cohort(cohort, cohort.study.changed(**changes))
+    cohort = screened(replace(cohort, study=cohort.study.changed(**changes)))
     return learn_graph(cohort, Design.of(cohort.filled()))
 
 
@@ -121,6 +124,7 @@ def learn_graph(cohort: Cohort, design: Design) -> Graph:
     forward = np.less.outer(*[[node.period for node in nodes]] * 2)
     forward[:, design.outcome] = False
     learned = counts.passing(forward, study.gamma, study.graph)
+    require_within(limits.EDGES, int(learned.sum()), cohort.label)
     found: dict[str, list[Pair]] = {
         "forced": declared_pairs(cohort, study.graph.force, "graph.force"),
         "pathway": declared_pairs(cohort, study.pathway_edges),
@@ -144,10 +148,12 @@ def learn_graph(cohort: Cohort, design: Design) -> Graph:
         "source",
         "target",
     )
-    return Graph(edges, nodes)
+    return Graph(edges, nodes, cohort.label)
 
 
-def declared_pairs(cohort: Cohort, edges: Any, place: str | None = None) -> list[Pair]:
+def declared_pairs(
+    cohort: Cohort, edges: Iterable[tuple[str, str]], place: str | None = None
+) -> list[Pair]:
     """The pairs of columns that edges stand for. A concept stands for each of its periods.
 
     With a `place`, a name that neither the cohort nor the study knows is refused as a slip.
@@ -174,66 +180,6 @@ def declared_pairs(cohort: Cohort, edges: Any, place: str | None = None) -> list
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class PairCounts:
-    """The two-by-two table [F, F] of every exposure (row) and target (column)."""
-
-    exposed_events: np.ndarray
-    exposed: np.ndarray
-    unexposed_events: np.ndarray
-    unexposed: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, at_risk: np.ndarray) -> "PairCounts":
-        """`at_risk` [N, F] says which patients count for each target; one row of ones is all."""
-        events = values * at_risk
-        both = (values.T @ events).astype(float)
-        if len(at_risk) == len(values):
-            exposed, total = values.T @ at_risk, at_risk.sum(0)
-        else:
-            exposed, total = values.sum(0)[:, None] * at_risk, len(values)
-        return cls(
-            both, exposed.astype(float), events.sum(0) - both, (total - exposed).astype(float)
-        )
-
-    def table(self, source: int, target: int) -> TwoByTwo:
-        return TwoByTwo(*(int(cells[source, target]) for cells in vars(self).values()))
-
-    def risks(self) -> tuple[np.ndarray, np.ndarray]:
-        a, n, c, m = vars(self).values()
-        return a / np.maximum(n, 1), c / np.maximum(m, 1)
-
-    def passing(self, allowed: np.ndarray, gamma: float, rules: GraphRules) -> np.ndarray:
-        """Eq. 3 among some pairs [F, F], with minimum support and false-discovery control."""
-        a, n, c, m = vars(self).values()
-        exposed_risk, unexposed_risk = self.risks()
-        strong = (exposed_risk > gamma * unexposed_risk) & (a >= rules.min_support)
-        if rules.two_sided:
-            strong |= (unexposed_risk > gamma * exposed_risk) & (c >= rules.min_support)
-        tested = allowed & (np.minimum(np.minimum(n, m), a + c) >= rules.min_support)
-        # The likelihood-ratio test keeps its level far into the tail, where Pearson's does not.
-        a, n, c, m = a[tested], n[tested], c[tested], m[tested]
-        deviance = 2 * (
-            _log_likelihood(a, n) + _log_likelihood(c, m) - _log_likelihood(a + c, n + m)
-        )
-        # Pairs under gamma lend no strength to the rest, as they would if their p-values counted.
-        p_values = np.where(strong[tested], chdtrc(1, np.maximum(deviance, 0)), 1.0)
-        passed = np.zeros_like(tested)
-        passed[tested] = _discoveries(p_values, rules.false_discovery_rate) & strong[tested]
-        return passed
-
-
-def _log_likelihood(events: np.ndarray, total: np.ndarray) -> np.ndarray:
-    return xlogy(events, events / total) + xlogy(total - events, 1 - events / total)
-
-
-def _discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:
-    """Benjamini and Hochberg's step-up rule."""
-    ranked = np.sort(p_values)
-    passing = ranked[ranked <= rate * np.arange(1, len(ranked) + 1) / len(ranked)]
-    return p_values <= passing.max(initial=-1)
-
-
 def _adjusted(design: Design) -> list[Pair]:
     """Effects of interventions that show once confounders are allowed for.
 
@@ -251,5 +197,5 @@ def _adjusted(design: Design) -> list[Pair]:
             stage = Stage(design, {column: 1}, design.known_by(source.period, [column]))
             scores.append(stage.z_scores(later))
             pairs += [(source, design.nodes[target]) for target in later]
-    passed = _discoveries(chdtrc(1, np.concatenate(scores) ** 2), ADJUSTED_FALSE_DISCOVERY)
+    passed = discoveries(chdtrc(1, np.concatenate(scores) ** 2), ADJUSTED_FALSE_DISCOVERY)
     return [pair for pair, found in zip(pairs, passed, strict=True) if found]

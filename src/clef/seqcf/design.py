@@ -9,6 +9,8 @@ import polars as pl
 
 from clef.data.columns import exactly
 from clef.errors import ClefError
+from clef.limits import require_within
+from clef.seqcf import limits
 from clef.seqcf.cohort import HISTORY, OUTCOME, OUTCOME_NODE, Cohort, Feature
 
 log = logging.getLogger(__name__)
@@ -92,18 +94,14 @@ class Design:
             )
         frame = other.frame.rename({found.name: name for name, found in theirs.items() if found})
         for name in ours.covariates:
-            wanted, cells = ours.frame.schema[name], frame[name]
-            if wanted.is_numeric() and not cells.dtype.is_numeric():
-                raise ClefError(
-                    f"Column {name!r} of {other.label} holds text, and the study was fitted on "
-                    "numbers there. Write it as numbers."
-                )
+            _compare_covariate(ours.frame[name], frame[name].drop_nulls(), other.label)
         kept = [name for name in ours.frame.columns if name in frame.columns]
         return Cohort(frame[kept], ours.features, ours.covariates, ours.study, other.label)
 
     def encode(self, cohort: Cohort) -> np.ndarray:
         """The matrix [N, D] of a conforming cohort. An unknown outcome reads as 0."""
         frame, width = cohort.frame, self.first_shape + len(self.shapes) + 1
+        require_within(limits.MODELLED_CELLS, len(cohort) * width, cohort.label)
         values = np.zeros((len(cohort), width), np.float32, order="F")
         values[:, : self.outcome] = frame[[f.name for f in self.cohort.features]].to_numpy()
         if OUTCOME in frame.columns:
@@ -142,15 +140,44 @@ def _numeric(cells: pl.Series, steps: int) -> tuple[list[pl.Expr], list[pl.Expr]
     return [*plain, standard], [*bends, *(standard > knot + 1e-9 for knot in knots(steps))]
 
 
-def _levels(cells: pl.Series) -> list[pl.Expr]:
+def common_levels(cells: pl.Series) -> list[str]:
+    """The categories that get a column each. A gap counts as one."""
     counts = cells.rename("level").fill_null("").value_counts()
     common = counts.filter(pl.col("count") >= 5).sort("count", "level", descending=True)
-    if common["count"].head(MOST_LEVELS).sum() < len(cells) / 2:
+    return common["level"].head(MOST_LEVELS).to_list()
+
+
+def _levels(cells: pl.Series) -> list[pl.Expr]:
+    common, count = common_levels(cells), cells.n_unique()
+    if count > MOST_LEVELS and cells.fill_null("").is_in(common).sum() < len(cells) / 2:
         log.warning(
             "Column %r is text with %d different values, so only its common ones are adjusted for. "
             "If it is a number or a date, write it as a plain number.",
             cells.name,
-            counts.height,
+            count,
         )
     text = exactly(cells.name).cast(pl.String).fill_null("")
-    return [text == level for level in common["level"].head(MOST_LEVELS)]
+    return [text == level for level in common]
+
+
+def _compare_covariate(fitted: pl.Series, given: pl.Series, label: str) -> None:
+    """Refuse or point out a column that is written otherwise than the models learned it."""
+    if given.is_empty() or not fitted.count():
+        return
+    place = f"Column {given.name!r} of {label}"
+    if fitted.dtype.is_numeric() != given.dtype.is_numeric():
+        kinds = ("text", "numbers") if fitted.dtype.is_numeric() else ("numbers", "text")
+        raise ClefError(
+            f"{place} holds {kinds[0]}, and the study was fitted on {kinds[1]} there, such as "
+            f"{fitted.drop_nulls()[0]!r}. Write it that way."
+        )
+    if fitted.dtype.is_numeric():
+        familiar = given.is_between(fitted.min(), fitted.max())
+    else:
+        familiar = given.is_in(fitted.unique().implode()) | (fitted.n_unique() > MOST_LEVELS)
+    if familiar.sum() < len(given) / 2:
+        log.warning(
+            "%s has values such as %r, unlike the fitted cohort's, such as %r. Check its units or "
+            "spelling: the models can't allow for them.",
+            *(place, given.filter(~familiar)[0], fitted.drop_nulls()[0]),
+        )

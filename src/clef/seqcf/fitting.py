@@ -5,25 +5,29 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+from polars.exceptions import PolarsError
 
 from clef.data.reading import TableSource
 from clef.errors import ClefError
-from clef.outputs import read_manifest, replacing_folder, write_manifest
+from clef.outputs import check_folder, read_manifest, replacing_folder, write_manifest
 from clef.seqcf.cohort import ID, Cohort, CohortSource, read_cohort
 from clef.seqcf.conditionals import Mechanisms
 from clef.seqcf.dependency import Graph
 from clef.seqcf.design import Design
 from clef.seqcf.logistic import Logistic
 from clef.seqcf.plausibility import Verdicts, judge, proposal
-from clef.seqcf.risk import Performance, fit_risk, predict_risk
+from clef.seqcf.questions import Names, Where
+from clef.seqcf.risk import Performance, fit_risk, predict_risk, require_both_outcomes
+from clef.seqcf.screening import screened
 from clef.seqcf.search import Explanation, explain
-from clef.seqcf.simulation import Names, Simulation, Where, simulate
-from clef.seqcf.study import STUDY_FILE, Study, StudySource, load_study
+from clef.seqcf.simulation import Simulation, simulate
+from clef.seqcf.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -31,14 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Stored models name their columns by position, so a change to Design needs a new version.
-KIND, FORMAT_VERSION = "study", 1
-COHORT, GRAPH, CONDITIONALS, TREES = (
-    "cohort.parquet",
-    "graph.parquet",
-    "conditionals.json",
-    "risk.txt",
-)
+COHORT, GRAPH = "cohort.parquet", "graph.parquet"
+CONDITIONALS, TREES = "conditionals.json", "risk.txt"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +83,7 @@ class FittedStudy:
     ) -> Explanation:
         """The best plausible plans for these patients, or for all."""
         chosen = self.patients(cohort)
-        ids = [patients] if isinstance(patients, str | int) else patients
+        ids = [patients] if isinstance(patients, str | Integral) else patients
         if ids := list(dict.fromkeys(map(str, ids))):
             chosen = chosen.take(chosen.rows_of(pl.Series(ids), "--patient"))
         return explain(self.mechanisms, self.risk_model, chosen.filled(), plans, most_interventions)
@@ -135,6 +133,7 @@ class FittedStudy:
             column: [model.terms, model.weights.tolist(), model.covariance.tolist()]
             for column, model in self.mechanisms.models.items()
         }
+        check_folder(out, KIND, [self.cohort.label])
         with replacing_folder(out, KIND) as folder:
             (folder / STUDY_FILE).write_text(self.study.model_dump_json(indent=2), encoding="utf-8")
             (folder / CONDITIONALS).write_text(json.dumps(models), encoding="utf-8")
@@ -161,7 +160,7 @@ class FittedStudy:
                 ).items()
             }
             performance = Performance(**manifest["performance"])
-        except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, PolarsError) as error:
             raise ClefError(
                 f"The study in {folder} is damaged: {error}\nCopy it again, or fit it anew."
             ) from None
@@ -174,10 +173,10 @@ class FittedStudy:
 
 def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> FittedStudy:
     """Train the outcome model, the graph and the conditional models."""
-    cohort = read_cohort(cohort, study)
-    cohort.require_outcome()
+    cohort = screened(read_cohort(cohort, study))
     if not 0 <= seed < 2**31:
         raise ClefError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1}.")
+    require_both_outcomes(cohort)
     log.info(
         "Learning the graph from %d patients and %d features", len(cohort), len(cohort.features)
     )

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
-from clef.data.columns import exactly, require_column
+from clef.data.columns import column_key, exactly, require_column
+from clef.errors import ClefError
 from clef.seqcf.study import Matching
 
-LONGEST_SHARE = (
-    0.05  # these longest cases may go short of controls, so one outlier can't starve all
-)
+# These longest cases may go short of controls, so that one outlier can't starve all.
+LONGEST_SHARE = 0.05
 
 
 def with_pseudo_intervals(
@@ -19,7 +19,8 @@ def with_pseudo_intervals(
     `patients` has `interval`, null for controls, and `followed`: how long each was observed.
     `traits` has the same rows, with the columns to match on.
     """
-    strata = [_stratum(traits, name, rules) for name in rules.on] or [pl.lit(0)]
+    on = {column_key(name): name for name in rules.on}.values()
+    strata = [_stratum(traits, name, rules) for name in on] or [pl.lit(0)]
     rows = traits.with_row_index("_row").group_by(strata, maintain_order=True).agg("_row")["_row"]
     interval = patients["interval"].cast(pl.Float64).to_numpy(writable=True)
     followed = patients["followed"].cast(pl.Float64).fill_null(np.inf).to_numpy()
@@ -36,8 +37,13 @@ def with_pseudo_intervals(
 
 def _stratum(traits: pl.DataFrame, name: str, rules: Matching) -> pl.Expr:
     fix = "Name a column of the subjects table in the study's matching.on."
-    cell = exactly(require_column(traits, name, "The subjects table", fix))
-    return cell.cast(pl.Float64, strict=False) // rules.bands[name] if name in rules.bands else cell
+    column = require_column(traits, name, "The subjects table", fix)
+    bands = {column_key(banded): width for banded, width in rules.bands.items()}
+    if column_key(name) not in bands:
+        return exactly(column)
+    if not traits.schema[column].is_numeric():
+        raise ClefError(f"matching.bands names {name!r}, which holds text. Write it as numbers.")
+    return exactly(column) // bands[column_key(name)]
 
 
 def _deal(

@@ -16,6 +16,7 @@ from clef.errors import ClefError
 from clef.seqcf.auditing import count_constraints
 from clef.seqcf.cohort import ID, Cohort, CohortSource, Feature, read_cohort, read_rows
 from clef.seqcf.conditionals import Mechanisms
+from clef.seqcf.screening import screened
 from clef.seqcf.study import PERIODS, StudySource
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ def audit_counterfactuals(
             "taxonomy. Class them in a --study file; `clef seqcf study` prints one to start from."
         )
     log.info("P2 and P3 are learned from this cohort; --study STUDY_DIR uses a fitted study's.")
+    cohort = screened(cohort)
     return judge(Mechanisms.learn(cohort), cohort, counterfactuals)
 
 

@@ -13,7 +13,7 @@ from clef.seqcf.study import PERIODS, split_feature
 Names = str | Iterable[str]
 Where = Names | Mapping[str, object]
 
-_COMPARISONS = {">=": "ge", "<=": "le", "!=": "ne", "=": "eq", ">": "gt", "<": "lt"}
+_COMPARISONS = {">=": "ge", "<=": "le", "!=": "ne", "==": "eq", "=": "eq", ">": "gt", "<": "lt"}
 _REFUSALS = {
     "immutable": "is a chronic diagnosis, which can be neither given nor removed (P1)",
     "controllable": "changes only through an intervention (P2)",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clef.errors import ClefError
+from clef.seqcf.cohort import OUTCOME, Cohort
 from clef.seqcf.design import Design
 from clef.seqcf.ratios import Z95
 
@@ -47,18 +48,22 @@ def predict_risk(model: "Booster", values: np.ndarray) -> np.ndarray:
     return np.asarray(model.predict(values[:, : model.num_feature()], num_threads=1))
 
 
+def require_both_outcomes(cohort: Cohort) -> None:
+    cohort.require_outcome()
+    cases = int(cohort.frame[OUTCOME].sum())
+    if min(cases, len(cohort) - cases) < FEWEST:
+        raise ClefError(
+            f"{cohort.label} has {cases:,} patients with the outcome and "
+            f"{len(cohort) - cases:,} without. Fitting needs at least {FEWEST} of each."
+        )
+
+
 def fit_risk(design: Design, seed: int) -> tuple["Booster", Performance]:
     """Score a model on held-out patients, then train the one that is kept on everyone."""
-    outcome = design.values[:, design.outcome].astype(int)
-    cases = int(outcome.sum())
-    if min(cases, len(outcome) - cases) < FEWEST:
-        raise ClefError(
-            f"{design.cohort.label} has {cases:,} patients with the outcome and "
-            f"{len(outcome) - cases:,} without. Fitting needs at least {FEWEST} of each."
-        )
     import lightgbm
     from sklearn.model_selection import train_test_split
 
+    outcome = design.values[:, design.outcome].astype(int)
     inputs = design.values[:, : design.first_shape].copy()
     inputs[:, design.outcome] = 0
     train, test = train_test_split(

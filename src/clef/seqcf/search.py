@@ -119,7 +119,7 @@ class _Search:
 
         rows, given = np.arange(len(self.values)), np.zeros_like(allowed)
         gain, kept = np.zeros(len(rows)), []
-        for size in range(1, most + 1):
+        for size in range(1, min(most, len(set(concepts))) + 1):
             parent, option = np.nonzero(allowed[rows] & ~(given @ same_drug))
             rows, given, floor = rows[parent], given[parent], gain[parent] + WORTHWHILE
             given[np.arange(len(rows)), option] = True

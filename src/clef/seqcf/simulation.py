@@ -18,8 +18,6 @@ from clef.seqcf.study import CAVEAT
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Names", "Simulation", "Where", "simulate"]
-
 log = logging.getLogger(__name__)
 
 COLUMNS = ("feature", "factual", "counterfactual", "difference", "lower", "upper")

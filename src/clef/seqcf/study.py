@@ -17,11 +17,14 @@ from pydantic import (
 )
 
 from clef.errors import ClefError, nearest
+from clef.outputs import read_manifest
 
 PERIODS = ("history", "past", "last")
 ROLES = ("immutable", "controllable", "intervention")
 BUILT_IN = ("longcovid", "eicu", "mimic")
-STUDY_FILE = "study.json"  # in a fitted study's folder
+# A fitted study's folder. Its models name their columns by position, so a change to Design needs
+# a new version.
+KIND, FORMAT_VERSION, STUDY_FILE = "study", 1, "study.json"
 CAVEAT = "These results are hypotheses from observational data, not advice on care."
 # A file with no taxonomy of its own adjusts the default study, and takes these from it.
 _INHERITED = ("index", "outcome", "taxonomy", "pathways", "indications", "concepts")
@@ -121,8 +124,8 @@ class Study(_Section):
     index: CodeSet | None = None
     outcome: CodeSet | None = None
     end: CodeSet | None = None
-    follow_up_days: float = Field(default=365, gt=0)
-    buffer_days: float = Field(default=30, ge=0)
+    follow_up_days: float = Field(default=365, gt=0, le=100_000)
+    buffer_days: float = Field(default=30, ge=0, le=100_000)
     time_unit: Literal["days", "hours", "minutes"] = "days"
     keep_prior_outcome: bool = False
     covariates: Names | None = None
@@ -139,6 +142,13 @@ class Study(_Section):
     def roles(self) -> dict[str, str]:
         """The class of each concept in the taxonomy."""
         return {concept: role for role in ROLES for concept in getattr(self.taxonomy, role)}
+
+    @property
+    def all_concepts(self) -> dict[str, Codes]:
+        """The codes of every concept: the taxonomy's, as it spells them, and then the others."""
+        spelling = {concept.casefold(): concept for concept in self.roles}
+        defined = {spelling.get(c.casefold(), c): codes for c, codes in self.concepts.items()}
+        return dict.fromkeys(self.roles, Codes()) | defined
 
     @property
     def pathway_edges(self) -> list[tuple[str, str]]:
@@ -214,8 +224,9 @@ def load_study(source: StudySource = None) -> Study:
         return source
     if source is None or (str(source) in BUILT_IN and not Path(source).is_file()):
         return Study(**tomllib.loads(study_text(str(source or BUILT_IN[0]))))
-    path = Path(source)
-    if (path / STUDY_FILE).is_file():
+    path = Path(source).expanduser()
+    if path.is_dir():
+        read_manifest(path, KIND, FORMAT_VERSION)
         return _validated((path / STUDY_FILE).read_bytes(), str(path / STUDY_FILE))
     if not path.is_file():
         raise ClefError(
@@ -229,6 +240,8 @@ def load_study(source: StudySource = None) -> Study:
     if "taxonomy" not in keys:
         default = tomllib.loads(study_text())
         keys = {key: default[key] for key in _INHERITED} | keys
+        if isinstance(keys["concepts"], dict):  # or naming one would strip the rest of thresholds
+            keys["concepts"] = default["concepts"] | keys["concepts"]
     return _validated({"name": path.stem} | keys, str(path))
 
 
