@@ -1,5 +1,7 @@
 """The command's entry point: gathers the commands and turns mistakes into one message."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -52,15 +54,23 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Caution: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        _tell(prefix + record.getMessage())
+
+
+def _tell(message: str) -> None:
+    from clef_cli.console import printable
+
+    print(printable(message), file=sys.stderr)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any point in looking for some at exit
     for package in ("clef", "clef_recipes"):
         logging.getLogger(package).handlers = [_Notes()]
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         app()
     except (ClefError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        _tell(f"Error: {error}")
         sys.exit(1)
