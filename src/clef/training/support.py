@@ -1,14 +1,12 @@
-"""Saying when a question lies outside the training data."""
+"""Who received each code in training, to say when an edit is asked of others."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from clef.data.batches import Pairs
 from clef.data.histories import Histories
 from clef.data.schema import Schema
-from clef.options import Mode
 
 FEW_SUBJECTS = 30
 
@@ -57,28 +55,6 @@ class Recipients:
                 else f"{unlike:,} of {len(origins):,} subjects are"
             )
             yield f"{who} unlike all who received {name!r} in training, chiefly in {feature}."
-
-
-def data_cautions(histories: Histories, pairs: Pairs, mode: Mode) -> Iterator[str]:
-    schema = histories.schema
-    last = histories.rows.times[pairs.origins]
-    longest = schema.longest_gap if mode is Mode.IMMEDIATE else schema.longest_span
-    if far := np.count_nonzero(np.isfinite(last) & (pairs.times - last > longest * (1 + 1e-9))):
-        yield (
-            f"{far:,} of {len(last):,} queries lie further ahead than any gap "
-            f"seen in training, {longest:g}{schema.clock.unit}."
-            + " A run with --mode delayed reaches further."
-            * (mode is Mode.IMMEDIATE)
-        )
-    if histories.codes_left_out:
-        yield f"Left out {histories.codes_left_out:,} conditions whose codes have no embedding."
-    for column in np.argsort(-histories.disbelieved)[:5]:
-        if count := histories.disbelieved[column]:
-            yield (
-                f"{count:,} values of {schema.variables[column]} lie far outside its training "
-                f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? Such "
-                "a value is ignored unless the one before it agrees."
-            )
 
 
 def _states(histories: Histories, origins: np.ndarray) -> np.ndarray:
