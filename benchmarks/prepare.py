@@ -4,26 +4,39 @@
 
 Each side runs in its own process, from gzipped CSV as PhysioNet ships it (or plain CSV) to
 Parquet shards, and the two must agree on the counts of subjects, steps, values and conditions.
+The floor is a process that only imports polars and reads the columns that the recipe needs.
 """
 
 import argparse
+import compileall
 import gzip
+import hashlib
 import json
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import polars as pl
 
-from clef.data.dataset import Dataset
+import clef
+import clef_cli
+import clef_recipes
 from clef_recipes.panel import PANEL
+from timing import CLEF, time_command
 
 LABS_PER_STAY = 200  # the full database has 39 million labs for 200,000 stays
 OTHER_ROWS_PER_STAY = {"medication": 36, "infusionDrug": 24, "treatment": 18, "diagnosis": 13}
+FROM_PYTHON = "import sys, clef_recipes; clef_recipes.prepare('eicu', *sys.argv[1:])"
+FLOOR = """
+import pathlib, sys, numpy, polars as pl
+unused = ["labid", "labtypeid", "labmeasurenamesystem", "labmeasurenameinterface"]
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    text = {"labresulttext": pl.String} if path.name.startswith("lab") else None
+    rows = pl.scan_csv(path, schema_overrides=text)
+    for batch in rows.drop(unused, strict=False).collect_batches():
+        pass
+"""
 STAYS_PER_BATCH = 2_500
 PANEL_NAMES = [name for lab in PANEL.values() for name in lab.eicu if name != "bedside glucose"]
 DRAW = np.array(PANEL_NAMES + [f"other test {index}" for index in range(18)])
@@ -113,22 +126,16 @@ def generate(folder, lab_rows, plain):
         file.close()
 
 
-def measure(command):
-    """Run a command alone, and return its wall seconds, CPU seconds and peak memory."""
-    # A child starts with its parent's peak memory, so a small process stands in between.
-    launcher = (
-        "import json, resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(json.dumps(resource.getrusage(resource.RUSAGE_CHILDREN)[:3]))"
-    )
-    started = time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-c", launcher, *map(str, command)])
-    user, system, peak = json.loads(output)
-    return {
-        "seconds": round(time.perf_counter() - started, 2),
-        "cpu_seconds": round(user + system, 2),
-        "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
-    }
+def raw_folder(lab_rows, plain):
+    """The generated tables, which stay in the system's temporary folder for the next run."""
+    version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+    folder = Path(gettempdir(), f"clef-eicu-{version}-{lab_rows}-{'plain' if plain else 'gzip'}")
+    if not folder.exists():
+        with TemporaryDirectory() as scratch:
+            Path(scratch, "raw").mkdir()
+            generate(Path(scratch, "raw"), lab_rows, plain)
+            Path(scratch, "raw").rename(folder)
+    return folder
 
 
 def counts(folder):
@@ -137,7 +144,7 @@ def counts(folder):
         shards.select(
             subjects=pl.len(),
             steps=pl.col("steps.time").list.len().sum(),
-            values=pl.col("steps.values").explode().fill_nan(None).count(),
+            values=pl.col("steps.values").list.eval(pl.element().is_not_nan()).list.sum().sum(),
             conditions=pl.col("conditions.time").list.len().sum(),
         )
         .collect()
@@ -146,17 +153,23 @@ def counts(folder):
 
 
 def run(lab_rows, with_pandas=True, plain=False):
+    """The seconds, CPU seconds and peak memory of `command`, `python`, `pandas` and `floor`."""
+    raw = raw_folder(lab_rows, plain)
+    for package in (clef, clef_cli, clef_recipes):  # as pip does when it installs them
+        compileall.compile_dir(package.__path__[0], quiet=2)
     with TemporaryDirectory() as scratch:
-        raw, ours, theirs = (Path(scratch) / name for name in ("raw", "clef", "pandas"))
-        raw.mkdir()
-        generate(raw, lab_rows, plain)
-        clef = Path(sys.executable).with_name("clef")
-        result = {"lab_rows": lab_rows, "cores": os.cpu_count()}
-        result["clef"] = measure([clef, "prepare", "eicu", raw, "--out", ours])
-        result["counts"] = counts(Dataset.open(ours).path)
+        ours, again, theirs = (Path(scratch, name) for name in ("command", "python", "pandas"))
+        result = {
+            "lab_rows": lab_rows,
+            "files": "plain" if plain else "gzip",
+            "command": time_command(CLEF, "prepare", "eicu", raw, "--out", ours),
+            "python": time_command(sys.executable, "-c", FROM_PYTHON, raw, again),
+            "floor": time_command(sys.executable, "-c", FLOOR, raw),
+            "counts": counts(ours),
+        }
         if with_pandas:
             peer = Path(__file__).with_name("prepare_pandas.py")
-            result["pandas"] = measure([sys.executable, peer, raw, theirs])
+            result["pandas"] = time_command(sys.executable, peer, raw, theirs)
             if counts(theirs) != result["counts"]:
                 raise SystemExit(f"The outputs differ: {counts(theirs)} and {result['counts']}")
     return result

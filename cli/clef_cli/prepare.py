@@ -127,6 +127,9 @@ def table(
     keep: Annotated[
         list[str] | None, typer.Option(help="A variable to keep; repeat it for more.")
     ] = None,
+    numeric_time: Annotated[
+        bool, typer.Option("--numeric-time", help="Times near 45,000 are not spreadsheet dates.")
+    ] = False,
     subject: Annotated[str | None, _column("The subject's id.")] = None,
     time: Annotated[str | None, _column("A number or a timestamp.")] = None,
     variable: Annotated[str | None, _column("What was measured.")] = None,
@@ -145,14 +148,28 @@ def table(
 
     columns = Columns(subject, time, variable, value, code, description, dose, split, group)
     options = {"conditions": conditions, "subjects": subjects, "columns": columns}
-    _prepare("table", raw, out, json, **options, keep=keep or (), warmup=warmup, seed=seed)
+    _prepare(
+        "table",
+        raw,
+        out,
+        json,
+        **options,
+        keep=keep or (),
+        numeric_time=numeric_time,
+        warmup=warmup,
+        seed=seed,
+    )
 
 
 def _prepare(source: str, raw: Path | None, out: Path | None, json: bool, **options: Any) -> None:
+    # Before polars is imported: with one arena, a thread reuses the memory that another has freed.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    from rich.text import Text
+
     from clef_cli.console import notes, print_json, print_table, results
     from clef_recipes import prepare
 
-    with notes.status(f"Preparing {raw or source}"):
+    with notes.status(Text(f"Preparing {raw or source}")):
         dataset = prepare(source, raw, out, **options)
     report = dataset.describe()
     if json:

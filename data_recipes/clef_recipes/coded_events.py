@@ -1,6 +1,5 @@
 """Any source as the dated, coded events that `clef.seqcf.build` takes."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,10 +9,9 @@ from clef.data.tables import Tables
 from clef.errors import ClefError
 from clef.seqcf.building import Build, build
 from clef.seqcf.study import StudySource, load_study
-from clef_recipes import eicu, meds, mimic
+from clef_recipes import eicu, meds, mimic, table
 
 Coded = tuple[list[Path] | list[pl.LazyFrame], Path | pl.LazyFrame | None]  # events, subjects
-_TABLE_FILE = re.compile(r"(events|conditions|subjects)\.(parquet|xlsx?|(csv|tsv|txt)(\.gz)?)")
 _COLUMNS = ("subject_id", "time", "code", "value")
 
 
@@ -50,15 +48,8 @@ def located(source: str | Path) -> Path:
 
 
 def table_files(path: Path) -> dict[str, Path]:
-    """The events, conditions and subjects files of a source that is a file or a folder of them."""
-    if path.is_file():
-        return {"events": path}
-    files: dict[str, Path] = {}
-    for file in sorted(path.iterdir()):
-        found = _TABLE_FILE.fullmatch(file.name.lower())
-        if found and files.setdefault(role := found[1], file) != file:
-            raise ClefError(f"{path} has both {files[role].name} and {file.name}. Keep one.")
-    return files
+    """The tables of a source that is an events file, or a folder of them."""
+    return {"events": path} if path.is_file() else table.table_files(path)
 
 
 def _reader(path: Path) -> Callable[[Path, tuple[str, ...]], Coded]:
@@ -116,10 +107,5 @@ def _mimic(path: Path, labs: tuple[str, ...]) -> Coded:
 
 
 def _meds(path: Path, _labs: tuple[str, ...]) -> Coded:
-    """Every measurement is kept, so the recipe's list of those that it chose goes unprinted."""
-    meds.log.disabled = True
-    try:
-        tables = meds.recipe(path, top=1_000_000, outcomes=True)
-    finally:
-        meds.log.disabled = False
+    tables = meds.cohort_tables(path)
     return [_stream(tables)], tables.subjects

@@ -1,13 +1,13 @@
 """Condition codes and doses, spelled the same way for every hospital database."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from clef_recipes.drug_names import FLUSH, generic_name
-from clef_recipes.funnel import Sifted
+from clef_recipes.funnel import WEIGHT, Funnel, Sifted, Steps
 
-# A few thousand names repeat over millions of rows, so text stays categorical until the end.
 TEXT = pl.Categorical()
-DOSE_COLUMNS = ("subject_id", "time", "drug", "amount", "unit")
 
 _AMOUNTS = {
     "mcg": ("mg", 0.001),
@@ -29,67 +29,78 @@ _UNITS = {
 _FLUIDS = ["sodium chloride", "lactated ringers", "packed red blood cells", "fresh frozen plasma"]
 
 
-def derive(rows: pl.DataFrame, *keys: str, **columns: pl.Expr) -> pl.DataFrame:
-    """Add columns that depend only on `keys`, computing each once for each distinct key."""
-    distinct = rows.select(keys).unique()
-    derived = distinct.cast({TEXT: pl.String}).select(**columns).cast({pl.String: TEXT})
-    return rows.join(distinct.hstack(derived), keys, "left", nulls_equal=True)
+def coded(table: Sifted, kind: str, steps: Steps) -> Sifted:
+    """Conditions `KIND//NAME`. From the table's text, `steps` add a `name` and a `description`."""
+    code = pl.lit(f"{kind}//") + pl.col("name")
+    return table.by_text(lambda texts: steps(texts).add(code=code), "code", "description")
 
 
-def commonest(rows: pl.DataFrame, column: str, by: str) -> pl.DataFrame:
-    """`by, usual`: the most frequent value of `column` for each value of `by`."""
-    counts = rows.group_by(by, column).len().drop_nulls()
-    return counts.sort("len", column).group_by(by).agg(usual=pl.col(column).last())
+def dosed(table: Sifted, kind: str, steps: Steps) -> Sifted:
+    """`drug//` or `infusion//` conditions. From the text, `steps` add a `drug` and a `unit`.
 
-
-def coded(rows: pl.DataFrame, kind: str, name: pl.Expr, description: pl.Expr) -> pl.LazyFrame:
-    """Conditions `KIND//NAME`, from `subject_id`, `time`, and any `dose` and `usual` unit."""
-    keys = sorted({*name.meta.root_names(), *description.meta.root_names()})
-    named = derive(rows, *keys, code=pl.lit(f"{kind}//") + name, description=description)
-    dosed = "dose" in rows.columns
-    kept = named.select("subject_id", "time", "code", "description", *["dose", "usual"] * dosed)
-    return kept.lazy().select(
-        pl.col("subject_id").cast(pl.Int64),
-        "time",
-        pl.col("code", "description").cast(pl.String),
-        value=pl.col("dose") if dosed else pl.lit(None, pl.Float64),
-        unit=pl.col("usual").cast(pl.String) if dosed else pl.lit(None, pl.String),
-    )
-
-
-def stay_event(stays: pl.DataFrame, kind: str, place: str, time: pl.Expr) -> pl.LazyFrame:
-    """Conditions such as `admission//hospital`, for the stays that have a time."""
-    timed = stays.select("subject_id", time=time, place=pl.lit(place)).drop_nulls()
-    return coded(timed, kind, pl.col("place"), pl.col("place") + f" {kind}")
-
-
-def with_drug(orders: Sifted, written: str) -> Sifted:
-    """Add `drug`, the generic name of the column `written`."""
-    drug = pl.col(written).map_elements(generic_name, pl.String)
-    return orders.then(derive(orders.rows, written, drug=drug))
-
-
-def real_drugs(orders: Sifted) -> Sifted:
-    named = orders.keep(pl.col("drug").is_not_null(), "no drug name")
-    return named.keep(pl.col("drug") != FLUSH, "line flush")
-
-
-def dosed(rows: pl.DataFrame, kind: str) -> pl.LazyFrame:
-    """`drug//` or `infusion//` conditions, from rows with `drug`, `amount` and `unit`.
-
-    Masses become mg and rates become hourly. Each code then keeps the doses in its commonest
-    unit; the others stay as conditions with no dose.
+    The `amount` is a column of the table, or else comes from `steps` too.
     """
+    drug = pl.col("drug")
+    names = {"code": f"{kind}//" + drug, "description": drug + " infusion" * (kind == "infusion")}
+    outputs = {"code", "description", "unit", "factor", "amount"} - _numeric_columns(table)
+    given = table.by_text(lambda texts: _in_usual_unit(steps(texts)).add(**names), *sorted(outputs))
+    return replace(given, rows=given.rows.with_columns(value=pl.col("amount") * pl.col("factor")))
+
+
+def _numeric_columns(table: Sifted) -> set[str]:
+    return {name for name, dtype in table.rows.collect_schema().items() if dtype.is_numeric()}
+
+
+def _in_usual_unit(orders: Funnel) -> Funnel:
+    """Masses become mg and rates hourly. A drug's commonest unit alone gets a `factor`."""
     written = pl.col("unit").str.to_lowercase().str.strip_chars()
     unit = written.replace_strict({k: v[0] for k, v in _UNITS.items()}, default=None)
     factor = written.replace_strict({k: v[1] for k, v in _UNITS.items()}, default=None)
     usable = ~unit.str.starts_with("mL") | pl.col("drug").is_in(_FLUIDS)
-    rows = derive(rows, "drug", "unit", standard=pl.when(usable).then(unit), factor=factor)
-    rows = rows.with_columns(pl.when(pl.col("amount").is_between(0, 1e30, "none")).then("standard"))
-    rows = rows.join(commonest(rows, "standard", by="drug"), "drug", "left")
-    dose = pl.when(pl.col("standard") == pl.col("usual")).then(pl.col("amount") * pl.col("factor"))
-    description = pl.col("drug") + (" infusion" if kind == "infusion" else "")
-    return coded(rows.with_columns(dose=dose), kind, pl.col("drug"), description)
+    orders = orders.add(unit=pl.when(usable).then(unit), factor=factor)
+    return orders.look_up(commonest(orders.rows, "unit", by="drug"), "drug").add(
+        factor=pl.when(pl.col("unit") == pl.col("usual")).then("factor"), unit=pl.col("usual")
+    )
+
+
+def with_dose(orders: Funnel, amount: pl.Expr, unit: pl.Expr) -> Funnel:
+    """Add `amount` and `unit`. With no sound amount there is no unit, and so no dose."""
+    sound = pl.col("amount").is_between(0, 1e30, "none")
+    return orders.add(amount=amount).add(unit=pl.when(sound).then(unit))
+
+
+def with_drug(orders: Funnel, written: str) -> Funnel:
+    """Add `drug`, the generic name of the column `written`."""
+    names = {name: generic_name(name) for name in orders.rows[written].drop_nulls().unique()}
+    return orders.add(drug=pl.col(written).replace_strict(names, return_dtype=pl.String))
+
+
+def real_drugs(orders: Funnel) -> Funnel:
+    named = orders.keep(pl.col("drug").is_not_null(), "no drug name")
+    return named.keep(pl.col("drug") != FLUSH, "line flush")
+
+
+def commonest(texts: pl.DataFrame, column: str, by: str) -> pl.DataFrame:
+    """`by, usual`: the most frequent value of `column` for each value of `by`."""
+    counts = texts.group_by(by, column).agg(pl.sum(WEIGHT)).drop_nulls()
+    return counts.sort(WEIGHT, column).group_by(by).agg(usual=pl.col(column).last())
+
+
+def stay_event(stays: pl.DataFrame, kind: str, place: str, time: pl.Expr) -> pl.LazyFrame:
+    """Conditions such as `admission//hospital`, for the stays that have a time."""
+    code, description = pl.lit(f"{kind}//{place}", TEXT), pl.lit(f"{place} {kind}", TEXT)
+    return (
+        stays.select("subject_id", time=time, code=code, description=description)
+        .drop_nulls()
+        .lazy()
+    )
+
+
+def one_table(*parts: pl.LazyFrame) -> pl.LazyFrame:
+    """The conditions table, from parts with and without doses."""
+    columns = ["subject_id", "time", "code", "description", "value", "unit"]
+    whole = pl.concat([part.cast({"subject_id": pl.Int64}) for part in parts], how="diagonal")
+    return whole.select(columns)
 
 
 def number_in(text: pl.Expr) -> pl.Expr:

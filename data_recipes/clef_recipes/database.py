@@ -1,20 +1,21 @@
 """A folder of a PhysioNet database's tables."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from clef.data.columns import require_column
+from clef.data.blocks import UNREADABLE, blocks, opened
+from clef.data.columns import Frame, require_column
+from clef.data.spool import batches_of
 from clef.errors import ClefError
-from clef_recipes.funnel import Sifted, funnel, merged
+from clef_recipes.funnel import Funnel, Sifted, Steps, sift
 
 log = logging.getLogger(__name__)
 
-BATCH_ROWS = 250_000
 _SUFFIXES = (".csv.gz", ".csv", ".parquet")  # where a table is there twice, the later one wins
 Schema = Mapping[str, Any]  # column names to polars types
 
@@ -46,39 +47,47 @@ class Database:
             )
         return cls(title, folder, files)
 
-    def scan(self, name: str, schema: Schema) -> pl.LazyFrame:
-        """These columns of a table, under lower-case names. An absent table has no rows."""
+    def sift(self, name: str, schema: Schema, steps: Steps) -> Sifted:
+        """Stream these columns of a table through `steps`. An absent table has no rows."""
         if name not in self.files:
             log.info("%s has no %s table, so it is left out.", self.folder, name)
-            return pl.LazyFrame(schema=schema)
+            return sift(name, [pl.DataFrame(schema=schema)], steps)
         path = self.files[name]
-        stored = path.suffix.lower() == ".parquet"
+        read = self._parquet if path.suffix.lower() == ".parquet" else self._csv
         try:
-            header = pl.scan_parquet(path, glob=False) if stored else _scan_csv(path, {})
-            names = header.collect_schema().names()
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise ClefError(f"{path} is empty or damaged ({error}). Download it again.") from None
-        fix = f"Use the table as {self.title} publishes it."
-        found = {column: require_column(names, column, str(path), fix) for column in schema}
-        frame = header if stored else _scan_csv(path, {found[c]: schema[c] for c in schema})
-        return frame.select(pl.col(found[c]).cast(schema[c]).alias(c) for c in schema)
-
-    def sift(self, name: str, schema: Schema, steps: Callable[[Sifted], Sifted]) -> Sifted:
-        """Stream a table through `steps` in batches, holding only what they keep."""
-        rows = self.scan(name, schema)
-        try:
-            read = rows.collect_batches(chunk_size=BATCH_ROWS)
-            batches = [steps(funnel(name, batch)) for batch in read]
-        except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError, OSError) as error:
+            return sift(name, read(path, schema), steps)
+        except UNREADABLE as error:
             reason = str(error).splitlines()[0]
             raise ClefError(
-                f"{self.files[name]} is damaged: {reason}. Download it again."
-            ) from None
-        return merged(batches or [steps(funnel(name, pl.DataFrame(schema=schema)))])
+                f"Can't read {path}: {reason}. If it is damaged, download it again."
+            ) from error
 
-    def read(self, name: str, schema: Schema) -> pl.DataFrame:
-        return self.sift(name, schema, lambda whole: whole).rows
+    def distinct(self, name: str, schema: Schema) -> pl.DataFrame:
+        """The distinct rows of these columns, for when there are few."""
+
+        def unique(batch: Funnel) -> Funnel:
+            return batch.then(batch.rows.unique())
+
+        return self.sift(name, schema, unique).rows.unique().collect()
+
+    def _parquet(self, path: Path, schema: Schema) -> Iterator[Frame]:
+        rows = pl.scan_parquet(path, glob=False)
+        found = self._spelled(rows.collect_schema().names(), path, schema)
+        return batches_of(rows.select(pl.col(found[c]).cast(schema[c]).alias(c) for c in schema))
+
+    def _csv(self, path: Path, schema: Schema) -> Iterator[Frame]:
+        with opened(path) as file:
+            names = pl.read_csv(file.readline()).columns
+            ours = {theirs: c for c, theirs in self._spelled(names, path, schema).items()}
+            types = {ours.get(n, n): schema[ours[n]] if n in ours else pl.String for n in names}
+            for block in blocks(file, b'"', b""):
+                yield pl.scan_csv(block, has_header=False, schema=types).select(list(schema))
+
+    def _spelled(self, names: list[str], path: Path, schema: Schema) -> dict[str, str]:
+        fix = f"Use the table as {self.title} publishes it."
+        return {column: require_column(names, column, str(path), fix) for column in schema}
 
 
-def _scan_csv(path: Path, types: Schema) -> pl.LazyFrame:
-    return pl.scan_csv(path, schema_overrides=types, infer_schema=False, glob=False)
+def count_later_stays(stays: Sifted, patient: str) -> Sifted:
+    later = stays.rows.select(pl.len() - pl.col(patient).n_unique()).collect().item()
+    return stays.count("later stays, grouped with the first", later)

@@ -1,7 +1,6 @@
 """PhysioNet's open demos of eICU and MIMIC-IV."""
 
 import logging
-import sys
 from pathlib import Path
 
 import pooch
@@ -63,7 +62,7 @@ def _checksums(url: str, folder: Path, source: str) -> dict[str, str]:
 
 def _download(url: str, checksum: str, path: Path) -> None:
     try:
-        pooch.retrieve(url, checksum, path.name, path.parent, progressbar=sys.stderr.isatty())
+        pooch.retrieve(url, checksum, path.name, path.parent)
     except OSError as error:
         raise _unreachable(url, path.parent, error) from error
     except ValueError as error:

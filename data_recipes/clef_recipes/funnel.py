@@ -1,64 +1,121 @@
-"""Filtering a table step by step while counting what each step drops."""
+"""Filtering a table batch by batch and step by step, while counting what each step drops."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any
 
 import polars as pl
 
-Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
+from clef.data.columns import Frame
+from clef.data.parallel import in_parallel
+from clef.data.spool import spooled
+from clef.data.tables import SUMMARY_SCHEMA
+
+WEIGHT = "rows"
 
 
 @dataclass(frozen=True)
-class Funnel(Generic[Rows]):
-    """The rows left so far, and counts of what became of the others.
+class Funnel:
+    """The rows of one batch that are left so far, and counts of what became of the others.
 
-    On a lazy frame each count may scan the source again, which suits Parquet. A large CSV goes
-    through in batches instead, whose funnels are then merged.
+    A row with a WEIGHT stands for that many.
     """
 
-    table: str
-    rows: Rows
-    lines: tuple[pl.LazyFrame, ...] = ()
+    rows: pl.DataFrame
+    counts: tuple[tuple[str, int], ...] = ()
 
-    def keep(self, wanted: pl.Expr, otherwise: str) -> "Funnel[Rows]":
+    def keep(self, wanted: pl.Expr, otherwise: str) -> "Funnel":
         """Keep the rows where `wanted` holds; `otherwise` says why the rest go."""
-        return self.narrow(self.rows.filter(wanted), otherwise)
+        rows = self.rows.filter(wanted)
+        return self.count(f"dropped: {otherwise}", _size(self.rows) - _size(rows)).then(rows)
 
-    def narrow(self, rows: Rows, reason: str) -> "Funnel[Rows]":
-        sizes = pl.concat([self.rows.select(pl.len()), rows.select(pl.len())])
-        lost = pl.col("len").max() - pl.col("len").min()
-        return self.then(sizes).note(f"dropped: {reason}", lost).then(rows)
+    def note(self, outcome: str, where: pl.Expr) -> "Funnel":
+        """Count the rows where something holds, and keep them all."""
+        counted = pl.col(WEIGHT).filter(where) if WEIGHT in self.rows.columns else where
+        return self.count(outcome, self.rows.select(counted.sum()).item())
 
-    def add(self, **columns: pl.Expr) -> "Funnel[Rows]":
+    def count(self, outcome: str, rows: int) -> "Funnel":
+        return replace(self, counts=(*self.counts, (outcome, rows)))
+
+    def add(self, **columns: pl.Expr) -> "Funnel":
         return self.then(self.rows.with_columns(**columns))
 
-    def select(self, *columns: str | pl.Expr) -> "Funnel[Rows]":
-        return self.then(self.rows.select(columns))
+    def select(self, *columns: str | pl.Expr, **named: str | pl.Expr) -> "Funnel":
+        return self.then(self.rows.select(*columns, **named))
 
-    def then(self, rows: Rows) -> "Funnel[Rows]":
+    def look_up(self, table: pl.DataFrame, *keys: str) -> "Funnel":
+        """Add the other columns of a table that has at most one row for each key."""
+        return self.then(self.rows.join(table, keys, "left", nulls_equal=True))
+
+    def pipe(self, step: Callable[..., "Funnel"], *arguments: Any) -> "Funnel":
+        return step(self, *arguments)
+
+    def then(self, rows: pl.DataFrame) -> "Funnel":
         """Go on with the same rows in another shape."""
         return replace(self, rows=rows)
 
-    def note(self, outcome: str, count: pl.Expr) -> "Funnel[Rows]":
-        line = self.rows.select(
-            table=pl.lit(self.table), outcome=pl.lit(outcome), rows=count.cast(pl.Int64)
+
+def _size(rows: pl.DataFrame) -> int:
+    return int(rows[WEIGHT].sum()) if WEIGHT in rows.columns else len(rows)
+
+
+Steps = Callable[[Funnel], Funnel]
+
+
+@dataclass(frozen=True)
+class Sifted:
+    """What is left of a whole table, which is cheap to scan again, and the counts of its rows."""
+
+    table: str
+    rows: pl.LazyFrame
+    counts: Mapping[str, int]
+
+    def by_text(self, steps: Steps, *outputs: str) -> "Sifted":
+        """Go on with steps that look only at the categorical columns, and put `outputs` for them.
+
+        A few thousand names repeat over millions of rows, so the steps get each combination
+        once, as plain text with a WEIGHT. They see the whole table at once.
+        """
+        keys = [
+            name for name, dtype in self.rows.collect_schema().items() if dtype == pl.Categorical
+        ]
+        distinct = self.rows.group_by(keys).len(WEIGHT).collect()
+        originals = {f"as read {key}": pl.col(key) for key in keys}
+        texts = distinct.with_columns(pl.col(keys).cast(pl.String), **originals)
+        done = steps(Funnel(texts))
+        results = done.rows.select(*originals, *outputs).cast({pl.String: pl.Categorical})
+        rows = self.rows.rename(dict(zip(keys, originals, strict=True))).join(
+            results.lazy(), list(originals), nulls_equal=True, build_side="force_right"
         )
-        return replace(self, lines=(*self.lines, line.lazy()))
+        return Sifted(self.table, rows.drop(originals), {**self.counts, **dict(done.counts)})
+
+    def count(self, outcome: str, rows: int) -> "Sifted":
+        return replace(self, counts={**self.counts, outcome: rows})
 
 
-Sifted = Funnel[pl.DataFrame]
+def sift(table: str, batches: Iterable[Frame], steps: Steps) -> Sifted:
+    """Put one or more batches through `steps`, several at a time."""
+    counts: Counter[str] = Counter()
+
+    def run(batch: Frame) -> Funnel:
+        rows = batch.collect(engine="in-memory") if isinstance(batch, pl.LazyFrame) else batch
+        return steps(Funnel(rows).count("read", len(rows)))
+
+    def kept() -> Iterator[pl.DataFrame]:
+        for funnel in in_parallel(run, batches):
+            for outcome, rows in funnel.counts:
+                counts[outcome] += rows
+            yield funnel.rows
+
+    return Sifted(table, spooled(kept()), counts)
 
 
-def funnel(table: str, rows: Rows) -> Funnel[Rows]:
-    return Funnel(table, rows).note("read", pl.len())
-
-
-def merged(batches: Sequence[Sifted]) -> Sifted:
-    lines = pl.concat(line for batch in batches for line in batch.lines).collect(engine="in-memory")
-    totals = lines.group_by("table", "outcome", maintain_order=True).sum()
-    return Funnel(batches[0].table, pl.concat(batch.rows for batch in batches), (totals.lazy(),))
-
-
-def summary_of(*funnels: Funnel) -> tuple[pl.LazyFrame, ...]:
-    return tuple(line for each in funnels for line in each.note("kept", pl.len()).lines)
+def summary_of(*tables: Sifted) -> tuple[pl.LazyFrame, ...]:
+    """Rows read, dropped by reason, and kept, as `Tables.summary` holds them."""
+    lines = []
+    for each in tables:
+        dropped = sum(n for outcome, n in each.counts.items() if outcome.startswith("dropped"))
+        counts = {**each.counts, "kept": each.counts["read"] - dropped}
+        lines += [(each.table, *count) for count in counts.items()]
+    return (pl.LazyFrame(lines, SUMMARY_SCHEMA, orient="row"),)

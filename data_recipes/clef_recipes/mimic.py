@@ -4,7 +4,7 @@ A subject is one hospital admission, and its group is the patient. Times are hou
 admission, because MIMIC shifts each patient's dates and only gaps mean anything.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,22 +13,25 @@ import polars as pl
 from clef.data.tables import Tables
 from clef.errors import ClefError, nearest
 from clef_recipes.conditions import (
-    DOSE_COLUMNS,
     TEXT,
     coded,
     dosed,
     number_in,
+    one_table,
     real_drugs,
     sex,
     stay_event,
+    with_dose,
     with_drug,
 )
-from clef_recipes.database import Database, Schema
-from clef_recipes.funnel import Sifted, summary_of
+from clef_recipes.database import Database, Schema, count_later_stays
+from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
 from clef_recipes.panel import Lab, chosen_labs, with_results
 
 TIME = pl.Datetime("us")
 BEFORE_ADMISSION = timedelta(hours=24)  # long enough for the emergency department
+_ICD = {"icd_code": TEXT, "icd_version": TEXT}
+_BILLED = ("subject_id", "time", *_ICD)
 GIVEN = [
     f"{delay}{status}{place}"
     for delay in ("", "Delayed ")
@@ -53,69 +56,57 @@ def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) ->
     """
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
     admissions = _admissions(database)
-    stays = admissions.rows
+    stays = admissions.rows.collect().sort("dischtime", "subject_id")
     results = _labs(database, stays, labs)
     given = _administrations(database, stays)
-    ordered = _prescriptions(database, stays, given.rows)
-    inputs = _inputs(database, stays)
-    diagnoses, procedures = _diagnoses(database, stays), _procedures(database, stays)
-
-    infused, pushed = inputs.rows.filter("infused"), inputs.rows.filter(~pl.col("infused"))
-    drugs = [given.rows, ordered.rows, pushed.drop("infused")]
-    conditions = [
-        *_stay_events(stays, outcomes),
-        dosed(pl.concat(drugs), "drug"),
-        dosed(infused, "infusion"),
-        coded(diagnoses.rows, "diagnosis", _dotted_diagnosis(), pl.col("long_title")),
-        coded(procedures.rows, "procedure", _dotted_procedure(), pl.col("long_title")),
-    ]
+    drugs = [given, _prescriptions(database, stays, given.rows), _inputs(database, stays)]
+    billed = [_diagnoses(database, stays), _procedures(database, stays)]
     return Tables(
-        results.rows.lazy().cast({"variable": pl.String}),
-        pl.concat(conditions),
+        results.rows,
+        one_table(*_stay_events(stays, outcomes), *_doses(drugs), *(t.rows for t in billed)),
         stays.lazy().select(
             "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
         ),
-        summary=summary_of(admissions, results, given, ordered, inputs, diagnoses, procedures),
+        summary=summary_of(admissions, results, *drugs, *billed),
     )
 
 
 def stay_starts(raw: str | Path) -> pl.LazyFrame:
     """`subject_id, start`: each admission's time zero, to put a patient's stays on one clock."""
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions"))
-    return _admissions(database).rows.lazy().select("subject_id", start="admittime")
+    return _admissions(database).rows.select("subject_id", start="admittime")
 
 
 def _hours(time: pl.Expr) -> pl.Expr:
     return (time - pl.col("admittime")).dt.total_seconds() / 3600
 
 
-def _sift(
-    database: Database, table: str, columns: Schema, steps: Callable[[Sifted], Sifted]
-) -> Sifted:
+def _sift(database: Database, table: str, columns: Schema, steps: Steps) -> Sifted:
     """Stream a table through `steps`, with MIMIC's subject as `patient` and the stay as ours."""
     ids = {"patient": pl.col("subject_id"), "subject_id": pl.col("hadm_id")}
     schema = {"subject_id": pl.Int64, "hadm_id": pl.Int64, **columns}
-    return database.sift(table, schema, lambda batch: steps(batch.add(**ids)))
+    return database.sift(table, schema, lambda batch: batch.add(**ids).pipe(steps))
 
 
 def _admissions(database: Database) -> Sifted:
     anchors = {"anchor_age": pl.Float64, "anchor_year": pl.Int32}
-    patients = database.read("patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors})
-    columns = {
-        "hospital_expire_flag": pl.Int8,
-        "admittime": TIME,
-        "dischtime": TIME,
-        "deathtime": TIME,
-    }
-    timed = pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null()
-    stays = _sift(database, "admissions", columns, lambda batch: batch.keep(timed, "no time"))
-    rows = stays.rows.join(patients.rename({"subject_id": "patient"}), "patient", "left")
-    age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
-    return (
-        stays.then(rows.sort("dischtime", "subject_id"))
-        .note("later stays, grouped with the first", pl.len() - pl.col("patient").n_unique())
-        .add(age=age, sex=sex("gender"))
+    patients = database.distinct(
+        "patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors}
     )
+    age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
+
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(
+                pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null(), "no time"
+            )
+            .look_up(patients.rename({"subject_id": "patient"}), "patient")
+            .add(age=age, sex=sex("gender"))
+        )
+
+    columns = {"hospital_expire_flag": pl.Int8, "admittime": TIME, "dischtime": TIME}
+    stays = _sift(database, "admissions", {**columns, "deathtime": TIME}, steps)
+    return count_later_stays(stays, "patient")
 
 
 def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
@@ -128,20 +119,23 @@ def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
     return events
 
 
-def _in_stay(batch: Sifted, stays: pl.DataFrame, time: pl.Expr) -> Sifted:
+def _in_stay(batch: Funnel, stays: pl.DataFrame, time: pl.Expr) -> Funnel:
     """Add `time`, in hours from the row's admission."""
-    clocks = stays.select("subject_id", "admittime", "dischtime")
-    timed = batch.then(batch.rows.join(clocks, "subject_id", "left")).add(time=_hours(time))
-    return timed.keep(pl.col("time").is_not_null(), "outside any admission, or no time")
+    return (
+        batch.look_up(
+            _among(stays, batch).select("subject_id", "admittime", "dischtime"), "subject_id"
+        )
+        .add(time=_hours(time))
+        .keep(pl.col("time").is_not_null(), "outside any admission, or no time")
+    )
 
 
-def _assigned_by_time(batch: Sifted, stays: pl.DataFrame) -> Sifted:
+def _assigned_by_time(batch: Funnel, stays: pl.DataFrame) -> Funnel:
     """Give rows with no `hadm_id` to the admission that they fall in or just before."""
-    theirs = stays.filter(pl.col("patient").is_in(batch.rows["patient"].unique().implode()))
+    theirs = _among(stays, batch)
     opens = pl.col("admittime") - BEFORE_ADMISSION
-    windows = theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime")
     rows = batch.rows.sort("charttime").join_asof(
-        windows,
+        theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime"),
         left_on="charttime",
         right_on="closes",
         by="patient",
@@ -149,9 +143,19 @@ def _assigned_by_time(batch: Sifted, stays: pl.DataFrame) -> Sifted:
         check_sortedness=False,
     )
     inside = pl.col("subject_id").is_null() & (pl.col("charttime") >= pl.col("opens"))
-    assigned = batch.then(rows).note("no hadm_id, assigned by time", inside.sum())
-    assigned = assigned.add(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
-    return _in_stay(assigned, stays, pl.col("charttime"))
+    return (
+        batch.then(rows)
+        .note("no hadm_id, assigned by time", inside)
+        .add(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
+        .pipe(_in_stay, theirs, pl.col("charttime"))
+    )
+
+
+def _among(stays: pl.DataFrame, batch: Funnel) -> pl.DataFrame:
+    """The stays of a batch's patients. Files go by patient, so their range rules out most."""
+    patients, patient = batch.rows["patient"].unique(), pl.col("patient")
+    near = stays.filter(patient.is_between(patients.min() or 0, patients.max() or 0))
+    return near.filter(patient.is_in(patients.implode()))
 
 
 def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifted:
@@ -166,20 +170,21 @@ def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifte
     schema: Schema = {"itemid": pl.Int64, "unit": pl.String, "variable": TEXT, "factor": pl.Float64}
     units = pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
 
-    def chosen_results(batch: Sifted) -> Sifted:
-        chosen = batch.keep(pl.col("itemid").is_in(units["itemid"].implode()), "not a chosen lab")
-        results = with_results(chosen.add(text=pl.col("value"), unit=_unit()), "valuenum", "text")
-        converted = (
-            results.then(results.rows.join(units, ["itemid", "unit"], "left"))
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(pl.col("itemid").is_in(units["itemid"].implode()), "not a chosen lab")
+            .add(text=pl.col("value"), unit=_unit())
+            .pipe(with_results, "valuenum", "text")
+            .look_up(units, "itemid", "unit")
             .keep(pl.col("factor").is_not_null(), "a unit that can't be converted")
-            .note("converted from another unit", (pl.col("factor") != 1).sum())
-            .add(value=pl.col("value") * pl.col("factor"))
+            .note("converted from another unit", pl.col("factor") != 1)
+            .pipe(_assigned_by_time, stays)
+            .select("subject_id", "time", "variable", value=pl.col("value") * pl.col("factor"))
         )
-        return _assigned_by_time(converted, stays).select("subject_id", "time", "variable", "value")
 
     text = {"value": pl.String, "valueuom": pl.String}
     columns = {"itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
-    return _sift(database, "labevents", columns, chosen_results)
+    return _sift(database, "labevents", columns, steps)
 
 
 def _unit() -> pl.Expr:
@@ -189,7 +194,7 @@ def _unit() -> pl.Expr:
 def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
     """A lab outside the panel, by itemid or by label. A label means the blood test, if any."""
     schema = {"itemid": pl.Int64, "label": pl.String, "fluid": pl.String}
-    items = database.read("d_labitems", schema).drop_nulls()
+    items = database.distinct("d_labitems", schema).drop_nulls().sort("itemid")
     named = pl.col("label").str.to_lowercase() == name.lower()
     matches = items.filter(named | (pl.col("itemid").cast(pl.String) == name))
     if matches.is_empty():
@@ -201,8 +206,8 @@ def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
         raise ClefError(f"{name!r} is several labs: {listed}. Give --lab one of these itemids.")
 
     ids = tuple(matches["itemid"])
-    rows = database.scan("labevents", {"itemid": pl.Int64, "valueuom": pl.String})
-    found = rows.filter(pl.col("itemid").is_in(ids)).select(_unit()).unique().collect()
+    rows = database.distinct("labevents", {"itemid": pl.Int64, "valueuom": pl.String})
+    found = rows.filter(pl.col("itemid").is_in(ids)).select(_unit())
     units = sorted(set(found.to_series()) - {""})
     if len(units) > 1:
         raise ClefError(
@@ -214,98 +219,123 @@ def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
     return variable.lower(), Lab("".join(units), (), ids)
 
 
+def _drugs(database: Database, table: str, columns: Schema, steps: Steps) -> Sifted:
+    """Rows with a generic `drug`. `steps` give a time, a written `name`, a dose and `infused`."""
+    kept = ["subject_id", "time", "name", "amount", "unit", "infused"]
+    doses = _sift(database, table, columns, lambda batch: steps(batch).select(*kept))
+    return doses.by_text(lambda texts: real_drugs(with_drug(texts, "name")), "drug", "unit")
+
+
+def _doses(drugs: list[Sifted]) -> list[pl.LazyFrame]:
+    """A drug has one unit for its doses and one for its rates, whichever table they come from."""
+    rows = pl.concat(table.rows for table in drugs)
+    parts = {"drug": rows.filter(~pl.col("infused")), "infusion": rows.filter("infused")}
+    return [
+        dosed(Sifted(kind, part, {}), kind, lambda texts: texts).rows
+        for kind, part in parts.items()
+    ]
+
+
 def _administrations(database: Database, stays: pl.DataFrame) -> Sifted:
     was_given = pl.col("event_txt").str.strip_chars().is_in(GIVEN)
 
-    def given(batch: Sifted) -> Sifted:
-        doses = with_drug(batch.keep(was_given, "not given, or a flush or check"), "medication")
-        doses = _assigned_by_time(real_drugs(doses), stays)
-        return doses.add(amount=pl.lit(None, pl.Float64), unit=pl.lit(None, TEXT)).select(
-            *DOSE_COLUMNS
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(was_given, "not given, or a flush or check")
+            .pipe(_assigned_by_time, stays)
+            .pipe(with_dose, pl.lit(None, pl.Float64), pl.lit(None, TEXT))
+            .add(name=pl.col("medication"), infused=pl.lit(False))
         )
 
     columns = {"charttime": TIME, "medication": TEXT, "event_txt": pl.String}
-    return _sift(database, "emar", columns, given)
+    return _drugs(database, "emar", columns, steps)
 
 
-def _prescriptions(database: Database, stays: pl.DataFrame, given: pl.DataFrame) -> Sifted:
+def _prescriptions(database: Database, stays: pl.DataFrame, given: pl.LazyFrame) -> Sifted:
     """Orders stand in for the many admissions from before the hospital recorded each dose."""
-    charted = pl.col("subject_id").is_in(given["subject_id"].unique().implode())
+    charted = given.select("subject_id").unique().collect().to_series().implode()
     withdrawn = (pl.col("stoptime") < pl.col("starttime")).fill_null(False)
 
-    def ordered(batch: Sifted) -> Sifted:
-        orders = (
-            batch.keep(~charted, "emar covers the admission")
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(~pl.col("subject_id").is_in(charted), "emar covers the admission")
             .keep(pl.col("drug_type").ne_missing("BASE"), "carrier fluid")
             .keep(~withdrawn, "stopped before it began")
-            .add(amount=number_in(pl.col("dose_val_rx")), unit=pl.col("dose_unit_rx"))
+            .pipe(_in_stay, stays, pl.col("starttime"))
+            .pipe(with_dose, number_in(pl.col("dose_val_rx")), pl.col("dose_unit_rx"))
+            .add(name=pl.col("drug"), infused=pl.lit(False))
         )
-        named = with_drug(orders.then(orders.rows.rename({"drug": "name"})), "name")
-        return _in_stay(real_drugs(named), stays, pl.col("starttime")).select(*DOSE_COLUMNS)
 
     text = dict.fromkeys(["drug", "drug_type", "dose_unit_rx"], TEXT)
     columns = {"starttime": TIME, "stoptime": TIME, "dose_val_rx": pl.String, **text}
-    return _sift(database, "prescriptions", columns, ordered)
+    return _drugs(database, "prescriptions", columns, steps)
 
 
 def _inputs(database: Database, stays: pl.DataFrame) -> Sifted:
     """ICU infusions and boluses. An infusion's dose is its rate: its total is known later."""
-    labels = database.read("d_items", {"itemid": pl.Int64, "label": TEXT})
+    labels = database.distinct("d_items", {"itemid": pl.Int64, "label": TEXT})
     infused = pl.col("rate").is_not_null()
+    unit = pl.when(infused).then("rateuom").otherwise("amountuom")
     role = pl.col("ordercomponenttypedescription")
 
-    def started(batch: Sifted) -> Sifted:
-        inputs = (
-            batch.then(batch.rows.join(labels, "itemid", "left"))
-            .keep(pl.col("statusdescription").ne_missing("Rewritten"), "order rewritten")
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(pl.col("statusdescription").ne_missing("Rewritten"), "order rewritten")
             .keep(role.ne_missing("Mixed solution"), "carrier fluid")
-            .add(amount=pl.coalesce("rate", "amount"), infused=infused)
-            .add(unit=pl.when(infused).then("rateuom").otherwise("amountuom"))
+            .pipe(_in_stay, stays, pl.col("starttime"))
+            .pipe(with_dose, pl.coalesce("rate", "amount"), unit)
+            .look_up(labels, "itemid")
+            .add(name=pl.col("label"), infused=infused)
         )
-        timed = _in_stay(real_drugs(with_drug(inputs, "label")), stays, pl.col("starttime"))
-        return timed.select(*DOSE_COLUMNS, "infused")
 
     text = ["amountuom", "rateuom", "ordercomponenttypedescription", "statusdescription"]
     columns = {"itemid": pl.Int64, "starttime": TIME, "amount": pl.Float64, "rate": pl.Float64}
-    return _sift(database, "inputevents", {**columns, **dict.fromkeys(text, TEXT)}, started)
-
-
-def _billed(
-    database: Database, kind: str, stays: pl.DataFrame, time: pl.Expr, columns: Schema
-) -> Sifted:
-    icd = {"icd_code": pl.String, "icd_version": pl.Int8}
-    code = pl.col("icd_code").str.strip_chars()
-    titles = database.read(f"d_icd_{kind}", {**icd, "long_title": TEXT}).with_columns(code)
-
-    def stamped(batch: Sifted) -> Sifted:
-        billed = batch.add(icd_code=code).keep(pl.col("icd_code") != "", "no code")
-        titled = billed.then(billed.rows.join(titles, list(icd), "left"))
-        return _in_stay(titled, stays, time).select("subject_id", "time", *icd, "long_title")
-
-    return _sift(database, f"{kind}_icd", {**icd, **columns}, stamped)
+    return _drugs(database, "inputevents", {**columns, **dict.fromkeys(text, TEXT)}, steps)
 
 
 def _diagnoses(database: Database, stays: pl.DataFrame) -> Sifted:
-    diagnoses = _billed(database, "diagnoses", stays, pl.col("dischtime"), {})
-    return diagnoses.note("stamped at discharge", pl.len())
+    def steps(batch: Funnel) -> Funnel:
+        stamped = batch.pipe(_in_stay, stays, pl.col("dischtime"))
+        return stamped.count("stamped at discharge", len(stamped.rows)).select(*_BILLED)
+
+    diagnoses = _sift(database, "diagnoses_icd", _ICD, steps)
+    return coded(diagnoses, "diagnosis", _titled(database, "d_icd_diagnoses", _dotted_diagnosis()))
 
 
 def _procedures(database: Database, stays: pl.DataFrame) -> Sifted:
     """A procedure has only a date, so it counts from the end of that day."""
     over = pl.min_horizontal(pl.col("chartdate") + timedelta(days=1), "dischtime")
-    procedures = _billed(database, "procedures", stays, over, {"chartdate": TIME})
-    return procedures.note("stamped at the end of the day", pl.len())
+
+    def steps(batch: Funnel) -> Funnel:
+        stamped = batch.pipe(_in_stay, stays, over)
+        return stamped.count("stamped at the end of the day", len(stamped.rows)).select(*_BILLED)
+
+    procedures = _sift(database, "procedures_icd", {**_ICD, "chartdate": TIME}, steps)
+    return coded(
+        procedures, "procedure", _titled(database, "d_icd_procedures", _dotted_procedure())
+    )
+
+
+def _titled(database: Database, dictionary: str, name: pl.Expr) -> Steps:
+    code = pl.col("icd_code").str.strip_chars()
+    titles = database.distinct(dictionary, dict.fromkeys([*_ICD, "long_title"], pl.String))
+    return lambda texts: (
+        texts.add(icd_code=code)
+        .keep(pl.col("icd_code") != "", "no code")
+        .look_up(titles.with_columns(code), *_ICD)
+        .add(name=name, description=pl.col("long_title"))
+    )
 
 
 def _dotted_diagnosis() -> pl.Expr:
     """As eICU writes them: E119 is E11.9, and ICD-9's external cause E8490 is E849.0."""
     code = pl.col("icd_code")
-    external = (pl.col("icd_version") == 9) & code.str.starts_with("E")
+    external = (pl.col("icd_version") == "9") & code.str.starts_with("E")
     return pl.when(external).then(_dot_after(4)).otherwise(_dot_after(3))
 
 
 def _dotted_procedure() -> pl.Expr:
-    return pl.when(pl.col("icd_version") == 9).then(_dot_after(2)).otherwise("icd_code")
+    return pl.when(pl.col("icd_version") == "9").then(_dot_after(2)).otherwise("icd_code")
 
 
 def _dot_after(length: int) -> pl.Expr:

@@ -1,10 +1,11 @@
 """The routine labs that eICU and MIMIC-IV share, under one set of names and units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from clef_recipes.funnel import Sifted
+from clef_recipes.funnel import Funnel
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ PANEL = {
 }
 
 
-def chosen_labs(labs: tuple[str, ...] | list[str]) -> tuple[dict[str, Lab], list[str]]:
+def chosen_labs(labs: Sequence[str]) -> tuple[dict[str, Lab], list[str]]:
     """The panel's labs among those asked for, and the other names. `panel` stands for all 18."""
     asked = [str(name).strip() for name in labs] or ["panel"]
     folded = {name.lower() for name in asked}
@@ -49,13 +50,13 @@ def chosen_labs(labs: tuple[str, ...] | list[str]) -> tuple[dict[str, Lab], list
     return known, [name for name in asked if name.lower() not in (*PANEL, "panel")]
 
 
-def with_results(labs: Sifted, number: str, text: str) -> Sifted:
+def with_results(labs: Funnel, number: str, text: str) -> Funnel:
     """Add `value`: the numeric result, or else the number in the text. `>600` counts as 600."""
     written = pl.when(pl.col(number).is_null()).then(pl.col(text))
     bound = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)
     recovered = pl.col(number).is_null() & pl.col("value").is_not_null()
     return (
         labs.add(value=pl.coalesce(number, bound))
-        .note("read from text, with >200 as 200", recovered.sum())
+        .note("read from text, with >200 as 200", recovered)
         .keep(pl.col("value").is_finite(), "no numeric result")
     )

@@ -1,6 +1,6 @@
 """From a source's raw files to a dataset: what `clef prepare` does."""
 
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,8 @@ from clef.data.reading import TableSource
 from clef.data.tables import Tables
 from clef.errors import ClefError
 from clef.outputs import check_folder
-from clef_recipes import eicu, meds, mimic, table, wot
 
-RECIPES: dict[str, Callable[..., Tables]] = {
-    "eicu": eicu.recipe,
-    "mimic": mimic.recipe,
-    "meds": meds.recipe,
-    "wot": wot.recipe,
-    "table": table.recipe,
-}
+SOURCES = ("eicu", "mimic", "meds", "wot", "table")  # each is a module with a `recipe`
 DATA = Path("data")
 
 
@@ -37,14 +30,12 @@ def prepare(
 
     `raw` defaults to data/raw/SOURCE. With `demo`, the source's open demo is fetched first.
     """
-    if source not in RECIPES:
-        raise ClefError(f"There is no source {source!r}. Use one of: {', '.join(RECIPES)}.")
+    if source not in SOURCES:
+        raise ClefError(f"There is no source {source!r}. Use one of: {', '.join(SOURCES)}.")
     out = default_out(source, raw, demo) if out is None else Path(out)
-    check_folder(out, "dataset")
     if raw is None:
         raw = DATA / "raw" / (f"{source}-demo" if demo else source)
-    if isinstance(raw, str | Path) and Path(raw).resolve().is_relative_to(out.resolve()):
-        raise ClefError(f"{raw} is this command's input, and lies in {out}. Choose another --out.")
+    check_folder(out, "dataset", [raw, *options.values()])
     if demo:
         from clef_recipes.download import fetch_demo
 
@@ -52,7 +43,7 @@ def prepare(
     if source == "wot":  # the one recipe that samples
         options = {**options, "seed": seed}
     try:
-        tables = RECIPES[source](raw, **options)
+        tables = import_module(f"clef_recipes.{source}").recipe(raw, **options)
         return write_dataset(tables, out, source=source, warmup=warmup, seed=seed)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.

@@ -1,22 +1,43 @@
 """A user's own tables: a folder with the three of them, one events file, or frames."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 
 from clef.data.code_tables import read_codes
-from clef.data.columns import as_ids, as_names, as_numbers, as_text, as_times, exactly
-from clef.data.reading import TableSource, find_column, label_of, read_table, require_column
-from clef.data.tables import Tables, check_conditions, check_events, check_subjects, same_id_type
+from clef.data.columns import (
+    as_ids,
+    as_names,
+    as_numbers,
+    as_text,
+    as_times,
+    exactly,
+    find_column,
+    require_column,
+)
+from clef.data.reading import TableSource, label_of, read_table
+from clef.data.sheets import WORKBOOKS
+from clef.data.spool import batches_of
+from clef.data.tables import (
+    Tables,
+    check_conditions,
+    check_subjects,
+    no_conditions,
+    parse_conditions,
+    parse_events,
+    require_filled,
+    same_id_type,
+)
 from clef.errors import ClefError, nearest
-from clef_recipes.funnel import Funnel, funnel, summary_of
+from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
 
-log = logging.getLogger(__name__)
-
-_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".csv.gz", ".tsv.gz", ".txt.gz")
+_ROLES = ("events", "conditions", "subjects", "counterfactuals", "plans")
+_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *WORKBOOKS)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 
 
 @dataclass(frozen=True)
@@ -68,8 +89,12 @@ def recipe(
     subjects: TableSource | None = None,
     columns: Columns | None = None,
     keep: Sequence[str] = (),
+    numeric_time: bool = False,
 ) -> Tables:
-    """Check the tables and give them their standard names. `keep` chooses the variables."""
+    """Check the tables and give them their standard names. `keep` chooses the variables.
+
+    `numeric_time` accepts times that look like a spreadsheet's dates as plain numbers.
+    """
     names = columns or Columns()
     sources = _sources(raw)
     extras = dict(raw.extras) if isinstance(raw, Tables) else {}
@@ -85,7 +110,10 @@ def recipe(
     main.require("subject_id", "time")
     measured = _events(main, names, keep)
     events = measured.rows
-    coded = _conditions(tables.get("conditions"), main, names, events)
+    if isinstance(sources["events"], str | Path) and not numeric_time:
+        _refuse_serial_dates(events, main.label)
+    treated = _conditions(tables.get("conditions"), main, names, events)
+    coded = treated.rows
     listed = _subjects(tables.get("subjects"), main, names, events)
     _require_overlap(events, coded, "conditions")
     _require_overlap(events, listed, "subjects")
@@ -95,25 +123,28 @@ def recipe(
         listed,
         _counterfactuals(tables["counterfactuals"]) if "counterfactuals" in tables else None,
         _plans(tables["plans"]) if "plans" in tables else None,
-        summary_of(measured, funnel("conditions", coded)),
+        summary_of(measured, treated),
         extras=extras,
     )
 
 
+def table_files(folder: Path) -> dict[str, Path]:
+    """The files that are named after a table, such as events.csv, by that name."""
+    files: dict[str, Path] = {}
+    for file in sorted(folder.iterdir()):
+        role, dot, suffix = file.name.lower().partition(".")
+        named = role in (*_ROLES, "embeddings") and dot + suffix in _SUFFIXES
+        if named and files.setdefault(role, file) != file:
+            raise ClefError(f"{folder} has both {files[role].name} and {file.name}. Keep one.")
+    return files
+
+
 def _sources(raw: TableSource | Tables) -> dict[str, TableSource]:
-    roles = ("events", "conditions", "subjects", "counterfactuals", "plans")
     if isinstance(raw, Tables):
-        return {role: getattr(raw, role) for role in roles if getattr(raw, role) is not None}
+        return {role: getattr(raw, role) for role in _ROLES if getattr(raw, role) is not None}
     if not (isinstance(raw, str | Path) and Path(raw).is_dir()):
         return {"events": raw}
-    sources: dict[str, TableSource] = {}
-    for role in (*roles, "embeddings"):
-        names = [role + suffix for suffix in _SUFFIXES]
-        files = sorted(path for path in Path(raw).iterdir() if path.name.lower() in names)
-        if len(files) > 1:
-            raise ClefError(f"{raw} has both {files[0].name} and {files[1].name}. Keep one.")
-        if files:
-            sources[role] = files[0]
+    sources: dict[str, TableSource] = {**table_files(Path(raw))}
     if "events" not in sources:
         raise ClefError(
             f"{raw} has no events.csv or events.parquet. Add one, or name the events file itself."
@@ -121,7 +152,7 @@ def _sources(raw: TableSource | Tables) -> dict[str, TableSource]:
     return sources
 
 
-def _events(main: _Table, names: Columns, keep: Sequence[str]) -> Funnel:
+def _events(main: _Table, names: Columns, keep: Sequence[str]) -> Sifted:
     if main.has("variable") or main.has("value"):
         rows = main.require("variable", "value").rows
     elif keep:
@@ -133,18 +164,37 @@ def _events(main: _Table, names: Columns, keep: Sequence[str]) -> Funnel:
         roles = (names.code, names.description, names.dose, names.split, names.group)
         taken = {main.column(name) for name in roles if name and main.has(name)}
         rows = main.rows.select(exactly(c) for c in main.rows.collect_schema() if c not in taken)
-    events = funnel("events", check_events(rows, main.label))
-    events = events.keep(pl.col("value").is_not_null(), "value empty or not finite")
+    parsed = parse_events(rows, main.label)
     if keep:
-        present = events.rows.select(pl.col("variable").unique()).collect()["variable"]
+        present = parsed.select("variable").unique().collect()["variable"].drop_nulls()
         for name in keep:
             if name not in present:
                 raise ClefError(
                     f"{main.label} has no variable {name!r}. Near it: {nearest(name, present)}."
                 )
-        events = events.keep(pl.col("variable").is_in(list(keep)), "not a chosen variable")
     _require_one_unit(main, keep)
+
+    def steps(batch: Funnel) -> Funnel:
+        valued = batch.keep(pl.col("value").is_not_null(), "value empty or not finite")
+        if keep:
+            valued = valued.keep(pl.col("variable").is_in(list(keep)), "not a chosen variable")
+        return valued.add(variable=pl.col("variable").cast(pl.Categorical))
+
+    events = sift("events", batches_of(parsed), steps)
+    require_filled(events.rows, "variable", main.label)
     return events
+
+
+def _refuse_serial_dates(events: pl.LazyFrame, label: str) -> None:
+    """A spreadsheet saves a date that has lost its format as a count of days."""
+    time = pl.col("time")
+    first, last = events.select(first=time.min(), last=time.max()).collect().row(0)
+    if isinstance(first, float) and _SPREADSHEET_DAYS[0] <= first <= last < _SPREADSHEET_DAYS[1]:
+        raise ClefError(
+            f"The times in {label} look like a spreadsheet's dates: {first:g} would be "
+            f"{_SPREADSHEET_EPOCH + timedelta(first):%Y-%m-%d}. Format the column as dates and "
+            "save it again, or add --numeric-time if they are plain numbers."
+        )
 
 
 def _require_one_unit(main: _Table, keep: Sequence[str]) -> None:
@@ -164,9 +214,7 @@ def _require_one_unit(main: _Table, keep: Sequence[str]) -> None:
             )
 
 
-def _conditions(
-    table: _Table | None, main: _Table, names: Columns, events: pl.LazyFrame
-) -> pl.LazyFrame:
+def _conditions(table: _Table | None, main: _Table, names: Columns, events: pl.LazyFrame) -> Sifted:
     if table is not None:
         table = table.renamed(
             subject_id=names.subject,
@@ -174,21 +222,29 @@ def _conditions(
             code=names.code,
             description=names.description,
             value=names.dose or ("dose" if table.has("dose") and not table.has("value") else None),
-        )
-        return check_conditions(
-            table.require("subject_id", "time", "code").rows, table.label, events
-        )
-    if names.code is None:
-        return check_conditions(None, "", events)
-    # The events file names a condition on the rows where one applies, often once for each variable.
+        ).require("subject_id", "time", "code")
+    elif names.code is not None:
+        table = _inline_conditions(main, names)
+    else:
+        return Sifted("conditions", no_conditions(events), {"read": 0})
+    parsed = parse_conditions(table.rows, table.label)
+    text = pl.col("code", "description").cast(pl.Categorical)
+    given = sift(
+        "conditions", batches_of(parsed), lambda batch: batch.then(batch.rows.with_columns(text))
+    )
+    return replace(given, rows=check_conditions(given.rows, table.label, events))
+
+
+def _inline_conditions(main: _Table, names: Columns) -> _Table:
+    """The events file names a condition on the rows where it applies, often once a variable."""
     wanted = {"code": names.code, "description": names.description, "value": names.dose}
     inline = main.rows.select(
         exactly(main.column("subject_id")),
         exactly(main.column("time")),
         **{role: exactly(main.column(name)) for role, name in wanted.items() if name},
     )
-    inline = inline.filter(as_text(inline, "code", main.label).is_not_null()).unique()
-    return check_conditions(inline, main.label, events)
+    named = inline.filter(as_text(inline, "code", main.label).is_not_null())
+    return replace(main, rows=named.unique().collect().lazy())
 
 
 def _subjects(

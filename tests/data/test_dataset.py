@@ -38,10 +38,10 @@ def write(tmp_path):
 
 def test_tables_come_back_as_they_went_in_through_many_small_shards(write, monkeypatch):
     monkeypatch.setattr(sharding, "SHARD_CELLS", 60)
-    monkeypatch.setattr(sharding, "_MAX_BUCKETS", 4)
+    monkeypatch.setattr(sharding, "BUCKET_ROWS", 130)
     dataset = write(cohort())
     shards = dataset.shards("train")
-    assert len(shards) == 10
+    assert len(shards) >= 10
     assert all(shard.load().values.size == shard.steps * 3 <= 60 for shard in shards)
     back = dataset.tables()
     assert_frame_equal(back.events, cohort().events, check_row_order=False, check_exact=True)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from clef.data import sheets
+from clef.data import blocks, sheets, spool
 from clef.data.tables import read_conditions, read_events, read_subjects, same_id_type
 from clef.errors import ClefError
 
@@ -64,7 +64,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, how):
 
 @pytest.mark.parametrize("name", ["big.csv", "big.csv.gz"])
 def test_a_streamed_file_gives_the_same_result(read, monkeypatch, name):
-    monkeypatch.setattr(sheets, "_IN_MEMORY_BYTES", 0)
+    for module, size in ((blocks, "BLOCK_BYTES"), (spool, "PIECE_BYTES")):
+        monkeypatch.setattr(module, size, 1)
+    monkeypatch.setattr(sheets, "_BLOCK_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(sheets, "_SAMPLE_ROWS", 3)
     content = ("Labs\r\n" + EUROPEAN.replace("\n", "\r\n")).encode("utf-8-sig")
     assert_frame_equal(read(gzip.compress(content) if "gz" in name else content, name), EXPECTED)
 

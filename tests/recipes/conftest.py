@@ -2,6 +2,16 @@ import gzip
 
 import pytest
 
+from clef.data import blocks, spool
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Treat a few rows as a large table: in several batches, by way of scratch files."""
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 40)
+    monkeypatch.setattr(spool, "BATCH_ROWS", 7)
+    monkeypatch.setattr(spool, "PIECE_BYTES", 0)
+
 
 @pytest.fixture
 def raw(tmp_path):

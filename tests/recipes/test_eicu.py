@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes import database, eicu, prepare
+from clef_recipes import eicu, prepare
 from clef_recipes.drug_names import generic_name
 
 STAY = "patientunitstayid"
@@ -49,8 +49,7 @@ def given(tables, code):
 
 
 @pytest.fixture
-def tables(raw, monkeypatch):
-    monkeypatch.setattr(database, "BATCH_ROWS", 2)
+def tables(raw, small_batches):
     return eicu.recipe(raw(FILES))
 
 
@@ -71,7 +70,7 @@ def test_the_summary_accounts_for_every_lab_row(tables):
         "dropped: no numeric result": 1,
         "dropped: revised later, or repeated": 1,
         "bedside glucose": 1,
-        "before unit admission": 1,
+        "before unit admission": 2,
         "kept": 4,
     }
 
@@ -95,7 +94,7 @@ def test_infusion_rates_are_hourly_and_a_stopped_pump_is_no_condition(tables):
 
 
 def test_each_icd_code_in_a_cell_is_its_own_condition(tables):
-    diagnoses = tables.conditions.filter(pl.col("code").str.starts_with("diagnosis")).collect()
+    diagnoses = tables.conditions.filter(pl.col("code").cat.starts_with("diagnosis")).collect()
     assert dict(diagnoses["code", "description"].rows()) == {
         "diagnosis//038.9": "sepsis",
         "diagnosis//A41.9": "sepsis",

@@ -38,14 +38,14 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_default_variables_are_changing_measurements_of_training_subjects(folder):
+def test_default_variables_are_changing_measurements_of_training_subjects(folder, small_batches):
     assert set(meds.recipe(folder).events.collect()["variable"]) == {"LAB//pulse//bpm"}
 
 
 def test_conditions_keep_treatments_and_rare_tests_but_no_routine_charting_or_death(folder):
     codes = set(meds.recipe(folder).conditions.collect()["code"])
     assert codes == {"INFUSION_START//1", "LAB//troponin//ng/mL", "PROCEDURE//ICD//9//3961"}
-    assert "MEDS_DEATH" in meds.recipe(folder, outcomes=True).conditions.collect()["code"]
+    assert "MEDS_DEATH" in meds.cohort_tables(folder).conditions.collect()["code"]
 
 
 def test_a_code_with_only_dates_counts_from_the_end_of_its_day(folder):
@@ -70,4 +70,4 @@ def test_the_demo_forecasts_measurements_and_its_conditions_are_mostly_treatment
     variables = set(tables.events.select("variable").unique().collect()["variable"])
     assert {"LAB//220045//bpm", "LAB//50912//mg/dL"} <= variables
     assert not any("INFUSION" in variable for variable in variables)
-    assert tables.conditions.collect()["code"].str.starts_with("LAB").mean() < 0.2
+    assert tables.conditions.collect()["code"].cat.starts_with("LAB").mean() < 0.2

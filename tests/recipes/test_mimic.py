@@ -54,7 +54,7 @@ FILES = {
 
 
 def given(tables, kind):
-    rows = tables.conditions.filter(pl.col("code").str.starts_with(kind)).collect()
+    rows = tables.conditions.filter(pl.col("code").cat.starts_with(kind)).collect()
     return sorted(rows["subject_id", "time", "code", "value"].rows())
 
 
@@ -63,7 +63,7 @@ def measured(tables, variable):
 
 
 @pytest.fixture(params=["nested", "flat"])
-def tables(raw, request):
+def tables(raw, request, small_batches):
     prefix = "hosp/" if request.param == "flat" else ""
     return mimic.recipe(raw({name.removeprefix(prefix): text for name, text in FILES.items()}))
 

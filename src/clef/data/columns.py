@@ -97,8 +97,20 @@ def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
     whole = text.str.strip_suffix(".0")  # as pandas saves an id column that has a gap
     integers = whole.cast(pl.Int64, strict=False)
     exact = whole.eq_missing(integers.cast(pl.String)).all()
-    distinct = frame.select(exactly(column).unique())
-    return integers if _selected(distinct, exact).item() else as_text(frame, column, label)
+    written = distinct(frame, column)
+    if written.select(exact).item():
+        return integers
+    return unless_unchanged(written, as_text(frame, column, label))
+
+
+def distinct(frame: Frame, column: str) -> pl.DataFrame:
+    return frame.lazy().select(exactly(column)).unique().collect()
+
+
+def unless_unchanged(written: pl.DataFrame, tidy: pl.Expr) -> pl.Expr:
+    """`tidy`, or the bare column where it changes none of the distinct values `written`."""
+    bare = exactly(written.columns[0]).cast(pl.String)
+    return bare if written.select(bare.eq_missing(tidy).all()).item() else tidy
 
 
 def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:

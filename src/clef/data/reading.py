@@ -1,37 +1,15 @@
 """The one reader for every table that a user hands to Clef."""
 
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from clef.data.columns import (
-    as_feature,
-    as_ids,
-    as_numbers,
-    as_text,
-    as_times,
-    exactly,
-    find_column,
-    require_column,
-)
+from clef.data.blocks import UNREADABLE
+from clef.data.columns import exactly
 from clef.data.sheets import read_sheet
 from clef.errors import ClefError
-
-__all__ = [
-    "TableSource",
-    "as_feature",
-    "as_ids",
-    "as_numbers",
-    "as_text",
-    "as_times",
-    "find_column",
-    "label_of",
-    "read_table",
-    "require_column",
-]
 
 TableSource = str | Path | pl.DataFrame | pl.LazyFrame
 
@@ -75,7 +53,7 @@ def _read_file(path: Path, name: str) -> pl.LazyFrame:
             return read_sheet(path, name)
         frame = pl.scan_parquet(path, glob=False)
         frame.collect_schema()
-    except (pl.exceptions.PolarsError, EOFError, OSError, zlib.error) as error:
+    except UNREADABLE as error:
         raise ClefError(f"Can't read {path}: {str(error).splitlines()[0]}") from None
     return frame
 

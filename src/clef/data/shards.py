@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from clef.data.trajectories import Timeline, Trajectories, offsets
 from clef.errors import ClefError
@@ -29,7 +28,7 @@ class Shard:
             Timeline(_offsets(rows["steps.time"]), times.to_numpy(writable=True)),
             values.to_numpy(writable=True).reshape(len(times), -1),
             Timeline(_offsets(rows["conditions.time"]), given_at.to_numpy(writable=True)),
-            codes.rename("code"),
+            codes.cast(pl.String).rename("code"),
             doses.to_numpy(writable=True),
         )
 
@@ -45,20 +44,17 @@ def shard_rows(trajectories: Trajectories) -> pl.DataFrame:
         (steps.offsets, steps.times),
         (steps.offsets * trajectories.values.shape[1], trajectories.values.reshape(-1)),
         (conditions.offsets, conditions.times),
-        (conditions.offsets, trajectories.codes.cast(pl.String)),
+        (conditions.offsets, trajectories.codes),
         (conditions.offsets, trajectories.doses),
     ]
-    # By way of polars, because pyarrow imports pandas to look at a numpy array.
-    arrays = [[pl.Series(part).to_arrow() for part in parts] for parts in lists]
     return trajectories.subjects.with_columns(
-        pl.Series(name, pa.LargeListArray.from_arrays(*parts))
-        for name, parts in zip(_LISTS, arrays, strict=True)
+        _cut(pl.Series(name, flat), bounds)
+        for name, (bounds, flat) in zip(_LISTS, lists, strict=True)
     )
 
 
 def write_checked(frame: pl.DataFrame, path: Path) -> int:
     """Write Parquet, and return the checksum that `read_checked` needs."""
-    path.parent.mkdir(exist_ok=True)
     frame.write_parquet(path, compression_level=1, statistics=False)
     return zlib.crc32(path.read_bytes())
 
@@ -71,6 +67,14 @@ def read_checked(path: Path, checksum: int) -> pl.DataFrame:
             "with `clef prepare`."
         )
     return pl.read_parquet(content)
+
+
+def _cut(flat: pl.Series, bounds: np.ndarray) -> pl.Expr:
+    starts, lengths = pl.lit(pl.Series(bounds[:-1])), pl.lit(pl.Series(np.diff(bounds)))
+    lists = pl.lit(flat.to_physical().implode()).list.slice(starts, lengths)
+    if flat.dtype == pl.Categorical:  # a slice would lose the type
+        return lists.list.eval(pl.element().cat.to(flat.dtype))
+    return lists
 
 
 def _flat(lists: pl.Series) -> pl.Series:

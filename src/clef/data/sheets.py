@@ -1,39 +1,60 @@
 """CSV, TSV and Excel files: find the table in the sheet, and keep its cells as text."""
 
 import csv
-import gzip
 import io
 import logging
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
+from clef.data.blocks import blocks, opened
+from clef.data.parallel import in_parallel
+from clef.data.spool import spooled
 from clef.errors import ClefError
 
 log = logging.getLogger(__name__)
 
-_SAMPLE_BYTES = 1 << 22
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+_SAMPLE_BYTES = 1 << 24
 _SAMPLE_ROWS = 50
-_IN_MEMORY_BYTES = 1 << 25  # a larger file is streamed, and must be UTF-8
+_HELD_PIECES = 16
+_BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too few rows
 
 
 def read_sheet(path: Path, name: str) -> pl.LazyFrame:
-    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
-    cells = _workbook_cells(path, name) if is_workbook else _text_cells(path)
-    blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-    cells = cells.filter(~blank)
-    if path.stat().st_size <= _IN_MEMORY_BYTES:
-        cells = cells.collect().lazy()
-        first = (
-            cells.select(pl.first().last().str.strip_chars().str.to_lowercase()).collect().item()
+    try:
+        cells = (
+            [_workbook_cells(path, name)] if path.suffix.lower() in WORKBOOKS else _text_cells(path)
         )
-        if first in ("total", "totals", "grand total"):
-            raise ClefError(f"{path} ends with a row of totals. Remove it.")
-    return cells
+        return spooled(_data_rows(cells, path), _HELD_PIECES)
+    except UnicodeError as error:
+        raise ClefError(f"Can't read {path} as text ({error}). Save it as UTF-8.") from None
+    except csv.Error as error:
+        raise ClefError(f"Can't read {path} as CSV: {error}.") from None
 
 
-def _workbook_cells(path: Path, name: str) -> pl.LazyFrame:
+def _data_rows(batches: Iterable[pl.DataFrame], path: Path) -> Iterator[pl.DataFrame]:
+    """Without empty rows."""
+    last = ""
+    for cells in batches:
+        suspects = cells.select(_blank(pl.first()).arg_true()).to_series()
+        if len(suspects):
+            empty = cells[suspects].select(pl.all_horizontal(_blank(pl.all()))).to_series()
+            cells = cells.filter(~pl.int_range(pl.len()).is_in(suspects.filter(empty).implode()))
+        last = cells[-1, 0] or "" if len(cells) else last
+        yield cells
+    if last.strip().lower() in ("total", "totals", "grand total"):
+        raise ClefError(f"{path} ends with a row of totals. Remove it.")
+
+
+def _blank(cells: pl.Expr) -> pl.Expr:
+    return cells.str.strip_chars().fill_null("") == ""
+
+
+def _workbook_cells(path: Path, name: str) -> pl.DataFrame:
     """The sheet that is named after the table, or else the fullest."""
     import fastexcel
 
@@ -49,60 +70,62 @@ def _workbook_cells(path: Path, name: str) -> pl.LazyFrame:
     cells = sheet.to_polars()
     rows = [[cell or "" for cell in row] for row in cells.head(_SAMPLE_ROWS).rows()]
     start = _header_row(rows, path)
-    return _named(cells.lazy().slice(start + 1), rows[start], path)
+    return _named(cells.slice(start + 1), rows[start], path)
 
 
-def _text_cells(path: Path) -> pl.LazyFrame:
-    from bs4 import UnicodeDammit
+def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
+    import chardet
+
+    with opened(path) as file:
+        found = chardet.detect(
+            file.read(_SAMPLE_BYTES), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS
+        )
+    with io.TextIOWrapper(opened(path), found["encoding"] or "utf-8") as text:
+        lines = [line.replace("\0", "") for line in islice(text, _SAMPLE_ROWS)]
+        separator = _separator(lines)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = [(row, reader.line_num) for row in reader]
+        header, end = rows[_header_row([row for row, _ in rows], path)]
+        spaced = any(f'{separator} "' in line for line in lines)
+
+        def parsed(block: str) -> pl.DataFrame:
+            cells = _parsed(block, separator, len(header), path)
+            if spaced:  # polars keeps quotes that follow a space
+                cells = cells.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
+            return _named(cells, header, path)
+
+        body = blocks(text, '"', "".join(lines[end:]), _BLOCK_BYTES_A_COLUMN * len(header))
+        yield from in_parallel(parsed, body)
+
+
+def _separator(lines: list[str]) -> str:
     from clevercsv import Detector
 
-    streamed = path.stat().st_size > _IN_MEMORY_BYTES
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        content = b"".join(file.readlines(_SAMPLE_BYTES)) if streamed else file.read()
-    if not content:
-        raise ClefError(f"{path} is empty.")
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    text = io.StringIO((decoded or "").replace("\0", ""), newline=None)
-    lines = list(islice(text, _SAMPLE_ROWS))
-    dialect = Detector().detect(
-        "".join(line[:300].rstrip("\n") + "\n" for line in lines), list(",;\t|")
-    )
-    separator = (dialect and dialect.delimiter) or ","
+    sample = "".join(line[:300].rstrip("\n") + "\n" for line in lines)
+    dialect = Detector().detect(sample, list(",;\t|"))
+    return (dialect and dialect.delimiter) or ","
 
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        rows, ends = (
-            zip(*((row, reader.line_num) for row in reader), strict=True) if lines else ((), ())
-        )
-    except csv.Error as error:
-        raise ClefError(f"Can't read {path} as CSV: {error}.") from None
-    start = _header_row(list(rows), path)
+
+def _parsed(block: str, separator: str, width: int, path: Path) -> pl.DataFrame:
     # One spare column catches rows that are longer than the header.
-    width = len(rows[start])
-    cells = pl.scan_csv(
-        path if streamed else text.getvalue().encode(),
+    cells = pl.read_csv(
+        block.replace("\0", "").encode(),
         has_header=False,
         separator=separator,
-        skip_lines=ends[start],
         comment_prefix="```",
         schema={str(index): pl.String for index in range(width + 1)},
         truncate_ragged_lines=True,
         missing_columns="insert",
         extra_columns="ignore",
         raise_if_empty=False,
-        glob=False,
     )
-    cells = cells if streamed else cells.collect().lazy()
-    overlong = cells.filter(pl.nth(width).str.strip_chars() != "").head(1).collect()
-    if overlong.height:
+    if (overlong := cells.filter(~_blank(pl.last()))).height:
         row = separator.join(cell or "" for cell in overlong.row(0))
         raise ClefError(
             f"{path} has a row with more cells than its header: {row[:200]!r}. Put quotes around "
             f"any cell that contains {separator!r}."
         )
-    if any(f'{separator} "' in line for line in lines):  # polars keeps quotes that follow a space
-        cells = cells.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
-    return _named(cells, rows[start], path)
+    return cells
 
 
 def _header_row(rows: list[list[str]], path: Path) -> int:
@@ -119,10 +142,12 @@ def _header_row(rows: list[list[str]], path: Path) -> int:
     return next(headers, filled.index(body[0]))
 
 
-def _named(cells: pl.LazyFrame, header: list[str], path: Path) -> pl.LazyFrame:
+def _named(cells: pl.DataFrame, header: list[str], path: Path) -> pl.DataFrame:
     """Columns under the header's names, without the unnamed ones."""
     positions: dict[str, int] = {}
     for index, name in enumerate(map(str.strip, header)):
         if name and positions.setdefault(name, index) != index:
             raise ClefError(f"{path} has two columns named {name!r}. Rename or remove one.")
-    return cells.select(pl.nth(index).alias(name) for name, index in positions.items())
+    named = cells[:, list(positions.values())]
+    named.columns = list(positions)
+    return named

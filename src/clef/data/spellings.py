@@ -7,6 +7,7 @@ import re
 
 import polars as pl
 
+from clef.data.spool import batches_of
 from clef.errors import ClefError
 
 MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "#N/A", "<NA>", "\\N", "."]
@@ -15,6 +16,7 @@ _NUMBER = re.compile(r"[-+\u2212]?[\d,\s]*\.?[\d,]*([eE][-+]?\d+)?")
 _DECIMAL_POINT = r"^[-+]?([1-9]\d{0,2}(,\d{3})+(\.\d+)?|[^,]*)$"
 _DECIMAL_COMMA = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+(,\d+)?|[^.]*)$"
 _ISO = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d"]
+_COMPACT, _COMPACT_DATE = re.compile(r"(19|2[012])\d{6}"), "%Y%m%d"
 _DATES = [
     "%Y-%m-%d",
     "%d-%m-%Y",
@@ -61,64 +63,69 @@ def numbers_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr
 def times_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     """Numbers or timestamps, whichever the first cell is."""
     sample = _first(frame, text.is_not_null(), text)
-    if sample is None or _NUMBER.fullmatch(sample):
-        return numbers_from_text(frame, text, place)
-
-    for format in _ISO:
+    if sample is None:
+        return _float(text)
+    for format in [_COMPACT_DATE] if _COMPACT.fullmatch(sample) else _ISO:
         if _timestamp(pl.lit(sample), format).pipe(pl.select).item() is not None:
-            read = text.str.to_datetime(format, time_unit="us", strict=False)
+            read = _timestamp(text, format)
             if _first_unread(frame, text, read) is None:
                 return read
-    cells = frame.select(text=text).drop_nulls().unique(maintain_order=True).collect()["text"]
-    return text.replace_strict(cells, _spelled_out(cells, place), default=None)
+    if _NUMBER.fullmatch(sample):
+        return numbers_from_text(frame, text, place)
+    return _spelled_out(frame, text, sample, place)
 
 
-def _spelled_out(texts: pl.Series, place: str) -> pl.Series:
+def _spelled_out(frame: pl.LazyFrame, text: pl.Expr, sample: str, place: str) -> pl.Expr:
     """Timestamps in the one order of day, month and year that fits them all."""
-    tidy = (
-        texts.str.replace(r"(\d)T(\d)", "$1 $2")
+    zoned = pl.select(_tidy(pl.lit(sample)).str.contains(_ZONE)).item()
+    fitting: dict[str, list[str]] = {date: [] for date in _DATES}  # with the formats found in use
+    for batch in batches_of(frame.select(written=text).drop_nulls()):
+        cells = batch.unique(maintain_order=True).with_columns(cell=_tidy(pl.col("written")))
+        for odd in cells.filter(pl.col("cell").str.contains(_ZONE) != zoned)["written"].head(1):
+            one, other = (sample, odd) if zoned else (odd, sample)
+            raise ClefError(
+                f"{place} has a time zone in {one!r} but none in {other!r}. Give every time a "
+                "zone, or none."
+            )
+        attempts = {date: _read_as(cells, date, "%#z" * zoned) for date in fitting}
+        fitting = {d: fitting[d] + used for d, (used, left) in attempts.items() if left.is_empty()}
+        if not fitting:
+            closest = min((left for _, left in attempts.values()), key=len)
+            raise ClefError(
+                f"{place} holds {closest['written'][0]!r}, which is not a time like the others. "
+                "Write all times as numbers, or all like 2024-01-31 08:30."
+            )
+    readings = [
+        pl.coalesce(_timestamp(_tidy(text), format) for format in dict.fromkeys(formats))
+        for formats in fitting.values()
+    ]
+    if len(readings) > 1 and (unclear := _first(frame, readings[0] != readings[-1], text)):
+        raise ClefError(
+            f"{place} holds {unclear!r}, which may have the day or the month first. Write dates "
+            "with the year first, like 2024-01-31."
+        )
+    return readings[0]
+
+
+def _tidy(text: pl.Expr) -> pl.Expr:
+    return (
+        text.str.replace(r"(\d)T(\d)", "$1 $2")
         .str.replace(r"^(\w+)[-/. ]+(\w+)[-/., ]+(\d+),?", "$1-$2-$3")
         .str.replace(r" ?(Z|UTC|GMT)$", "+00:00")
         .str.replace(r" ([+-]\d\d(:?\d\d)?)$", "$1")
     )
-    zoned = tidy.str.contains(_ZONE)
-    if zoned.any() and not zoned.all():
-        raise ClefError(
-            f"{place} has a time zone in {texts.filter(zoned)[0]!r} but none in "
-            f"{texts.filter(~zoned)[0]!r}. Give every time a zone, or none."
-        )
-    attempts = [_read_as(tidy, date, "%#z" if zoned.any() else "") for date in _DATES]
-    fitting = [read for read in attempts if not read.has_nulls()]
-    if not fitting:
-        closest = min(attempts, key=pl.Series.null_count)
-        raise ClefError(
-            f"{place} holds {texts.filter(closest.is_null())[0]!r}, which is not a time "
-            "like the others. Write all times as numbers, or all like 2024-01-31 08:30."
-        )
-    differ = fitting[0] != fitting[-1]
-    if differ.any():
-        raise ClefError(
-            f"{place} holds {texts.filter(differ)[0]!r}, which may have the day or the "
-            "month first. Write dates with the year first, like 2024-01-31."
-        )
-    return fitting[0]
 
 
-def _read_as(cells: pl.Series, date: str, zone: str) -> pl.Series:
-    """The cells with this order of date and any time of day, up to the first that has neither."""
-    table = cells.to_frame("cell")
-    formats = [date + time + zone for time in _TIMES]
-    read = pl.Series([None], dtype=pl.Datetime("us", "UTC" if zone else None))
-    read = read.new_from_index(0, len(cells))
-    while read.has_nulls():
-        unread = table.filter(read.is_null()).head(1)
-        fits = (
-            f for f in formats if unread.select(_timestamp(pl.col("cell"), f)).item() is not None
-        )
-        if (format := next(fits, None)) is None:
+def _read_as(cells: pl.DataFrame, date: str, zone: str) -> tuple[list[str], pl.DataFrame]:
+    """The formats in use that have this order of date, and the cells that none of them reads."""
+    used, formats = [], [date + time + zone for time in _TIMES]
+    while not cells.is_empty():
+        read = cells.head(1).select(_timestamp(pl.col("cell"), f).alias(f) for f in formats)
+        if (format := next((f for f in formats if read[f].count()), None)) is None:
             break
-        read = read.fill_null(table.select(_timestamp(pl.col("cell"), format)).to_series())
-    return read
+        used.append(format)
+        cells = cells.filter(_timestamp(pl.col("cell"), format).is_null())
+    return used, cells
 
 
 def _timestamp(text: pl.Expr, format: str) -> pl.Expr:

@@ -1,7 +1,5 @@
 """The three tables that every source becomes, checked and under their standard names."""
 
-import logging
-import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from clef import limits
 from clef.data.columns import (
     as_feature,
     as_ids,
@@ -16,30 +15,28 @@ from clef.data.columns import (
     as_numbers,
     as_text,
     as_times,
-    exactly,
+    distinct,
     find_column,
-    numeric_columns,
     require_column,
+    unless_unchanged,
 )
 from clef.data.dense import Dense
 from clef.data.reading import TableSource, label_of, read_table
+from clef.data.wide import unpivoted, variable_columns
 from clef.errors import ClefError
-
-log = logging.getLogger(__name__)
 
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})
 FLOAT32_MAX = 3.4e38
 ZERO_SHOT = "zero-shot"  # begins the task of counterfactuals that are whole branches
 _FINITE_VALUE = pl.when(pl.col("value").abs() < FLOAT32_MAX).then("value")
-_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
 
 
 @dataclass(frozen=True)
 class Tables:
     """Standard tables, not yet computed.
 
-    Each part of `summary` has the columns `table, outcome, rows`. They are lazy too, so that
-    counting shares one pass over the raw files with writing.
+    The writer scans `events` and `conditions` several times. Their text may be categorical.
+    Each part of `summary` has the columns `table, outcome, rows`.
     """
 
     events: pl.LazyFrame
@@ -66,7 +63,8 @@ def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
 def read_events(source: TableSource) -> pl.LazyFrame:
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
     frame, label = read_table(source, "events"), label_of(source, "events")
-    events = check_events(frame, label).drop_nulls("value")
+    events = parse_events(frame, label).drop_nulls("value").collect(engine="in-memory").lazy()
+    require_filled(events, "variable", label)
     has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
     id_type = frame.collect_schema()[require_column(frame, "subject_id", label)]
     if has_types and id_type == pl.String:
@@ -77,8 +75,10 @@ def read_events(source: TableSource) -> pl.LazyFrame:
 def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
     """`subject_id, time, code, description, value`, on the same clock as the events in `like`."""
     if source is None:
-        return check_conditions(None, "", like)
-    return check_conditions(read_table(source, "conditions"), label_of(source, "conditions"), like)
+        return no_conditions(like)
+    label = label_of(source, "conditions")
+    conditions = parse_conditions(read_table(source, "conditions"), label).collect().lazy()
+    return check_conditions(conditions, label, like)
 
 
 def read_subjects(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
@@ -91,51 +91,52 @@ def read_subjects(source: TableSource | None, like: pl.LazyFrame | None = None) 
     return check_subjects(read_table(source, "subjects"), label_of(source, "subjects"), like)
 
 
-def check_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
-    """`read_events` for an open table, but with a null `value` where it would drop the row."""
+def parse_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
+    """An open table's columns as events, with a null `value` where it is empty or not finite."""
     keys = _keys(frame, label)
     if find_column(frame, "variable", label) or find_column(frame, "value", label):
-        variable = as_names(frame, require_column(frame, "variable", label), label)
+        column = require_column(frame, "variable", label)
+        variable = _variable(distinct(frame, column), label)
         value = as_numbers(frame, require_column(frame, "value", label), label)
         events = frame.select(**keys, variable=variable, value=value)
     else:
-        events = _unpivoted(frame, keys, label)
-    # Parsing costs far more than the 30 or so bytes a row that it takes to keep the result.
-    parsed = events.with_columns(_FINITE_VALUE, pl.col("variable").cast(pl.Categorical)).collect()
-    _require_filled(parsed, parsed["value"].is_not_null(), "variable", label)
-    _require_one_spelling(parsed["variable"].unique().drop_nulls().to_list(), label)
-    return parsed.lazy().cast({"variable": pl.String})
+        names = variable_columns(frame, keys, label)
+        variable = _variable(pl.DataFrame({"variable": names}), label)
+        events = unpivoted(frame, keys, names, label).with_columns(variable=variable)
+    return events.with_columns(_FINITE_VALUE)
 
 
-def check_conditions(
-    frame: pl.LazyFrame | None, label: str, like: pl.LazyFrame | None
-) -> pl.LazyFrame:
-    """`read_conditions` for an open table."""
-    if frame is None:
-        schema = like.collect_schema() if like is not None else pl.Schema()
-        return pl.LazyFrame(
-            schema={
-                "subject_id": schema.get("subject_id", pl.Int64),
-                "time": schema.get("time", pl.Float64),
-                "code": pl.String,
-                "description": pl.String,
-                "value": pl.Float64,
-            }
-        )
+def parse_conditions(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
+    """An open table's columns as conditions."""
     description, value = find_column(frame, "description"), find_column(frame, "value")
-    conditions = frame.select(
+    return frame.select(
         **_keys(frame, label),
         code=as_text(frame, require_column(frame, "code", label), label),
         description=as_text(frame, description, label) if description else pl.lit(None, pl.String),
         value=as_numbers(frame, value, label) if value else pl.lit(None, pl.Float64),
-    )
-    parsed = conditions.with_columns(_FINITE_VALUE).collect()
-    if parsed.is_empty():
-        return check_conditions(None, label, like)
-    _require_filled(parsed, True, "code", label)
+    ).with_columns(_FINITE_VALUE)
+
+
+def check_conditions(parsed: pl.LazyFrame, label: str, like: pl.LazyFrame | None) -> pl.LazyFrame:
+    if parsed.head(1).collect().is_empty():
+        return no_conditions(like)
+    require_filled(parsed, "code", label)
     if like is not None:
-        require_same_clock(conditions, label, like, "the events")
-    return parsed.lazy()
+        require_same_clock(parsed, label, like, "the events")
+    return parsed
+
+
+def no_conditions(like: pl.LazyFrame | None) -> pl.LazyFrame:
+    schema = like.collect_schema() if like is not None else pl.Schema()
+    return pl.LazyFrame(
+        schema={
+            "subject_id": schema.get("subject_id", pl.Int64),
+            "time": schema.get("time", pl.Float64),
+            "code": pl.String,
+            "description": pl.String,
+            "value": pl.Float64,
+        }
+    )
 
 
 def check_subjects(
@@ -197,59 +198,31 @@ def _keys(frame: pl.LazyFrame, label: str) -> dict[str, pl.Expr]:
     }
 
 
-def _unpivoted(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> pl.LazyFrame:
-    """A wide table's numeric columns as variables; ids, notes and the like are left out."""
-    taken = [find_column(frame, key) for key in keys]
-    others = [name for name in frame.collect_schema() if name not in taken]
-    candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
-    names = numeric_columns(frame, candidates)
-    if len(names) < len(candidates) or not names:
-        repeated = (
-            frame.select(pl.struct(keys.values()).is_duplicated().mean() > 0.5).collect().item()
-        )
-        if repeated or len(names) < 2:
-            raise ClefError(
-                f"{label} has no columns 'variable' and 'value', and does not look like one column "
-                f"for each variable. Its other columns are: {', '.join(others) or 'none'}.\n"
-                "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
-            )
-    if ignored := sorted(set(others) - set(names)):
-        log.info("These columns of %s are not read as variables: %s", label, ", ".join(ignored))
-    schema = frame.collect_schema()
-    common = (
-        pl.String
-        if any(schema[n] in (pl.String, pl.Categorical, pl.Enum) for n in names)
-        else pl.Float64
-    )
-    cells = (exactly(n).cast(pl.Float64) if schema[n] == pl.Boolean else exactly(n) for n in names)
-    wide = frame.select(*(cell.cast(common) for cell in cells), **keys)
-    long = wide.unpivot(index=list(keys)).with_columns(pl.col("variable").str.strip_chars())
-    try:
-        return long.with_columns(as_numbers(long, "value", label))
-    except ClefError:
-        for name in names:  # column by column is slow, but says which one is at fault
-            as_numbers(frame, name, label)
-        raise
-
-
-def _require_filled(rows: pl.DataFrame, needed: pl.Series | bool, column: str, label: str) -> None:
-    """Each of the `needed` rows must have a subject, a time and a value in `column`."""
-    for name in ("subject_id", "time", column):
-        cells = rows[name]
-        absent = ~cells.is_finite().fill_null(False) if cells.dtype.is_float() else cells.is_null()
-        if count := (absent & needed).sum():
+def require_filled(rows: pl.LazyFrame, column: str, label: str) -> None:
+    """Each row must have a subject, a time and a value in `column`."""
+    time = pl.col("time")
+    if rows.collect_schema()["time"].is_float():
+        time = pl.when(time.is_finite()).then(time)
+    absent = rows.select("subject_id", time, column).select(pl.all().null_count()).collect()
+    for name, count in absent.row(0, named=True).items():
+        if count:
             raise ClefError(
                 f"In {label}, {name} is missing from {count:,} of the rows. Fill it in, or remove "
                 "those rows."
             )
 
 
-def _require_one_spelling(variables: list[str], label: str) -> None:
+def _variable(written: pl.DataFrame, label: str) -> pl.Expr:
+    """The variable's name, given the distinct ones. Each must have one spelling."""
+    tidy = as_names(written, written.columns[0], label)
+    names = written.select(tidy).to_series().drop_nulls().unique().sort()
+    limits.require_within(limits.VARIABLES, len(names), label)
     seen: dict[str, str] = {}
-    for name in sorted(variables):
+    for name in names:
         other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if other != name:
             raise ClefError(
                 f"{label} has the variables {other!r} and {name!r}. Spell them alike if they are "
                 "one, or rename one if they are two."
             )
+    return unless_unchanged(written, tidy)

@@ -1,0 +1,35 @@
+"""A CSV file, gzipped or not, as blocks of whole rows.
+
+polars can stream a file itself, but it maps or reads ahead hundreds of megabytes, and only UTF-8.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, AnyStr
+
+import polars as pl
+from zlib_ng import gzip_ng, zlib_ng
+
+BLOCK_BYTES = 1 << 21
+UNREADABLE = (EOFError, OSError, zlib_ng.error, pl.exceptions.PolarsError)
+
+
+def opened(path: Path) -> IO[bytes]:
+    return gzip_ng.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def blocks(file: IO[AnyStr], quote: AnyStr, start: AnyStr, size: int = 0) -> Iterator[AnyStr]:
+    """`start` and the rest of the file, in one block or more.
+
+    A block never ends inside quotes, where a cell may span lines.
+    """
+    while True:
+        parts = [start, file.read(max(size, BLOCK_BYTES)), file.readline()]
+        quotes = sum(part.count(quote) for part in parts if quote in part)
+        while quotes % 2 and parts[-1]:
+            parts.append(file.readline())
+            quotes += parts[-1].count(quote)
+        start = start[:0]
+        yield start.join(parts)
+        if not parts[-1]:
+            return

@@ -1,0 +1,55 @@
+"""A wide table, with a column for each variable, as a long one."""
+
+import logging
+import re
+
+import polars as pl
+
+from clef import limits
+from clef.data.columns import as_numbers, exactly, find_column, numeric_columns
+from clef.errors import ClefError
+
+log = logging.getLogger(__name__)
+
+_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
+_SAMPLE_ROWS = 100_000
+
+
+def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> list[str]:
+    """The numeric columns, without ids, notes and the like."""
+    columns = frame.collect_schema().names()
+    taken = [find_column(columns, key) for key in keys]
+    others = [name for name in columns if name not in taken]
+    limits.require_within(limits.VARIABLES, len(others), label)
+    candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
+    names = numeric_columns(frame, candidates)
+    if len(names) < len(candidates) or not names:  # perhaps a long table under other names
+        repeated = frame.head(_SAMPLE_ROWS).select(**keys).collect().is_duplicated()
+        if len(names) < 2 or 2 * repeated.sum() > len(repeated):
+            raise ClefError(
+                f"{label} has no columns 'variable' and 'value', and does not look like one column "
+                f"for each variable. Its other columns are: {', '.join(others) or 'none'}.\n"
+                "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
+            )
+    if ignored := sorted(set(others) - set(names)):
+        log.info("These columns of %s are not read as variables: %s", label, ", ".join(ignored))
+    return names
+
+
+def unpivoted(
+    frame: pl.LazyFrame, keys: dict[str, pl.Expr], names: list[str], label: str
+) -> pl.LazyFrame:
+    """The keys, then `variable` and a numeric `value`."""
+    schema = frame.collect_schema()
+    has_text = any(schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names)
+    cells = (exactly(n).cast(pl.Float64) if schema[n] == pl.Boolean else exactly(n) for n in names)
+    wide = frame.select(
+        *(cell.cast(pl.String if has_text else pl.Float64) for cell in cells), **keys
+    )
+    long = wide.unpivot(index=list(keys))
+    try:
+        return long.with_columns(as_numbers(long, "value", label))
+    except ClefError:
+        for name in names:  # column by column is slow, but says which one is at fault
+            as_numbers(frame, name, label)
+        raise
