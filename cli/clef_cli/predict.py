@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from clef.errors import ClefError
 from clef_cli.console import notes, print_json, print_table
 
 if TYPE_CHECKING:
@@ -36,7 +37,9 @@ Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .p
 @app.command()
 def predict(
     run: RunFolder,
-    events: Events,
+    events: Annotated[
+        Path, Argument(help="The subjects' measurements, cells as .h5ad, or a prepared dataset.")
+    ],
     at: At,
     out: Out,
     conditions: Conditions = None,
@@ -46,14 +49,20 @@ def predict(
 ) -> None:
     """Forecast every variable at the queries, with 90% intervals."""
     import clef
+    from clef.outputs import kind_of
 
     _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
-    result = (
-        clef.Run.load(run)
-        .with_codes(codes)
-        .predict(events, _queries(at), conditions=conditions, subjects=subjects)
-    )
-    _write(result, out, plot)
+    loaded = clef.Run.load(run).with_codes(codes)
+    if kind_of(events) != "dataset":
+        result = loaded.predict(events, _queries(at), conditions=conditions, subjects=subjects)
+        _write(result, out, plot)
+    elif conditions or subjects or plot:
+        raise ClefError(
+            f"{events} is a dataset, which holds its own conditions and subjects and is not "
+            "plotted. Leave out --conditions, --subjects and --plot."
+        )
+    else:
+        notes.print(f"Wrote {loaded.predict_dataset(events, _queries(at), out):,} rows to {out}")
 
 
 @app.command()

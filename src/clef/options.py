@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
-from math import log
+from math import inf, log
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -40,6 +40,7 @@ class Space(StrEnum):
 
 
 TRIALS = 24
+FILES = ("embeddings", "sequences", "graph", "embedding_model", "moment_model")  # may name one
 PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # to Lightning's names
 
 
@@ -75,7 +76,7 @@ class Options:
         return cls(**given)
 
     def __post_init__(self) -> None:
-        for name in ("embeddings", "sequences", "graph", "embedding_model", "moment_model"):
+        for name in FILES:
             if (path := getattr(self, name)) is not None:
                 self._require(isinstance(path, str | PathLike), name, "a name or a path")
                 object.__setattr__(self, name, str(path))
@@ -85,9 +86,9 @@ class Options:
             object.__setattr__(self, name, choices(chosen))
         for name in ("layers", "members", "learning_rate", "batch_size", "parts", "max_steps"):
             value = getattr(self, name)
-            self._require(value is None or value > 0, name, "above 0")
+            self._require(value is None or 0 < value < inf, name, "above 0")
         self._require(0 <= self.seed < 2**32, "seed", "from 0 to 4294967295")
-        self._require(self.weight_decay >= 0, "weight_decay", "0 or more")
+        self._require(0 <= self.weight_decay < inf, "weight_decay", "0 or more")
         self._require(self.width > 0 and self.width % 16 == 0, "width", "a multiple of 16")
         self._require(self.dropout is None or 0 <= self.dropout < 1, "dropout", "from 0 to below 1")
 

@@ -8,14 +8,16 @@ import polars as pl
 
 from clef.data.dataset import Dataset
 from clef.data.reading import TableSource
+from clef.editing.by_shard import predict_by_shard
 from clef.editing.edit import edit, predict
 from clef.editing.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
-from clef.editing.request import Queries, Request
+from clef.editing.queries import Queries
+from clef.editing.request import Request
 from clef.editing.results import Edited, Prediction
 from clef.errors import ClefError
 from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.options import Options
-from clef.outputs import newest
+from clef.outputs import kind_of, newest
 from clef.training.trained import Trained
 
 TRIALS_TABLE = Path("tuning", "trials.csv")
@@ -79,6 +81,10 @@ class Run:
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
         return predict(self.trained, request)
 
+    def predict_dataset(self, data: str | Path | Dataset, at: Queries, out: str | Path) -> int:
+        """Write `predict`'s table for a prepared dataset of any size, and count its rows."""
+        return predict_by_shard(self.trained, self.dataset(data), at, out)
+
     def edit(
         self,
         events: TableSource,
@@ -127,7 +133,7 @@ class Run:
         if data is not None:
             return data if isinstance(data, Dataset) else Dataset.open(data)
         path = self.trained.dataset
-        if not path.exists():
+        if kind_of(path) is None:
             raise ClefError(
                 f"The dataset of {self.path} is no longer at {path}. Name one with --data."
             )

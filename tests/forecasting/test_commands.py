@@ -90,4 +90,4 @@ def test_an_output_that_is_an_input_is_refused(run, command, files):
 
 
 def test_fit_refuses_to_write_over_its_dataset(ward_data, command):
-    assert "left alone" in command("fit", ward_data.path, "--out", ward_data.path).err
+    assert "inputs" in command("fit", ward_data.path, "--out", ward_data.path).err

@@ -124,5 +124,5 @@ def test_times_of_the_wrong_kind_are_refused_with_the_right_form(run, dated_run,
 
 
 def test_too_many_queries_are_refused_before_any_work(run, ward):
-    with pytest.raises(clef.ClefError, match="limit of 100,000,000"):
+    with pytest.raises(clef.ClefError, match="limit is 20,000,000"):
         run.predict(ward.events, range(1_000_000))

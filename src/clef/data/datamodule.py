@@ -1,5 +1,6 @@
 """The LightningDataModule over a prepared dataset."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -50,7 +51,7 @@ class TrajectoryDataModule(LightningDataModule):
 
     def __init__(self, path: str | Path, options: Options | None = None) -> None:
         super().__init__()
-        self.path = Path(path)
+        self.path, self.opened = Path(path), time.time()
         self._options = options or Options()
         self._draw: Draw | None = None
         self._feeders: Rounds | Feeders | None = None

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from clef.data.histories import Histories
-from clef.data.trajectories import ranges
+from clef.data.trajectories import offsets_of, ranges
 from clef.data.vocabulary import Codes
 
 # A condition's passing response is piecewise linear between these lags, in ticks, and 0 past them.
@@ -25,10 +24,21 @@ class Bags(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, height: int) -> "Bags":
-        shape = (height, int(columns.max(initial=0)) + 1)
-        matrix = csr_array((weights.astype(np.float32), (rows, columns)), shape=shape)
-        indices, starts = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
-        return cls(*map(torch.from_numpy, (indices, starts, matrix.data)))
+        """Entries [n] or [n, any], sorted by their rows [n]. Repeated ones add up."""
+        starts = offsets_of(rows, height) * int(np.prod(columns.shape[1:]))
+        parts = columns.ravel(), starts, weights.astype(np.float32).ravel()
+        return cls(*map(torch.from_numpy, parts))
+
+    def merged(self) -> "Bags":
+        """With repeats summed, which pays only where there is a backward pass."""
+        from scipy.sparse import csr_array
+
+        columns, starts, weights = (part.numpy() for part in self)
+        shape = (len(starts) - 1, int(columns.max(initial=0)) + 1)
+        matrix = csr_array((weights, columns, starts), shape=shape, copy=True)
+        matrix.sum_duplicates()
+        parts = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64), matrix.data
+        return Bags(*map(torch.from_numpy, parts))
 
     def times(self, table: Tensor) -> Tensor:
         return torch.nn.functional.embedding_bag(
@@ -95,13 +105,13 @@ def expose(
     moment, recent = ranges(conditions.search(subjects, times - LAGS[-1] * tick), stops)
     knot, share = interpolate((times[moment] - conditions.times[recent]) / tick, LAGS)
     column, amounts = local[histories.codes[recent]] * LAG_COUNT + knot, histories.amounts[recent]
-    fading = knot == LAG_COUNT - 1
+    goes_on = knot < LAG_COUNT - 1  # past the last knot a response fades to nothing
     exposure = Exposure(
         CodeTensors.of(histories.schema.vocabulary.codes.take(used)),
         Bags.of(
-            np.append(moment, moment[~fading]),
-            np.append(column, column[~fading] + 1),
-            np.append(amounts * (1 - share), (amounts * share)[~fading]),
+            moment,
+            np.stack([column, column + goes_on], axis=1),
+            np.stack([amounts * (1 - share), amounts * share * goes_on], axis=1),
             len(kept),
         ),
         Bags.of(new_moment, local[histories.codes[new]], histories.amounts[new], len(kept)),

@@ -23,18 +23,19 @@ class Feeders:
     rounds: Rounds
     pool: Executor
     count: int
+    started: Future[int]
     _coming: dict[tuple[Draw, Options, int], Future[list[Any]]] = field(default_factory=dict)
 
     def batches(
         self, draw: Draw, options: Options, step: int, parts: Sequence[int]
     ) -> Iterator[list[Any]]:
-        """As `Rounds.batches`. A round that was not foreseen is drawn here, as it is used."""
+        """As `Rounds.batches`. Until the feeders have started, a round is drawn here."""
         ahead = [(draw, options, step + ROUND * turn) for turn in range(1, self.count + 2)]
         ready = self._coming.pop((draw, options, step), None)
         for unwanted in self._coming.keys() - ahead:
             del self._coming[unwanted]
         for order in ahead:
-            if order not in self._coming:
+            if order not in self._coming and self.started.done():
                 self._coming[order] = self.pool.submit(_draw_as_arrays, *order, parts)
         if ready is None:
             return self.rounds.batches(draw, options, step, parts)
@@ -47,8 +48,7 @@ def feeding(rounds: Rounds, count: int) -> Iterator[Rounds | Feeders]:
         yield rounds
         return
     with workers(count, setup=partial(_hold, rounds)) as pool:
-        pool.submit(int)  # starts the processes now, while the model is being built
-        yield Feeders(rounds, pool, count)
+        yield Feeders(rounds, pool, count, started=pool.submit(int))
 
 
 def _hold(rounds: Rounds) -> None:

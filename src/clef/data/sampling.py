@@ -63,7 +63,9 @@ def draw_examples(
         later = early + rng.integers(1, _room(histories, early) + 1)
         origins = np.concatenate([origins, free_origins, early])
         targets = np.concatenate([targets, free_targets, later])
-    return make_examples(histories, origins, targets, most, rng)
+    examples = make_examples(histories, origins, targets, most, rng)
+    exposure = examples.batch.exposure._replace(recent=examples.batch.exposure.recent.merged())
+    return examples._replace(batch=examples.batch._replace(exposure=exposure))
 
 
 def draw_jumps(

@@ -130,7 +130,9 @@ class Trajectories:
 
 def positions(items: pl.Series, known: pl.Series) -> np.ndarray:
     """Each item's index among the known ones, or -1."""
-    if known.is_empty() or len(items) + len(known) < FEW_ITEMS or items.is_empty():
+    if known.is_empty() or items.is_empty():
+        return np.full(len(items), -1)
+    if len(items) + len(known) < FEW_ITEMS:
         places = {item: place for place, item in enumerate(known.to_list())}
         return np.array([places.get(item, -1) for item in items.to_list()], dtype=np.int64)
     index = pl.Series(np.arange(len(known)))

@@ -1,32 +1,33 @@
 """Factual and edited futures."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from clef.data.batches import Pairs
 from clef.data.doses import Doses
 from clef.data.histories import Histories
+from clef.editing.cautions import Doubts, said
 from clef.editing.changes import Changes, Factor, new_codes
-from clef.editing.forecast import Outlook, Spans, forecast, total_effect, traits_of
+from clef.editing.forecast import Outlook, Spans, forecast, forecast_with_traits, total_effect
 from clef.editing.plans import Edit
 from clef.editing.request import Request, variable_index
 from clef.editing.results import Arm, Edited, Prediction
 from clef.editing.rollout import roll_out
-from clef.editing.support import data_cautions
 from clef.training.trained import Trained
-
-log = logging.getLogger(__name__)
 
 
 def predict(trained: Trained, request: Request) -> Prediction:
+    arm, doubts = factual_arm(trained, request)
+    return Prediction(request, arm, said(doubts.cautions(request.schema, trained.options.mode)))
+
+
+def factual_arm(trained: Trained, request: Request) -> tuple[Arm, Doubts]:
     histories = Histories.of(request.trajectories, request.schema)
     pairs = Pairs(histories.origins(request.subject, request.time), request.time, request.time)
     arm = _arm(histories, forecast(trained, histories, pairs), histories.anchors(pairs.origins))
-    return Prediction(request, arm, _said(data_cautions(histories, pairs, trained.options.mode)))
+    return arm, Doubts.of(histories, pairs, trained.options.mode)
 
 
 def edit(
@@ -48,15 +49,15 @@ def edit(
     start = np.minimum.reduce([plan.start for plan in changes.values()])
     last_known = histories.last_rows(np.arange(len(start)), start)
     pairs = Pairs(np.minimum(histories.origins(subject, time), last_known[subject]), time, time)
-    cautions = list(data_cautions(histories, pairs, trained.options.mode))
+    mode = trained.options.mode
+    cautions = list(Doubts.of(histories, pairs, mode).cautions(schema, mode))
 
+    direct, traits = forecast_with_traits(trained, histories, pairs)
+    baseline = direct, histories.anchors(pairs.origins)
     if rollout:
         baseline = roll_out(trained, request, start)
-    else:
-        baseline = forecast(trained, histories, pairs), histories.anchors(pairs.origins)
     factual = _arm(histories, *baseline)
     arms, recorded = {}, Doses.recorded(histories)
-    traits = cache(lambda: traits_of(trained, histories, pairs.origins))
     for name, plan in changes.items():
         factors = _factors(plan.factors, request, once=rollout)
         outlook, anchors = baseline
@@ -65,8 +66,8 @@ def edit(
         effects, doses = None, plan.doses
         if len(doses.code):
             spans = Spans(subject, plan.start[subject], time)
-            effects = total_effect(trained, schema, plan.course, spans, traits())
-            effects -= total_effect(trained, schema, recorded, spans, traits())
+            effects = total_effect(trained, schema, plan.course, spans, traits)
+            effects -= total_effect(trained, schema, recorded, spans, traits)
         arm = _arm(histories, outlook, anchors, effects, factors)
         # To the last bit, where an edit has no say.
         touched = free & (time > plan.start[subject])[:, None]
@@ -75,7 +76,7 @@ def edit(
         for code in np.unique(doses.code):
             owners = np.unique(doses.owner[doses.code == code])
             cautions.extend(trained.recipients.cautions(histories, last_known[owners], int(code)))
-    return Edited(request, factual, arms, changes, _said(cautions))
+    return Edited(request, factual, arms, changes, said(cautions))
 
 
 def _arm(
@@ -109,10 +110,3 @@ def _factors(factors: list[Factor], request: Request, once: bool) -> np.ndarray:
             after = request.time == first[request.subject]
         product[after, variable] *= factor
     return product
-
-
-def _said(cautions: Iterable[str]) -> list[str]:
-    distinct = list(dict.fromkeys(cautions))
-    for caution in distinct:
-        log.warning("%s", caution)
-    return distinct

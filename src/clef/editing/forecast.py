@@ -1,6 +1,7 @@
 """Running the trained networks over any number of pairs, a bounded batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from clef.data.histories import Histories
 from clef.data.schema import Schema
 from clef.data.trajectories import ranges
 from clef.data.treatments import REPLICATES
-from clef.model.effects import context_of
+from clef.model.effects import TRAITS, context_of
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 6000  # keeps the concept encoder's activations in the processor's cache
 STEPS_A_BATCH = 4000
 LINKS_A_BATCH = 100_000
+MOST_THREADS = 8  # more would queue for the interpreter
 
 
 class Spans(NamedTuple):
@@ -37,33 +39,49 @@ class Outlook(NamedTuple):
     upper: np.ndarray
 
 
-@torch.inference_mode()
 def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
+    return forecast_with_traits(trained, histories, pairs)[0]
+
+
+def forecast_with_traits(
+    trained: Trained, histories: Histories, pairs: Pairs
+) -> tuple[Outlook, torch.Tensor]:
+    """Also [P, TRAITS]: what in each history makes conditions act more or less."""
     variables, typical = len(trained.schema.variables), trained.schema.scaling.change
     change = np.empty((len(pairs.times), variables), dtype=np.float32)
     spread = np.empty((2, *change.shape), dtype=np.float32)
-    for rows in batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)):
+    traits = np.empty((len(change), TRAITS), dtype=np.float32)
+
+    @torch.inference_mode()
+    def answer(rows: np.ndarray) -> None:
         pair, variable = np.divmod(np.arange(len(rows) * variables), variables)
-        found = trained.forecaster(make_batch(histories, pairs.take(rows), pair, variable))
+        batch = make_batch(histories, pairs.take(rows), pair, variable)
+        found = trained.forecaster(batch)
         change[rows] = found.change.mean(0).view(-1, variables).numpy()
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
+        traits[rows] = trained.effects.traits(context_of(batch, found.history)).numpy()
+
+    batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
+    # MOMENT's memory of embeddings is not for several threads at once.
+    _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())
     level = histories.levels(pairs.origins) + change * typical
     down, up = spread * (typical * trained.stretch)
-    return Outlook(level, level - down, level + up)
+    return Outlook(level, level - down, level + up), torch.from_numpy(traits)
 
 
-@torch.inference_mode()
-def traits_of(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
-    """[origins, TRAITS]: what in each history makes conditions act more or less."""
-    found, nothing = [], np.empty(0, dtype=np.int64)
-    distinct, inverse = np.unique(origins, return_inverse=True)
-    for rows in batch_rows(histories, distinct, STEPS_A_BATCH):
-        times = histories.rows.times[distinct[rows]]
-        batch = make_batch(histories, Pairs(distinct[rows], times, times), nothing, nothing)
-        forecaster = trained.forecaster
-        history = forecaster.encode(batch.steps, forecaster.conditions(batch.exposure))
-        found.append(trained.effects.traits(context_of(batch, history)))
-    return torch.cat(found)[inverse]
+def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], threads: int) -> None:
+    """A batch a thread is far quicker than all threads on each of these small operations."""
+    if min(threads, len(batches) // 2) < 2:
+        for rows in batches:
+            work(rows)
+        return
+    try:
+        with ThreadPoolExecutor(
+            min(threads, MOST_THREADS), "", torch.set_num_threads, (1,)
+        ) as pool:
+            list(pool.map(work, batches))
+    finally:
+        torch.set_num_threads(threads)  # which is also what new threads start with
 
 
 def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator[np.ndarray]:
@@ -101,3 +119,9 @@ def total_effect(
         links = Links.of(span, dose, lags, len(rows))
         total[rows] = trained.effects(traits[rows], codes, given._replace(code=code), links)
     return total * schema.scaling.change.astype(np.float32)
+
+
+def traits_of(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
+    distinct, inverse = np.unique(origins, return_inverse=True)
+    times = histories.rows.times[distinct]
+    return forecast_with_traits(trained, histories, Pairs(distinct, times, times))[1][inverse]

@@ -1,35 +1,31 @@
 """A user's tables and query times, checked against a run."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from clef.data.clock import Clock
-from clef.data.columns import as_ids, as_text, as_times, find_column, require_column
+from clef.data.columns import find_column
+from clef.data.dataset import Dataset
 from clef.data.expression import Cells, is_cells, read_cells
-from clef.data.reading import TableSource, label_of, read_table
+from clef.data.reading import TableSource, label_of
 from clef.data.schema import Schema
 from clef.data.tables import (
     read_conditions,
     read_events,
     read_subjects,
-    require_same_clock,
     same_id_type,
 )
 from clef.data.trajectories import Trajectories, positions
+from clef.editing import queries
 from clef.editing.cells import cell_tables
-from clef.editing.when import TimeLike, When, shifted
+from clef.editing.queries import Queries
+from clef.editing.when import TimeLike, When
 from clef.errors import ClefError, nearest
 
 log = logging.getLogger(__name__)
-
-Queries = TableSource | TimeLike | Iterable[TimeLike]
-MOST_ANSWERS = 100_000_000  # queries times variables
 
 
 @dataclass(frozen=True)
@@ -59,18 +55,14 @@ class Request:
             subjects = first_days if subjects is None else subjects
         measured, label = read_events(events), label_of(events, "events")
         time_type = measured.collect_schema()["time"]
-        if Clock.of(time_type) is not schema.clock:
-            raise ClefError(
-                f"Times in {label} are {Clock.of(time_type)}s, but the run was trained on "
-                f"{schema.clock}s. Write them as in the training data."
-            )
+        _require_clock(Clock.of(time_type), schema, label)
         tables = [
             measured,
             read_conditions(conditions, measured),
             read_subjects(subjects, measured),
         ]
-        if is_table := _is_table(at):
-            tables.append(_read_queries(at, measured))
+        if is_table := queries.is_table(at):
+            tables.append(queries.read_queries(at, measured))
         rows, given, features, *asked = pl.collect_all(same_id_type(*tables))
         if rows.is_empty():
             raise ClefError(f"{label} has no measurements.")
@@ -83,22 +75,34 @@ class Request:
             and (positions(given["subject_id"], ids) < 0).all()
         ):
             log.warning("No condition belongs to a subject asked about. Check their ids.")
+        wanted = asked[0] if is_table else queries.read_times(at)
+        count = len(wanted) * (1 if is_table else len(ids))
+        queries.require_answerable(count, len(schema.variables))
         trajectories = Trajectories.from_frames(
-            _features_of(ids, features, schema), rows, given, schema.variables
+            features_of(ids, features, schema), rows, given, schema.variables
         )
+        known = schema.knowing(given.select("code", "description"))
+        return replace(cls.about(known, trajectories, time_type, wanted), cells=cells)
 
-        last = last_measured(trajectories)
-        if is_table:
-            subject = positions(asked[0]["subject_id"], ids)
-            time, labels = _table_times(asked[0], last[subject], schema.clock)
+    @classmethod
+    def about(
+        cls,
+        schema: Schema,
+        trajectories: Trajectories,
+        time_type: pl.DataType,
+        wanted: pl.DataFrame | list[TimeLike],
+    ) -> "Request":
+        """From a checked table of queries about these subjects, or times for them all."""
+        ids, last = trajectories.subjects["subject_id"], last_measured(trajectories)
+        if isinstance(wanted, pl.DataFrame):
+            subject = positions(wanted["subject_id"], ids)
+            time, labels = queries.table_times(wanted, last[subject], schema.clock)
         else:
-            subject, time, labels = _listed_times(at, last, time_type, len(schema.variables))
-        _check_size(len(time), len(schema.variables))
+            subject, time, labels = queries.listed_times(wanted, last, time_type)
         require_measured(time, subject, ids)
         order = np.lexsort((time, subject))
-        known = schema.knowing(given.select("code", "description"))
         return cls(
-            known, trajectories, time_type, subject[order], time[order], labels.gather(order), cells
+            schema, trajectories, time_type, subject[order], time[order], labels.gather(order)
         )
 
     @property
@@ -131,6 +135,20 @@ def last_measured(trajectories: Trajectories) -> np.ndarray:
     """[N], NaN for a subject with no measurement."""
     steps = trajectories.steps
     return np.where(steps.lengths > 0, np.append(np.nan, steps.times)[steps.offsets[1:]], np.nan)
+
+
+def require_fitting(dataset: Dataset, schema: Schema) -> None:
+    if not set(dataset.variables) & set(schema.variables):
+        raise ClefError(f"{dataset.path} has none of the run's variables. Name another dataset.")
+    _require_clock(dataset.clock, schema, dataset.path)
+
+
+def _require_clock(clock: Clock, schema: Schema, place: object) -> None:
+    if clock is not schema.clock:
+        raise ClefError(
+            f"Times in {place} are {clock}s, but the run was trained on {schema.clock}s. "
+            "Write them as in the training data."
+        )
 
 
 def require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -> None:
@@ -176,7 +194,7 @@ def _check_overlap(ids: pl.Series, rows: pl.DataFrame, label: str) -> None:
         )
 
 
-def _features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+def features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     rows = pl.Series(positions(ids, features["subject_id"]))
     if rows.min() == -1:
         rows = rows.replace(-1, None)
@@ -187,81 +205,3 @@ def _features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.D
         )
     columns = {name: features[column].gather(rows) for name, column in found.items() if column}
     return pl.DataFrame({"subject_id": ids, **columns})
-
-
-def _is_table(at: Any) -> bool:
-    if isinstance(at, str):
-        return Path(at).suffix[1:2].isalpha() or Path(at[:200]).is_file()
-    return isinstance(at, Path | pl.DataFrame | pl.LazyFrame) or (
-        hasattr(at, "iloc") and at.ndim == 2
-    )
-
-
-def _read_queries(source: Any, events: pl.LazyFrame) -> pl.LazyFrame:
-    """`subject_id, time, offset`: a row has an absolute time, or an offset as text."""
-    frame, label = read_table(source, "queries").collect(), label_of(source, "queries")
-    key, time = (require_column(frame, name, label) for name in ("subject_id", "time"))
-    frame = frame.select(
-        subject_id=as_ids(frame, key, label), time=frame[time], offset=pl.lit(None, pl.String)
-    )
-    if frame.schema["time"] == pl.String:
-        text = as_text(frame, "time", label)
-        relative = text.str.contains(r"^\+|^-[\d.]+\s*[a-z]+$")
-        frame = frame.with_columns(
-            time=pl.when(~relative).then(text), offset=pl.when(relative).then(text)
-        )
-    if frame["time"].null_count() == frame.height:
-        frame = frame.with_columns(time=pl.lit(None, events.collect_schema()["time"]))
-    else:
-        frame = frame.with_columns(time=as_times(frame, "time", label))
-        require_same_clock(frame.lazy(), label, events, "the events")
-    if frame.is_empty():
-        raise ClefError(f"{label} has no queries. Give it rows of subject_id and time.")
-    if (frame["subject_id"].is_null() | frame["time"].is_null() & frame["offset"].is_null()).any():
-        raise ClefError(
-            f"{label} has a row with no subject_id or no time. Fill it in or remove it."
-        )
-    return frame.lazy()
-
-
-def _table_times(
-    asked: pl.DataFrame, last: np.ndarray, clock: Clock
-) -> tuple[np.ndarray, pl.Series]:
-    written = asked["offset"].drop_nulls().unique()
-    amounts = [When.parse(text, asked.schema["time"]).amount for text in written]
-    offsets = np.array([*amounts, 0.0])[positions(asked["offset"], written)]
-    relative = asked["offset"].is_not_null().to_numpy()
-    time = np.where(
-        relative, shifted(last, offsets, clock), clock.to_numbers(asked["time"]).to_numpy()
-    )
-    if np.isinf(time).any():
-        raise ClefError("A query's time is infinite. Correct it or remove the row.")
-
-    labels = asked["offset"].fill_null(asked["time"].cast(pl.String).str.replace(r"\.0+$", ""))
-    if labels.n_unique() * asked["subject_id"].n_unique() > len(labels):  # each has its own times
-        rank = pl.Series(time).rank("ordinal").rename("rank")
-        ranked = asked.with_columns(rank).select(pl.col("rank").rank("ordinal").over("subject_id"))
-        labels = "query " + ranked.to_series().cast(pl.String)
-    return time, labels
-
-
-def _listed_times(
-    at: Any, last: np.ndarray, time_type: pl.DataType, variable_count: int
-) -> tuple[np.ndarray, np.ndarray, pl.Series]:
-    if isinstance(at, str):
-        at = [time for time in at.split(",") if time.strip()]
-    listed = list(at) if isinstance(at, Iterable) else [at]
-    if not listed:
-        raise ClefError("No query times were given. Ask for some, as in --at +6,+24.")
-    _check_size(len(listed) * len(last), variable_count)
-    times = [When.parse(time, time_type).at(last, Clock.of(time_type)) for time in listed]
-    which, subject = np.divmod(np.arange(len(listed) * len(last)), len(last))
-    return subject, np.concatenate(times), pl.Series([str(t).strip() for t in listed]).gather(which)
-
-
-def _check_size(queries: int, variables: int) -> None:
-    if queries * variables > MOST_ANSWERS:
-        raise ClefError(
-            f"{queries:,} queries of {variables:,} variables are more than the limit of "
-            f"{MOST_ANSWERS:,} values a call. Ask about fewer subjects or times at once."
-        )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from clef.editing.cells import edited_anndata, prediction_anndata
 from clef.editing.changes import Changes
@@ -155,6 +154,8 @@ class Edited:
 
 def _margin(samples: np.ndarray) -> np.ndarray | float:
     """Student's 95% margin for one more draw from the distribution of these rows."""
+    from scipy.special import stdtrit  # a third of a second, which `predict` is spared
+
     if len(samples) < 2:
         return 0.0
     return stdtrit(len(samples) - 1, 0.975) * (samples - samples[0]).std(0, ddof=1)

@@ -12,6 +12,7 @@ from clef.data.histories import Histories
 from clef.data.sampling import scored_rows
 from clef.data.trajectories import Trajectories
 from clef.editing.forecast import forecast
+from clef.editing.request import require_fitting
 from clef.errors import ClefError
 from clef.evaluation.baselines import Autoregression, as_rows, last_values
 from clef.evaluation.counterfactuals import Counterfactuals
@@ -167,10 +168,4 @@ def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
         raise ClefError(
             f"{dataset.path} has no {split} split. Score --split val, or name other --data."
         )
-    if not set(dataset.variables) & set(trained.schema.variables):
-        raise ClefError(f"{dataset.path} has none of the run's variables. Name other --data.")
-    if dataset.clock is not trained.schema.clock:
-        raise ClefError(
-            f"Times in {dataset.path} are {dataset.clock}s, but the run was trained on "
-            f"{trained.schema.clock}s. Write them as in the training data."
-        )
+    require_fitting(dataset, trained.schema)

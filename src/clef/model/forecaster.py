@@ -70,7 +70,9 @@ class Forecaster(nn.Module):
         return encoded.flatten(0, 1).index_select(0, place)
 
     def forward(self, batch: Batch) -> Forecast:
-        exposed = self.conditions(batch.exposure)
+        # Responses are differences of running totals, which half precision would lose.
+        with torch.autocast(batch.gap.device.type, enabled=False):
+            exposed = self.conditions(batch.exposure)
         encoded = self.encode(batch.steps, exposed)
         history = encoded.index_select(0, batch.origin)
         # index_select sums its gradients in a fixed order, which plain indexing does not.

@@ -11,7 +11,7 @@ from clef.data.dataset import Dataset
 from clef.data.trajectories import Trajectories
 
 if TYPE_CHECKING:
-    from clef.editing.request import Queries
+    from clef.editing.queries import Queries
     from clef.editing.results import Edited, Prediction
     from clef.run import Run
 

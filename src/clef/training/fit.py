@@ -13,16 +13,16 @@ from safetensors.torch import load_model
 
 from clef.data.datamodule import TrajectoryDataModule
 from clef.data.dataset import Dataset
-from clef.editing.support import Recipients
 from clef.errors import ClefError
 from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
-from clef.options import Accelerator, Head, Mode, Options
-from clef.outputs import newest, replacing_folder
+from clef.options import FILES, Accelerator, Head, Mode, Options
+from clef.outputs import check_folder, newest, replacing_folder
 from clef.run import Run
 from clef.training.calibration import calibrate
 from clef.training.hardware import Hardware, launched
 from clef.training.stages import EFFECTS, FORECASTER, quietly, train_stages
+from clef.training.support import Recipients
 from clef.training.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ def fit(
             return Run.load(hardware.share())
         module = open_data(data, _in_parts(chosen, hardware.processes))
         out = Path(out) if out else _unused_name(module.dataset, chosen)
+        check_out(out, module)
         with replacing_folder(out, "run", keep_unfinished=True) as folder:
             write_run(module, scratch_for(folder, module), hardware)
         return Run.load(hardware.share(out))
@@ -61,6 +62,10 @@ def open_data(data: str | Path | Dataset | None, options: Options) -> Trajectory
     if unmeasured := sorted(set(module.dataset.variables) - set(module.schema.variables)):
         log.warning("Left out, as no training subject has them: %s", ", ".join(unmeasured))
     return module
+
+
+def check_out(out: Path, module: TrajectoryDataModule) -> None:
+    check_folder(out, "run", [module.path, *(getattr(module.options, name) for name in FILES)])
 
 
 def describe_job(module: TrajectoryDataModule) -> str:

@@ -11,7 +11,7 @@ from clef.data.sampling import Examples
 from clef.data.scaling import Scaling
 from clef.data.schema import Schema
 from clef.model.forecaster import Forecaster
-from clef.options import Options
+from clef.options import Head, Options
 from clef.training.learner import Learner
 
 HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
@@ -68,6 +68,10 @@ class Forecasting(Learner):
             self.best.load_state_dict(self.average.state_dict())
         elif self.stale_rounds % self.patience == 0:
             self.damping.mul_(0.5)
+
+    def on_train_end(self) -> None:
+        # The concept starts at no change, a score of 1. The direct head may start far above it.
+        self.require_below(5 if self.options.head is Head.CLEF else 1000, self.best_score)
 
     def on_train_epoch_end(self) -> None:
         if self.stale_rounds >= 3 * self.patience:

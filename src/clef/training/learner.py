@@ -15,6 +15,7 @@ from clef.model.responses import Responses
 from clef.options import Options
 
 WARM_UP_STEPS = 20
+ABSURD_LOSS = 1e5  # in typical changes
 RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
 AVERAGED_STEPS = 80
 # A drug moves few labs, but a factor moves most programmes a little, so few responses are zero.
@@ -22,7 +23,7 @@ STRICTNESS_FOR_PROGRAMMES = 0.05
 
 
 class Diverged(ClefError):
-    """The loss is no longer a number."""
+    """The loss or the validation error has blown up."""
 
 
 class Learner(LightningModule):
@@ -84,11 +85,14 @@ class Learner(LightningModule):
             self._seed_dropout(part)
             losses.append(self.loss(examples))
         loss = torch.stack(losses).mean()
-        if not loss.isfinite():
+        self.require_below(ABSURD_LOSS, loss)
+        return loss
+
+    def require_below(self, limit: float, figure: Tensor) -> None:
+        if not figure.abs() < limit:
             raise Diverged(
                 f"The fit diverged at step {self.global_step}. Try a lower --learning-rate."
             )
-        return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:

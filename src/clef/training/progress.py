@@ -18,9 +18,10 @@ ROUNDS_A_LINE = 4
 
 
 class Reporter(Callback):
-    def __init__(self, title: str, csv: Path, steps: int, speaks: bool = True) -> None:
+    def __init__(self, title: str, csv: Path, steps: int, began: float, speaks: bool) -> None:
+        """Seconds count from the time `began`, and go on from an interrupted fit's."""
         self.title, self.csv, self.steps = title, csv, steps
-        self.speaks = speaks
+        self.began, self.speaks = began, speaks
         self.rows: list[dict[str, float]] = []
         console = Console(stderr=True)
         self.bar = Progress(
@@ -29,9 +30,9 @@ class Reporter(Callback):
         self.task = self.bar.add_task(title, total=steps)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.began = time.perf_counter() - (self.rows[-1]["seconds"] if self.rows else 0)
         if not self.bar.disable:
             self.bar.start()
+        self.on_train_epoch_start(trainer, pl_module)  # which Lightning skips on resuming
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.round_began = self.last_step = time.perf_counter()
@@ -52,7 +53,7 @@ class Reporter(Callback):
             return
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         timing = {
-            "seconds": round(time.perf_counter() - self.began, 3),
+            "seconds": round(time.time() - self.began, 3),
             # Everything between one step and the next: drawing a batch and moving it to the device.
             "waiting": round(self.waited / (self.last_step - self.round_began), 4),
         }
@@ -73,3 +74,4 @@ class Reporter(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows = state_dict["rows"]
+        self.began -= self.rows[-1]["seconds"]

@@ -4,6 +4,8 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from clef.data.datamodule import TrajectoryDataModule
 from clef.data.treatments import draw_effect_examples
 from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
+from clef.options import PRECISIONS
 from clef.outputs import replacing_file
 from clef.training.estimation import Estimation
 from clef.training.forecasting import Forecasting
@@ -41,7 +44,7 @@ def train_stages(module: TrajectoryDataModule, scratch: Path, hardware: Hardware
         else:
             _train_resumably(learner, fed, "forecasts", scratch, hardware)
             if not hardware.rank:
-                log.info("Validation relative MAE: %.3f", learner.best_score)
+                _say_score(float(learner.best_score))
                 save_weights(learner.best, scratch / FORECASTER)
         effects = _learn_effects(fed, learner.best, scratch, hardware)
         if not hardware.rank:
@@ -109,6 +112,12 @@ def quietly(*libraries: str) -> Iterator[None]:
                 logger.setLevel(level)
 
 
+def _say_score(score: float) -> None:
+    log.info("Validation relative MAE: %.3f", score)
+    if score > 1.05:
+        log.warning("This run forecasts worse than the last value does. Try fit's defaults.")
+
+
 def _learn_effects(
     module: TrajectoryDataModule, forecaster: Forecaster, scratch: Path, hardware: Hardware
 ) -> Effects:
@@ -119,7 +128,8 @@ def _learn_effects(
     if not module.schema.vocabulary.slot_count:
         return Effects(module.schema, options.width)
     learner = Estimation(module.schema, options, forecaster, steps, module.batches_a_pass)
-    _train_resumably(learner, module.serving(draw_effect_examples), "effects", scratch, hardware)
+    exact = replace(hardware, precision=PRECISIONS["32"])  # effects are small differences
+    _train_resumably(learner, module.serving(draw_effect_examples), "effects", scratch, exact)
     return learner.average
 
 
@@ -127,7 +137,9 @@ def _train_resumably(
     learner: Learner, module: TrajectoryDataModule, stage: str, scratch: Path, hardware: Hardware
 ) -> None:
     csv = scratch.parent / "logs" / f"{stage}.csv"
-    with closing(Reporter(f"learning {stage}", csv, learner.steps, not hardware.rank)) as reporter:
+    with closing(
+        Reporter(f"learning {stage}", csv, learner.steps, module.opened, not hardware.rank)
+    ) as reporter:
         train(learner, module, hardware, [reporter], scratch / f"{stage}.ckpt")
 
 
@@ -135,5 +147,6 @@ class _WholeCheckpoints(TorchCheckpointIO):
     """Lightning's own are copied in from the temporary folder, which a kill can cut short."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
-        with replacing_file(path) as scratch, scratch.open("wb") as file:
-            torch.save(checkpoint, file)
+        torch.save(checkpoint, buffer := BytesIO())  # on a file, torch would hide a full disk
+        with replacing_file(path) as scratch:
+            scratch.write_bytes(buffer.getbuffer())

@@ -12,13 +12,13 @@ from safetensors.torch import load, save
 from clef.data.embeddings.embedder import Embedder
 from clef.data.schema import Schema
 from clef.data.vocabulary import Vocabulary
-from clef.editing.support import Recipients
 from clef.errors import ClefError
 from clef.model.effects import Effects
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
+from clef.training.support import Recipients
 
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
@@ -71,8 +71,12 @@ class Trained:
             networks = torch.nn.ModuleDict({"forecaster": forecaster, "effects": effects})
             networks.eval().requires_grad_(False).load_state_dict(tensors)
             source = Path(manifest["dataset"]), manifest["fingerprint"]
+        except ClefError:
+            raise
         except (
             FileNotFoundError,
+            AttributeError,
+            ValueError,
             KeyError,
             TypeError,
             RuntimeError,

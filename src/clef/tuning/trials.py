@@ -36,7 +36,7 @@ def _attempt(
     module: TrajectoryDataModule, ledger: Ledger, trial: Trial, hardware: Hardware
 ) -> tuple[float | None, str]:
     learner = forecasting(module)
-    reporter = Reporter("", ledger.log(trial.number), learner.steps, speaks=False)
+    reporter = Reporter("", ledger.log(trial.number), learner.steps, time.time(), speaks=False)
     try:
         with closing(reporter):
             train(learner, module, hardware, [reporter, _Pruning(ledger, trial)])

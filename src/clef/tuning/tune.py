@@ -14,9 +14,9 @@ from clef.data.datamodule import TrajectoryDataModule
 from clef.data.dataset import Dataset
 from clef.errors import ClefError
 from clef.options import TRIALS, Accelerator, Options, Space
-from clef.outputs import check_folder, replacing_folder, write_table
+from clef.outputs import replacing_folder, write_table
 from clef.run import TRIALS_TABLE, Run
-from clef.training.fit import describe_job, open_data, scratch_for, write_run
+from clef.training.fit import check_out, describe_job, open_data, scratch_for, write_run
 from clef.training.hardware import Hardware
 from clef.training.stages import FORECASTER, quietly
 from clef.tuning.importance import importances
@@ -55,7 +55,7 @@ def tune(
     module = open_data(data, chosen)
     name = hashlib.sha256(f"{describe_job(module)} {space} {list(ranges)}".encode()).hexdigest()[:8]
     out = Path(out or Path("runs", f"{module.path.resolve().name}-tuned-{name}"))
-    check_folder(out, "run")
+    check_out(out, module)
 
     ledger = Ledger(Path(f"{out.resolve()}.trials"), name, ranges, chosen.seed)
     defaults = {option: getattr(module.options, option) for option in ranges}

@@ -1,12 +1,17 @@
 """A pre-norm causal Transformer whose attention fades with distance (ALiBi)."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from clef.model.layers import Dropout
 
 HEADS = 4
+# Not cuDNN's, which plans anew for every shape, and no two batches have the same.
+FUSED_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class CausalTransformer(nn.Module):
@@ -20,8 +25,9 @@ class CausalTransformer(nn.Module):
         distance = position[:, None] - position
         slopes = 4.0 ** -torch.arange(HEADS, device=tokens.device)
         bias = (-slopes[:, None, None] * distance).masked_fill(distance < 0, -torch.inf)
-        for block in self.blocks:
-            tokens = block(tokens, bias[None])
+        with sdpa_kernel(FUSED_KERNELS) if tokens.is_cuda else nullcontext():
+            for block in self.blocks:
+                tokens = block(tokens, bias[None])
         return self.norm(tokens)
 
 

@@ -1,0 +1,212 @@
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+import clef
+from clef.data import datamodule, sharding
+from clef.data.datamodule import TrajectoryDataModule
+from clef.data.feeders import Feeders
+from clef.data.rounds import Rounds, share_out
+from clef.data.shards import Shard
+from clef.training.hardware import Hardware
+from clef.workers import cores
+
+needs_two_cores = pytest.mark.skipif(cores() < 2, reason="needs two CPU cores")
+STEPS = 53  # a round and a short one
+
+
+@pytest.fixture(scope="module")
+def uneven_data(make_ward, prepare, tmp_path_factory):
+    """Five training shards and three of validation, for two processes."""
+    ward = make_ward(130)
+    splits = ["train"] * 80 + ["val"] * 45 + ["test"] * 5
+    ward.subjects = ward.subjects.with_columns(split=pl.Series(splits))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sharding, "SHARD_CELLS", 560)
+        data = prepare(tmp_path_factory.mktemp("uneven"), **vars(ward))
+    assert (len(data.shards("train")), len(data.shards("val"))) == (5, 3)
+    return data
+
+
+@pytest.fixture(scope="module")
+def alone(uneven_data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("alone") / "run"
+    return clef.fit(uneven_data, out=out, max_steps=STEPS, parts=2, dropout=0.2, accelerator="cpu")
+
+
+def assert_same_run(folder, expected):
+    for stage in ("forecasts", "effects"):
+        ours, theirs = (pl.read_csv(f / "logs" / f"{stage}.csv") for f in (folder, expected.path))
+        ours, theirs = (log.drop("seconds", "waiting").to_numpy() for log in (ours, theirs))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3)
+    assert clef.Run.load(folder).evaluate().relative_mae == pytest.approx(
+        expected.evaluate().relative_mae, abs=1e-3
+    )
+    assert [path.name for path in folder.parent.glob("[!.]*")] == [folder.name]
+
+
+@needs_two_cores
+def test_two_processes_give_the_gradients_and_validation_score_of_one(uneven_data, tmp_path):
+    def first_steps(folder, hardware):
+        from lightning import Callback
+
+        from clef.training.stages import forecasting, quietly, train
+
+        found = {}
+
+        class Recorder(Callback):
+            def on_before_optimizer_step(self, trainer, learner, optimizer):
+                for name, weight in learner.model.named_parameters():
+                    found[f"{trainer.global_step} {name}"] = weight.grad.clone()
+
+        learner = forecasting(module)
+        with quietly():
+            train(learner, module, hardware, [Recorder()])
+        torch.save((found, learner.best_score), folder / f"{hardware.devices}-{hardware.rank}.pt")
+
+    module = TrajectoryDataModule(uneven_data.path, clef.Options(max_steps=3, parts=2, dropout=0.2))
+    assert len(module.held_out(module.options.mode)) % 2 == 1
+    for devices in (1, 2):
+        Hardware.chosen("cpu", 32, devices).run(partial(first_steps, tmp_path))
+
+    (expected, score), *ranks = (torch.load(tmp_path / f"{n}.pt") for n in ("1-0", "2-0", "2-1"))
+    assert expected["2 embed.weight"].abs().max() > 0
+    for gradients, own_score in ranks:
+        torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-6)
+        assert own_score == pytest.approx(score, abs=1e-6)
+
+
+@needs_two_cores
+def test_a_script_with_no_main_guard_fits_one_run_on_two_devices(uneven_data, alone, tmp_path):
+    out, script = tmp_path / "runs" / "run", tmp_path / "script.py"
+    script.write_text(
+        f"import clef\nprint('began')\nclef.fit({str(uneven_data.path)!r}, out={str(out)!r}, "
+        f"devices=2, accelerator='cpu', max_steps={STEPS}, dropout=0.2)"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("began\n", "")
+    assert_same_run(out, alone)
+
+
+def fit_arguments(data):
+    options = ["--max-steps", str(STEPS), "--dropout", "0.2", "--accelerator", "cpu"]
+    return ["-m", "clef_cli", "fit", data.path, *options]
+
+
+def test_torchrun_writes_the_run_of_one_process(uneven_data, alone, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launcher += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    command = [sys.executable, *launcher, *fit_arguments(uneven_data)]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert_same_run(tmp_path / "runs" / "data-transformer-delayed", alone)
+
+
+def test_two_slurm_nodes_write_the_run_of_one_process(uneven_data, alone, tmp_path):
+    """With the variables that srun sets, and both nodes on this machine."""
+    job = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2, "NTASKS_PER_NODE": 1}
+    job |= {"NODELIST": "localhost", "JOB_ID": 7, "LOCALID": 0}
+    command = [sys.executable, *fit_arguments(uneven_data), "--num-nodes", "2"]
+    port, tasks = free_port(), []
+    for node in (0, 1):
+        told = {f"SLURM_{k}": str(v) for k, v in (job | {"PROCID": node, "NODEID": node}).items()}
+        environment = os.environ | told | {"MASTER_PORT": str(port)}
+        tasks.append(subprocess.Popen(command, cwd=tmp_path, env=environment))
+    assert [task.wait(300) for task in tasks] == [0, 0]
+    assert_same_run(tmp_path / "runs" / "data-transformer-delayed", alone)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_a_batch_script_that_skips_srun_fits_alone(ward_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    assert clef.fit(ward_data, out=tmp_path / "run", max_steps=2).options.parts == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "--devices", 999], "--devices 999 asks for more than exist"),
+        (["tune", "--devices", 999], "--devices 999 asks for more than exist"),
+        (["fit", "--devices", 0], "1 or more"),
+        (["fit", "--num-nodes", 2], "torchrun or srun"),
+        (["fit", "--precision", 8], "32, bf16, 16"),
+        (["fit", "--precision", 16, "--accelerator", "cpu"], "needs a GPU"),
+    ],
+)
+def test_hardware_that_is_not_there_gets_one_message(command, ward_data, arguments, message):
+    done = command(*arguments, ward_data.path)
+    assert done.status == 1
+    assert message in done.err
+
+
+@pytest.mark.parametrize("encoder", ["transformer", "xlstm"])
+def test_mixed_precision_trains_as_full_precision_does(ward_data, tmp_path, encoder):
+    full, mixed = (
+        clef.fit(ward_data, out=tmp_path / p, precision=p, encoder=encoder, max_steps=12)
+        for p in ("32", "bf16")
+    )
+    scores = [run.evaluate().relative_mae for run in (full, mixed)]
+    assert scores[0] != scores[1] == pytest.approx(scores[0], abs=0.01)
+
+
+def test_batches_drawn_in_another_process_give_the_same_run(run, ward_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(TrajectoryDataModule, "is_worth_feeding", True)
+    monkeypatch.setattr(Hardware, "feeders", 1)
+    batches, drawn_here, draw = Feeders.batches, [], Rounds.batches
+    monkeypatch.setattr(Feeders, "batches", lambda *a: (a[0].started.result(), batches(*a))[1])
+    monkeypatch.setattr(Rounds, "batches", lambda *a: drawn_here.append(a[3]) or draw(*a))
+    fed = clef.fit(ward_data, out=tmp_path / "run", max_steps=100)
+    assert drawn_here == [0, 0]  # the first round of each stage
+    ours, theirs = (load_file(r.path / "weights.safetensors") for r in (fed, run))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = (
+        "import os, time\nfrom clef.workers import workers\nwith workers(1) as pool:\n"
+        "    print(pool.submit(os.getpid).result(), flush=True)\n"
+        "    pool.submit(time.sleep, 600).result()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+        parent.stdout.read()  # ends only when every process that inherited it has
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 50), min_size=1, max_size=9), st.integers(1, 8))
+def test_parts_share_out_every_transition_once_and_evenly(sizes, parts):
+    shards = [Shard(Path(str(i)), 3, size + 3, 0) for i, size in enumerate(sizes)]
+    shares = [
+        [(piece.shard, place) for piece in pieces for place in range(piece.start, piece.stop)]
+        for pieces in share_out(shards, parts)
+    ]
+    everything = [(shard, place) for shard in shards for place in range(shard.steps - 3)]
+    assert [item for share in shares for item in share] == everything
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+def test_a_process_reads_only_its_own_shards(uneven_data, monkeypatch):
+    module = TrajectoryDataModule(uneven_data.path, clef.Options(parts=2))
+    rounds, read, load = module.rounds, [], Shard.load
+    monkeypatch.setattr(Shard, "load", lambda shard: read.append(shard) or load(shard))
+    draw = partial(datamodule.draw_examples, mode=module.options.mode, warmup=4)
+    list(rounds.batches(draw, replace(module.options, batch_size=64), 0, [0]))
+    assert set(read) == set(uneven_data.shards("train")[:3])
