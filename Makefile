@@ -15,8 +15,9 @@ install: .venv/installed
 	$(PIP) --editable '.[lab]'
 	touch $@
 
+# Tests import little of these packages, so they are left to compile what they use.
 .venv/installed-dev: .venv/installed
-	$(PIP) --editable '.[dev]'
+	$(PIP) --no-compile --editable '.[dev]'
 	$(PIP) --no-deps momentfm==0.1.4
 	touch $@
 
@@ -29,7 +30,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-installs: .venv/installed-dev
 	$(BIN)/pytest tests/installs -m clean_install
