@@ -79,9 +79,11 @@ def test_unfinished_work_is_offered_again_when_asked(tmp_path):
         outputs.replacing_folder(tmp_path / "r", "run", True) as f,
     ):
         (f / "checkpoint").write_text("step 50")
+        (f / ".checkpoint.clef-0a1b2c3d").write_text("as a kill in the next save leaves")
         raise KeyboardInterrupt
     with outputs.replacing_folder(tmp_path / "r", "run", keep_unfinished=True) as again:
         assert (again / "checkpoint").read_text() == "step 50"
+        assert len(list(again.iterdir())) == 1
 
 
 def test_a_second_writer_is_refused_and_disturbs_nothing(tmp_path):
@@ -145,8 +147,9 @@ def test_an_input_or_an_unknown_suffix_is_refused_as_output(tmp_path):
         outputs.check_output(tmp_path / "out.doc")
 
 
-def test_text_is_never_written_as_a_spreadsheet_formula(tmp_path):
-    frame = pl.DataFrame({"id": ["=1+1", "+SUM(A1)", "-5", "007"], "value": [-1.5, 2, 3, 4]})
-    outputs.write_table(frame, tmp_path / "out.tsv")
-    written = pl.read_csv(tmp_path / "out.tsv", separator="\t")
-    assert written.rows() == [("'=1+1", -1.5), ("'+SUM(A1)", 2), ("-5", 3), ("007", 4)]
+@pytest.mark.parametrize("form", [pl.DataFrame, pl.LazyFrame])
+def test_text_is_never_written_as_a_spreadsheet_formula(form, tmp_path):
+    live, plain = ["=1+1", "+SUM(A1)", "-1+1", "-2*A1", "@x"], ["-5", "-1e-3", "+24h", "007", "-"]
+    outputs.write_table(form({"=id": live + plain, "value": -1.5}), tmp_path / "out.tsv")
+    written = pl.read_csv(tmp_path / "out.tsv", separator="\t").to_dict(as_series=False)
+    assert written == {"'=id": [f"'{text}" for text in live] + plain, "value": [-1.5] * 10}

@@ -79,7 +79,7 @@ def test_a_cohort_however_saved_gets_the_count_by_hand(tmp_path_factory, patient
     def one_of(*choices):
         return data.draw(st.sampled_from(choices))
 
-    header = one_of(str, str.upper, str.lower, " {} ".format)
+    header = one_of(str, str.upper, str.lower, " {} ".format, lambda name: name.replace("_", " "))
     words, name_of = {name: one_of(*SPELLINGS) for name in patients[0]}, one_of(*IDS)
     rows = [[header(name) for name in ("patient_id", "age", *words)]] + [
         [name_of(n), one_of("", "61", "NA"), *(words[name][bit] for name, bit in patient.items())]

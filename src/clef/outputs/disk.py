@@ -9,27 +9,24 @@ from pathlib import Path
 
 from clef.errors import ClefError
 
-# Each library raises an error of its own, and quotes the system's words in it. SQLite has its own.
-_NO_ROOM = (
-    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)),
-    "database or disk is full",
-    "disk I/O error",
-)
+# Each library raises an error of its own, and most quote the system's words in it.
+_NO_ROOM = {
+    **{os.strerror(code): os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)},
+    "Invalid thrift: transport error": "a write failed",  # polars, in a Parquet file's footer
+}
+_FREE_SPACE = "It was left as it was. Free some space or choose another --out, and try again."
 
 
 @contextmanager
-def explaining_full_disk(path: Path) -> Iterator[None]:
+def explaining_full_disk(written: str | Path, fix: str = _FREE_SPACE) -> Iterator[None]:
     """Name the output and the cause, whichever library was writing whichever part of it."""
     try:
         yield
     except Exception as error:
         cause: BaseException | None = error
         while cause:
-            if reason := next((words for words in _NO_ROOM if words in str(cause)), None):
-                raise ClefError(
-                    f"There is no room to write {path} ({reason}), so it was left as it was. "
-                    "Free some disk space or choose another --out, and try again."
-                ) from error
+            if reason := next((why for words, why in _NO_ROOM.items() if words in str(cause)), ""):
+                raise ClefError(f"There is no room to write {written} ({reason}). {fix}") from error
             cause = cause.__cause__ or cause.__context__
         raise
 

@@ -55,7 +55,8 @@ def replacing_folder(out: str | Path, kind: str, keep_unfinished: bool = False) 
             shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(exist_ok=True)
         try:
-            (staging / INVENTORY).unlink(missing_ok=True)
+            for leftover in [staging / INVENTORY, *staging.rglob(beside(Path("*"), "*").name)]:
+                leftover.unlink(missing_ok=True)
             _inherit_mode(target, staging)
             yield staging
             _seal(staging, kind)

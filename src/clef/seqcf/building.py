@@ -1,7 +1,6 @@
 """From dated, coded events to a cohort. The events are streamed, and never held whole."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +41,7 @@ class Build:
 
 
 def build(
-    events: TableSource | Sequence[TableSource],
+    events: TableSource | list[Any] | tuple[Any, ...],
     subjects: TableSource | None = None,
     study: StudySource = None,
 ) -> Build:

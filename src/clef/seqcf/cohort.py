@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from clef.data.columns import as_feature, as_ids, exactly, find_column, require_column
+from clef.data.columns import as_feature, as_ids, column_key, exactly, find_column, require_column
 from clef.data.reading import TableSource, label_of, read_table
 from clef.errors import ClefError, nearest
 from clef.limits import require_within
@@ -66,6 +66,9 @@ class Cohort:
             return OUTCOME_NODE
         if (key := split_feature(name)) and (found := self.find(*key)):
             return found
+        for feature in self.features:
+            if column_key(feature.name) == column_key(name):
+                return feature
         close = nearest(name, [feature.name for feature in self.features])
         raise ClefError(f"{option} names {name!r}, which {self.label} lacks. Nearest: {close}.")
 
@@ -152,10 +155,13 @@ def holds_dates(cells: pl.Series) -> bool:
 def _features(columns: list[str], study: Study, label: str) -> tuple[Feature, ...]:
     roles = study.roles
     spelling = {concept.casefold(): concept for concept in roles}
+    classed = {column_key(concept): concept for concept in roles}  # Glucose H is Glucose_H
     found: dict[tuple[str, int], Feature] = {}
     for name in columns:
         if key := split_feature(name):
-            concept = spelling.setdefault(key[0].casefold(), key[0])
+            concept = spelling.setdefault(
+                key[0].casefold(), classed.get(column_key(key[0]), key[0])
+            )
             feature = Feature(name, concept, key[1], roles.get(concept, UNCLASSIFIED))
             if (twin := found.setdefault((concept, key[1]), feature)) is not feature:
                 raise ClefError(f"{label} has both {twin.name!r} and {name!r}. Keep one of them.")

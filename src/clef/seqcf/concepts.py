@@ -1,6 +1,7 @@
 """Which events count as which concept."""
 
 from collections.abc import Mapping
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ def match_codes(codes: pl.Series, concepts: Mapping[str, Codes], flagged: bool) 
     `concept` is a position in `concepts`. `flagged` says whether the events have a flag column,
     and `graded` whether the code's values decide.
     """
-    written = pl.col("code").str.to_lowercase()
+    written = pl.col("code").str.normalize("NFKC").str.to_lowercase()
     whole = written.str.replace_all(".", "", literal=True)
     own = written.str.contains(_OTHER_CODE_SYSTEMS)
     tail = pl.when(own).then(whole).otherwise(whole.str.replace(_NAMESPACE, ""))
@@ -85,7 +86,7 @@ def _thresholds(wanted: Codes) -> list[float]:
 
 
 def _plain(text: str) -> str:
-    return text.lower().replace(".", "").strip()
+    return normalize("NFKC", text).lower().replace(".", "").strip()
 
 
 def _matches(name: str, wanted: Codes) -> pl.Expr:

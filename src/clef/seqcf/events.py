@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 
 import polars as pl
 
@@ -20,6 +20,7 @@ from clef.data.columns import (
 from clef.data.reading import TableSource, label_of, read_table
 from clef.data.tables import require_same_clock, same_id_type
 from clef.errors import ClefError
+from clef.outputs import explaining_full_disk
 from clef.seqcf.cohort import ID
 from clef.seqcf.concepts import is_graded, match_codes, qualifies, require_sound_thresholds
 from clef.seqcf.study import Codes, Study
@@ -74,7 +75,7 @@ def read_events(sources: Sequence[TableSource], study: Study) -> pl.LazyFrame:
 def _coded(source: TableSource, study: Study) -> pl.LazyFrame:
     table, label = read_table(source, "events"), label_of(source, "events")
     if isinstance(source, str | Path) and Path(source).suffix.lower() != ".parquet":
-        table = _parsed_once(table)
+        table = _parsed_once(table, label)
 
     def either(*names: str) -> str | None:
         return next((found for name in names if (found := find_column(table, name, label))), None)
@@ -94,9 +95,10 @@ def _coded(source: TableSource, study: Study) -> pl.LazyFrame:
     )
 
 
-def _parsed_once(table: pl.LazyFrame) -> pl.LazyFrame:
+def _parsed_once(table: pl.LazyFrame, label: str) -> pl.LazyFrame:
     """Building takes several passes. They read a nameless file, which not even a kill leaves."""
-    with TemporaryFile() as copy:
+    fix = "Free some space there, set TMPDIR to another place, or save the events as Parquet."
+    with explaining_full_disk(f"a copy of {label} in {gettempdir()}", fix), TemporaryFile() as copy:
         table.sink_parquet(copy, compression="lz4", statistics=False)
         copy.seek(0)
         return pl.scan_parquet(copy)

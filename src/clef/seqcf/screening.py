@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from clef.data.columns import column_key
+from clef.data.columns import as_numbers, column_key, numeric_columns
 from clef.limits import require_within
 from clef.seqcf import limits
 from clef.seqcf.cohort import OUTCOME, Cohort, holds_dates
-from clef.seqcf.design import common_levels
+from clef.seqcf.design import MOST_LEVELS, common_levels
 from clef.seqcf.risk import FEWEST, auroc_interval
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,9 @@ def screened(cohort: Cohort) -> Cohort:
     else:
         named = set(map(column_key, cohort.study.covariates))
         kept = [name for name in cohort.covariates if column_key(name) in named]
+    for name in numeric_columns(cohort.frame, kept):
+        if cohort.frame[name].n_unique() > MOST_LEVELS:  # too many to adjust for as categories
+            as_numbers(cohort.frame, name, cohort.label)  # refuses a stray word among the numbers
     left_out = set(cohort.covariates) - set(kept)
     frame = pl.DataFrame([cells for cells in cohort.frame if cells.name not in left_out])
     return replace(cohort, frame=frame, covariates=tuple(kept))

@@ -35,7 +35,7 @@ def split_feature(name: str) -> tuple[str, int] | None:
     tidy = name.strip()
     for period, suffix in enumerate(PERIODS):
         concept, separator = tidy[: -len(suffix) - 1], tidy[-len(suffix) - 1 : -len(suffix)]
-        if concept and separator in ("_", " ") and tidy.casefold().endswith(suffix):
+        if concept and separator in ("_", " ", "-", ".") and tidy.casefold().endswith(suffix):
             return concept, period
     return None
 
