@@ -1,5 +1,6 @@
 """`clef fit`."""
 
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -49,4 +50,4 @@ def fit(
     import clef
 
     run = clef.fit(**arguments)
-    notes.print(f"Saved the run to {run.path}. Score it with: clef evaluate {run.path}")
+    notes.print(f"Saved the run to {run.path}. Score it with: clef evaluate {quote(str(run.path))}")

@@ -151,6 +151,12 @@ def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
         save(result.plot_paths() if result.request.cells else result.plot(), plot)
 
 
+def _without_noise(variable: str, at: str, *figures: float) -> tuple[object, ...]:
+    """A difference of under a part in 100,000 is rounding, and is shown as none."""
+    least = abs(figures[0]) * 1e-5
+    return variable, at, *(figure if abs(figure) > least else 0.0 for figure in figures)
+
+
 def _print_summary(result: "Edited") -> None:
     count = len(result.request.ids)
     who = f"subject {result.request.ids[0]}" if count == 1 else f"means of {count:,} subjects"
@@ -160,7 +166,7 @@ def _print_summary(result: "Edited") -> None:
             f"{plan}: {who}, most affected first",
             ["variable", "at", "factual", "edited", "difference", "95% from", "to"],
             (
-                row
+                _without_noise(*row)
                 for name in result.most_affected[:room]
                 for row in rows.filter(variable=name)
                 .select("variable", "at", "factual", "edited", "difference", "lower", "upper")

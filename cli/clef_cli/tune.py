@@ -1,5 +1,6 @@
 """`clef tune`."""
 
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -53,4 +54,4 @@ def tune(
         best = table.sort("relative_mae", "trial", nulls_last=True).head(SHOWN)
         print_table("Best trials, on validation data", best.columns, best.rows())
     notes.print(f"Saved the best run to {run.path}, with plots in {run.path / 'tuning'}.")
-    notes.print(f"Score it with: clef evaluate {run.path}")
+    notes.print(f"Score it with: clef evaluate {quote(str(run.path))}")

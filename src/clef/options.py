@@ -39,6 +39,7 @@ class Space(StrEnum):
     PAPER = "paper"
 
 
+PASSES, MOST_STEPS = 40, 2500
 TRIALS = 24
 FILES = ("embeddings", "sequences", "graph", "embedding_model", "moment_model")  # may name one
 PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # to Lightning's names
@@ -92,17 +93,20 @@ class Options:
         self._require(self.width > 0 and self.width % 16 == 0, "width", "a multiple of 16")
         self._require(self.dropout is None or 0 <= self.dropout < 1, "dropout", "from 0 to below 1")
 
-    def sized_for(self, steps: int, variables: int) -> "Options":
+    def sized_for(self, steps: int, variables: int, on_gpu: bool = False) -> "Options":
         """With what was left open chosen for a training split of this many steps and variables."""
         parts = self.parts or 1
-        batch_size = self.batch_size or _between(128, steps // 24, 768 * parts)
+        usual = _between(128, steps // 24, 768)
+        # More hardware buys larger batches, where the data is too large to be seen often enough.
+        affordable = usual * parts * (4 if on_gpu else 1)
+        batch_size = self.batch_size or _between(usual, PASSES * steps // MOST_STEPS, affordable)
         plenty = _between(0, log(max(steps, 1) / 10_000) / log(20), 1)
         redundancy = min(variables / 16, 1) ** 2  # among a few, none stands in for another
         return replace(
             self,
             batch_size=batch_size,
             parts=parts,
-            max_steps=self.max_steps or _between(800, 40 * steps // batch_size, 2500),
+            max_steps=self.max_steps or _between(800, PASSES * steps // batch_size, MOST_STEPS),
             dropout=round(0.3 * (1 - plenty) * redundancy, 2)
             if self.dropout is None
             else self.dropout,

@@ -75,7 +75,9 @@ def test_two_processes_give_the_gradients_and_validation_score_of_one(uneven_dat
         learner = forecasting(module)
         with quietly():
             train(learner, module, hardware, [Recorder()])
-        torch.save((found, learner.best_score), folder / f"{hardware.devices}-{hardware.rank}.pt")
+        torch.save(
+            (found, float(learner.best_score)), folder / f"{hardware.devices}-{hardware.rank}.pt"
+        )
 
     module = TrajectoryDataModule(uneven_data.path, clef.Options(max_steps=3, parts=2, dropout=0.2))
     assert len(module.held_out(module.options.mode)) % 2 == 1
@@ -206,7 +208,11 @@ def test_parts_share_out_every_transition_once_and_evenly(sizes, parts):
 def test_a_process_reads_only_its_own_shards(uneven_data, monkeypatch):
     module = TrajectoryDataModule(uneven_data.path, clef.Options(parts=2))
     rounds, read, load = module.rounds, [], Shard.load
-    monkeypatch.setattr(Shard, "load", lambda shard: read.append(shard) or load(shard))
+    monkeypatch.setattr(Shard, "load", lambda shard: read[-1].append(shard) or load(shard))
     draw = partial(datamodule.draw_examples, mode=module.options.mode, warmup=4)
-    list(rounds.batches(draw, replace(module.options, batch_size=64), 0, [0]))
-    assert set(read) == set(uneven_data.shards("train")[:3])
+    for part in (0, 1):
+        read.append([])
+        list(replace(rounds, _held={}).batches(draw, module.options, 0, [part]))
+    first, second = map(set, read)
+    assert first | second == set(uneven_data.shards("train"))
+    assert len(first & second) <= 1

@@ -33,14 +33,28 @@ def test_fit_evaluate_and_predict_hold_only_a_few_shards(many_shards, tmp_path, 
         return histories
 
     monkeypatch.setattr(Histories, "of", counted)
-    for module in (rounds, datamodule):
-        monkeypatch.setattr(module, "SHARDS_IN_MEMORY", 2)
-    monkeypatch.setattr(evaluate, "SHARDS_FOR_VAR", 2)
+    monkeypatch.setattr(rounds, "VALUES_IN_MEMORY", 500)
+    monkeypatch.setattr(evaluate, "VALUES_FOR_VAR", 500)
     run = clef.fit(many_shards, out=tmp_path / "run", max_steps=30)
     run.evaluate("train")
     run.predict_dataset(many_shards, "+1", tmp_path / "forecasts.parquet")
     assert len(counts) > 50
     assert max(counts) <= 4
+
+
+def test_every_shard_is_drawn_in_proportion_to_its_size(make_ward, prepare, tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_CELLS", 2000)
+    module = datamodule.TrajectoryDataModule(prepare(tmp_path, **vars(make_ward())).path)
+    large, small = module.dataset.shards("train")
+    assert large.steps > 2 * small.steps
+
+    def draw(histories, origins, rng):
+        return histories is module.rounds.histories(small), len(origins)
+
+    drawn = [p for s in range(40) for (p,) in module.rounds.batches(draw, module.options, s, [0])]
+    from_small, rows = np.array(drawn).T
+    share = small.steps / module.training_steps
+    assert np.average(from_small, weights=rows) == pytest.approx(share, abs=0.02)
 
 
 @pytest.mark.parametrize("as_table", [False, True])

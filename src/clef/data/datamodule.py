@@ -18,7 +18,7 @@ from clef.data.dataset import Dataset
 from clef.data.embeddings.embedder import Embedder
 from clef.data.feeders import Feeders, feeding
 from clef.data.programmes import Programmes
-from clef.data.rounds import ROUND, SHARDS_IN_MEMORY, Draw, Rounds, transitions
+from clef.data.rounds import ROUND, VALUES_IN_MEMORY, Draw, Rounds, first_shards, transitions
 from clef.data.sampling import Examples, draw_examples, make_examples, scored_rows
 from clef.data.schema import Schema
 from clef.data.shards import Shard
@@ -49,10 +49,12 @@ class TrajectoryDataModule(LightningDataModule):
     Each item is a list of `Examples`: this process's share of a batch, or of the validation set.
     """
 
-    def __init__(self, path: str | Path, options: Options | None = None) -> None:
+    def __init__(
+        self, path: str | Path, options: Options | None = None, on_gpu: bool = False
+    ) -> None:
         super().__init__()
         self.path, self.opened = Path(path), time.time()
-        self._options = options or Options()
+        self._options, self.on_gpu = options or Options(), on_gpu
         self._draw: Draw | None = None
         self._feeders: Rounds | Feeders | None = None
         self._held_out: dict[Mode, list[Examples]] = {}
@@ -67,7 +69,9 @@ class TrajectoryDataModule(LightningDataModule):
 
     @property
     def options(self) -> Options:
-        return self._options.sized_for(self.training_steps, len(self.dataset.variables))
+        return self._options.sized_for(
+            self.training_steps, len(self.dataset.variables), self.on_gpu
+        )
 
     @property
     def batches_a_pass(self) -> float:
@@ -127,7 +131,8 @@ class TrajectoryDataModule(LightningDataModule):
         """
         for split, warmup in [("val", self.dataset.warmup), ("val", 1), ("train", 1)]:
             if not self._held_out.get(mode):
-                self._held_out[mode] = self._sample(self.dataset.shards(split), mode, warmup)
+                shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
+                self._held_out[mode] = self._sample(shards, mode, warmup)
         if not self._held_out[mode]:
             raise ClefError(f"{self.path} has no believable value after any subject's first step.")
         return self._held_out[mode]
@@ -150,15 +155,14 @@ class TrajectoryDataModule(LightningDataModule):
 
     def _sample(self, shards: list[Shard], mode: Mode, warmup: int) -> list[Examples]:
         rng, examples = np.random.default_rng(0), []
-        shards = shards[:SHARDS_IN_MEMORY]
         for shard in shards:
             histories = self.rounds.read(shard)
-            # Subjects lie in random order, so the first rows are a fair sample.
-            most_rows = max(VALIDATION_TARGETS // 2 // len(shards), 1)
+            quota = VALIDATION_TARGETS * shard.steps // sum(other.steps for other in shards)
+            most_rows = max(quota // 2, 1)
             origins, targets = (rows[:most_rows] for rows in scored_rows(histories, mode, warmup))
             for start in range(0, len(targets), ROWS_A_VALIDATION_BATCH):
                 rows = slice(start, start + ROWS_A_VALIDATION_BATCH)
-                most = VALIDATION_TARGETS * len(targets[rows]) // len(targets) // len(shards) + 1
+                most = quota * len(targets[rows]) // len(targets) + 1
                 examples.append(make_examples(histories, origins[rows], targets[rows], most, rng))
         return [batch for batch in examples if len(batch.change)]
 

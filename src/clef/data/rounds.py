@@ -6,12 +6,12 @@ the parts, so one process and several see the very same batches.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from clef.data.dataset import SHARD_CELLS, Dataset
+from clef.data.dataset import Dataset
 from clef.data.histories import Histories
 from clef.data.programmes import VARIABLES_A_SUBJECT
 from clef.data.sampling import draw_origins
@@ -21,7 +21,7 @@ from clef.data.trajectories import offsets
 from clef.options import Options
 
 ROUND = 50  # optimiser steps from one validation and checkpoint to the next
-SHARDS_IN_MEMORY = 16_000_000 // SHARD_CELLS
+VALUES_IN_MEMORY = 16_000_000  # steps times variables
 
 Draw = Callable[[Histories, np.ndarray, np.random.Generator], Any]
 
@@ -36,6 +36,13 @@ class Piece(NamedTuple):
 
 def transitions(shards: Sequence[Shard]) -> np.ndarray:
     return np.array([max(shard.steps - shard.subjects, 0) for shard in shards], dtype=np.int64)
+
+
+def first_shards(dataset: Dataset, split: str, values: int) -> list[Shard]:
+    """A fair sample of about this many values, as subjects lie in random order."""
+    shards = dataset.shards(split)
+    before = offsets(np.array([shard.steps * len(dataset.variables) for shard in shards]))
+    return shards[: np.searchsorted(before, values)]
 
 
 def share_out(shards: Sequence[Shard], parts: int) -> list[list[Piece]]:
@@ -71,8 +78,12 @@ class Rounds:
     def histories(self, shard: Shard) -> Histories:
         """A shard as the model reads it. The most recently used are held in memory."""
         self._held[shard] = self._held.pop(shard, None) or self.read(shard)
-        share = VARIABLES_A_SUBJECT / len(self.schema.variables) if self.schema.programmes else 1
-        if len(self._held) > SHARDS_IN_MEMORY / min(share + 0.05, 1):  # thinned shards are smaller
+        variables = len(self.schema.variables)
+        if self.schema.programmes:  # thinned, but for an index of all of them
+            variables = min(VARIABLES_A_SUBJECT + variables // 20, variables)
+        while (
+            len(self._held) > 1 and sum(s.steps for s in self._held) * variables > VALUES_IN_MEMORY
+        ):
             del self._held[next(iter(self._held))]
         return self._held[shard]
 
@@ -88,13 +99,16 @@ class Rounds:
         rng = np.random.default_rng([options.seed, step, part])
         pieces = share_out(self.dataset.shards("train"), options.parts)[part]
         sizes = np.array([piece.stop - piece.start for piece in pieces])
-        while True:
-            piece = pieces[rng.choice(len(pieces), p=sizes / sizes.sum())]
+        # From a random point on a circle of the pieces, so that every row is as likely as any.
+        first, skipped = rng.choice(len(pieces), p=sizes / sizes.sum()), rng.random()
+        for piece in cycle(pieces[first:] + pieces[:first]):
             histories = self.histories(piece.shard)
             rows = _rows_within(histories, piece)
-            for origins in draw_origins(histories, rows, options.batch_size / options.parts, rng):
+            batches = list(draw_origins(histories, rows, options.batch_size / options.parts, rng))
+            for origins in batches[int(skipped * len(batches)) :]:
                 if examples := draw(histories, origins, rng):
                     yield examples
+            skipped = 0
 
 
 def _rows_within(histories: Histories, piece: Piece) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from clef.data.clock import Clock
+from clef.data.gathering import median_grid, number_steps
 
 FEW_ITEMS = 2000  # below this a dict answers sooner than polars can plan a query
 
@@ -106,14 +107,10 @@ class Trajectories:
         owner, column = owner[kept], column[kept]
         time = clock.to_numbers(events["time"]).to_numpy()[kept]
 
-        order = np.lexsort((time, owner))
-        owner, time = owner[order], time[order]
-        opens_step = np.ones(len(order), dtype=bool)
-        opens_step[1:] = (owner[1:] != owner[:-1]) | (time[1:] != time[:-1])
-        cells = (np.cumsum(opens_step) - 1) * len(variables) + column[order]
-        values = np.full((opens_step.sum(), len(variables)), np.nan, dtype=np.float32)
-        _fill_with_medians(values.reshape(-1), cells, events["value"].to_numpy()[kept][order])
-        steps = Timeline(offsets_of(owner[opens_step], len(ids)), time[opens_step])
+        step, firsts = number_steps(owner, time)
+        measured = events["value"].to_numpy()[kept]
+        values = median_grid(step, column, measured, (len(firsts), len(variables)))
+        steps = Timeline(offsets_of(owner[firsts], len(ids)), time[firsts])
 
         receiver = positions(conditions["subject_id"], ids)
         given_at = clock.to_numbers(conditions["time"]).to_numpy()
@@ -137,12 +134,3 @@ def positions(items: pl.Series, known: pl.Series) -> np.ndarray:
         return np.array([places.get(item, -1) for item in items.to_list()], dtype=np.int64)
     index = pl.Series(np.arange(len(known)))
     return items.replace_strict(known, index, default=-1, return_dtype=pl.Int64).to_numpy()
-
-
-def _fill_with_medians(grid: np.ndarray, cells: np.ndarray, values: np.ndarray) -> None:
-    grid[cells] = values
-    repeated = np.bincount(cells)[cells] > 1
-    if repeated.any():
-        repeats = pl.DataFrame({"cell": cells[repeated], "value": values[repeated]})
-        medians = repeats.group_by("cell").median()
-        grid[medians["cell"].to_numpy()] = medians["value"].to_numpy()

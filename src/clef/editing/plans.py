@@ -26,6 +26,8 @@ class Give:
 
     @classmethod
     def parse(cls, text: str) -> "Give":
+        if text.strip() and not {"@", "="} & set(text):
+            return cls(text.strip())
         code, at, rest = text.rpartition("@")
         time, equals, dose = rest.partition("=")
         if not (at and code.strip() and time.strip()):

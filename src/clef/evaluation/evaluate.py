@@ -9,6 +9,7 @@ import polars as pl
 from clef.data.batches import Pairs
 from clef.data.dataset import Dataset
 from clef.data.histories import Histories
+from clef.data.rounds import first_shards
 from clef.data.sampling import scored_rows
 from clef.data.trajectories import Trajectories
 from clef.editing.forecast import forecast
@@ -25,7 +26,7 @@ from clef.training.trained import Trained
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHARDS_FOR_VAR = 4
+VALUES_FOR_VAR = 8_000_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +81,7 @@ def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None)
     schema, mode = trained.schema.knowing(dataset.codes), trained.options.mode
     autoregression = Autoregression.fit(
         Histories.of(schema.align(shard.load(), dataset.variables), schema)
-        for shard in dataset.shards("train")[:SHARDS_FOR_VAR]
+        for shard in first_shards(dataset, "train", VALUES_FOR_VAR)
     )
     truth, plans = dataset.counterfactuals(), dataset.plans()
     if plans is not None:  # a plan may give a code that no record has

@@ -48,7 +48,7 @@ def fit(
         if hardware.rank:  # the first process does all but the training itself
             hardware.share()(hardware)
             return Run.load(hardware.share())
-        module = open_data(data, _in_parts(chosen, hardware.processes))
+        module = open_data(data, _in_parts(chosen, hardware.processes), hardware)
         out = Path(out) if out else _unused_name(module.dataset, chosen)
         check_out(out, module)
         with replacing_folder(out, "run", keep_unfinished=True) as folder:
@@ -56,9 +56,11 @@ def fit(
         return Run.load(hardware.share(out))
 
 
-def open_data(data: str | Path | Dataset | None, options: Options) -> TrajectoryDataModule:
+def open_data(
+    data: str | Path | Dataset | None, options: Options, hardware: Hardware
+) -> TrajectoryDataModule:
     path = data.path if isinstance(data, Dataset) else data or newest("data", "dataset")
-    module = TrajectoryDataModule(path, options)
+    module = TrajectoryDataModule(path, options, hardware.on_gpu)
     if unmeasured := sorted(set(module.dataset.variables) - set(module.schema.variables)):
         log.warning("Left out, as no training subject has them: %s", ", ".join(unmeasured))
     return module

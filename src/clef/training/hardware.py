@@ -70,6 +70,10 @@ class Hardware:
         return cls(Accelerator(accelerator), mixed, devices or there)
 
     @property
+    def on_gpu(self) -> bool:
+        return self.accelerator is Accelerator.CUDA
+
+    @property
     def processes(self) -> int:
         return self.devices * self.nodes
 
@@ -81,17 +85,16 @@ class Hardware:
     @property
     def feeders(self) -> int:
         """Processes that draw batches for this one, on cores that would otherwise idle."""
-        return min(self.threads - 1, MOST_FEEDERS if self.accelerator is Accelerator.CUDA else 1)
+        return min(self.threads - 1, MOST_FEEDERS if self.on_gpu else 1)
 
     def trainer_settings(self) -> dict[str, Any]:
-        on_gpu = self.accelerator is Accelerator.CUDA
         settings: dict[str, Any] = {
             "accelerator": self.accelerator.value,
             "precision": self.precision,
             "plugins": [_Place(self)],
         }
         if self.processes == 1:
-            return settings | {"devices": [self.device] if on_gpu else 1}
+            return settings | {"devices": [self.device] if self.on_gpu else 1}
         strategy = DDPStrategy(broadcast_buffers=False)  # they are alike in every process
         return settings | {"devices": self.devices, "num_nodes": self.nodes, "strategy": strategy}
 
@@ -116,11 +119,10 @@ class Hardware:
 
     @contextmanager
     def joined(self, meeting: str) -> Iterator[Self]:
-        on_gpu = self.accelerator is Accelerator.CUDA
-        if on_gpu:
+        if self.on_gpu:
             torch.cuda.set_device(self.device)
         distributed.init_process_group(
-            "nccl" if on_gpu else "gloo", meeting, PATIENCE, self.processes, self.rank
+            "nccl" if self.on_gpu else "gloo", meeting, PATIENCE, self.processes, self.rank
         )
         yield self
         distributed.destroy_process_group()
@@ -147,7 +149,7 @@ def launched(
         )
     # srun may confine each task to its own cores, which then say nothing of the node's.
     hardware = Hardware.chosen(accelerator, precision, 1)
-    if hardware.accelerator is Accelerator.CUDA:
+    if hardware.on_gpu:
         Hardware.chosen(accelerator, precision, each)
     rank, device = cluster.global_rank(), cluster.local_rank()
     place = replace(hardware, devices=each, nodes=found_nodes, rank=rank, device=device)

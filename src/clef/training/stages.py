@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch import nn
 
 from clef.data.datamodule import TrajectoryDataModule
 from clef.data.treatments import draw_effect_examples
+from clef.errors import ClefError
 from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
 from clef.options import PRECISIONS
@@ -150,3 +152,11 @@ class _WholeCheckpoints(TorchCheckpointIO):
         torch.save(checkpoint, buffer := BytesIO())  # on a file, torch would hide a full disk
         with replacing_file(path) as scratch:
             scratch.write_bytes(buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        try:
+            return dict(torch.load(path, map_location="cpu", weights_only=True))
+        except (UnpicklingError, RuntimeError, EOFError, OSError) as error:
+            raise ClefError(
+                f"The checkpoint {path} is damaged. Remove it and fit again."
+            ) from error

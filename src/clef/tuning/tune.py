@@ -50,9 +50,9 @@ def tune(
     fixed = {name: value for name, value in options.items() if value is not None}
     chosen, ranges = Options.named(fixed), ranges_of(space, fixed)
     hardware = Hardware.chosen(accelerator, precision, devices)
-    if devices is None and hardware.accelerator is Accelerator.CPU:
+    if devices is None and not hardware.on_gpu:
         hardware = replace(hardware, devices=min(hardware.devices, MOST_UNASKED_CORES))
-    module = open_data(data, chosen)
+    module = open_data(data, chosen, hardware)
     name = hashlib.sha256(f"{describe_job(module)} {space} {list(ranges)}".encode()).hexdigest()[:8]
     out = Path(out or Path("runs", f"{module.path.resolve().name}-tuned-{name}"))
     check_out(out, module)
