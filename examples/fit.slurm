@@ -1,6 +1,6 @@
 #!/bin/bash
 # sbatch examples/fit.slurm DATA RUN
-# One task for each GPU. A job that is requeued resumes from its last round.
+# One task for each GPU. A job that is requeued resumes from its last checkpoint.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --gres=gpu:4

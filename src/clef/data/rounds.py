@@ -20,7 +20,7 @@ from clef.data.shards import Shard
 from clef.data.trajectories import offsets
 from clef.options import Options
 
-ROUND = 50  # optimiser steps from one validation and checkpoint to the next
+ROUND = 50  # optimiser steps from one validation to the next
 VALUES_IN_MEMORY = 16_000_000  # steps times variables
 
 Draw = Callable[[Histories, np.ndarray, np.random.Generator], Any]

@@ -93,9 +93,10 @@ def scratch_for(folder: Path, module: TrajectoryDataModule) -> Path:
 def write_run(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -> None:
     """Train what `scratch` still lacks, and write the run in the folder around it."""
     dataset, schema, options = module.dataset, module.schema, module.options
+    module.held_out(options.mode)  # once, rather than in every process
+    hardware.run(partial(train_stages, module, scratch))
     modes = dict.fromkeys([options.mode, Mode.IMMEDIATE])
     held_out = [examples for mode in modes for examples in module.held_out(mode)]
-    hardware.run(partial(train_stages, module, scratch))
     with quietly():
         forecaster, effects = Forecaster(schema, options).eval(), Effects(schema, options.width)
     load_model(forecaster, scratch / FORECASTER)

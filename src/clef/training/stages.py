@@ -1,6 +1,7 @@
 """The two stages of training, forecasts and then effects, as every process runs them."""
 
 import logging
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -32,6 +33,7 @@ from clef.training.progress import Reporter
 
 log = logging.getLogger(__name__)
 MOST_EFFECT_STEPS = 1200
+SECONDS_A_CHECKPOINT = 10  # one after every round would take a tenth of the time
 LIGHTNING = ("lightning.pytorch", "lightning.fabric")
 FORECASTER, EFFECTS = "forecaster.safetensors", "effects.safetensors"
 
@@ -65,7 +67,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     checkpoint: Path | None = None,
 ) -> None:
-    """With a `checkpoint`, go on from it if it exists, and write it after every round."""
+    """With a `checkpoint`, go on from it if it exists, and write it between rounds."""
     settings = hardware.trainer_settings()
     settings["plugins"].append(_WholeCheckpoints())
     if checkpoint:
@@ -148,7 +150,12 @@ def _train_resumably(
 class _WholeCheckpoints(TorchCheckpointIO):
     """Lightning's own are copied in from the temporary folder, which a kill can cut short."""
 
+    _due = 0.0
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + SECONDS_A_CHECKPOINT
         torch.save(checkpoint, buffer := BytesIO())  # on a file, torch would hide a full disk
         with replacing_file(path) as scratch:
             scratch.write_bytes(buffer.getbuffer())
