@@ -1,14 +1,18 @@
 """A user's own tables: a folder with the three of them, one events file, or frames."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from clef.data.code_tables import read_codes
 from clef.data.columns import (
+    alike,
     as_ids,
     as_names,
     as_numbers,
@@ -33,6 +37,8 @@ from clef.data.tables import (
 )
 from clef.errors import ClefError, nearest
 from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
+
+log = logging.getLogger(__name__)
 
 _ROLES = ("events", "conditions", "subjects", "counterfactuals", "plans")
 _SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *WORKBOOKS)
@@ -60,27 +66,34 @@ class _Table:
     rows: pl.LazyFrame
     label: str
 
+    @cached_property
+    def names(self) -> list[str]:
+        return self.rows.collect_schema().names()
+
     def has(self, column: str | None) -> bool:
-        return bool(column and find_column(self.rows, column, self.label))
+        return bool(column and find_column(self.names, column, self.label))
 
     def renamed(self, **names: str | None) -> "_Table":
         """Under the standard names. A table that lacks a given name may use the standard one."""
         found = {}
         for standard, given in names.items():
             if given and (self.has(given) or not self.has(standard)):
-                found[require_column(self.rows, given, self.label, "Check the option.")] = standard
-        shadowed = {find_column(self.rows, standard) for standard in found.values()} - set(found)
-        kept = [name for name in self.rows.collect_schema() if name not in shadowed]
-        return replace(self, rows=self.rows.select(exactly(n).alias(found.get(n, n)) for n in kept))
+                found[require_column(self.names, given, self.label, "Check the option.")] = standard
+        shadowed = {find_column(self.names, standard) for standard in found.values()} - set(found)
+        return replace(self, rows=_without(self.rows, shadowed - {None}).rename(found))
 
     def require(self, *columns: str) -> "_Table":
         for column in columns:
             role = column.removesuffix("_id")
-            require_column(self.rows, column, self.label, f"Name the {role} column with --{role}.")
+            require_column(self.names, column, self.label, f"Name the {role} column with --{role}.")
         return self
 
     def column(self, name: str) -> str:
-        return require_column(self.rows, name, self.label)
+        return require_column(self.names, name, self.label)
+
+
+def _without(rows: pl.LazyFrame, columns: set[Any]) -> pl.LazyFrame:
+    return rows.drop(pl.selectors.by_name(columns)) if columns else rows
 
 
 def recipe(
@@ -163,7 +176,7 @@ def _events(main: _Table, names: Columns, keep: Sequence[str]) -> Sifted:
     else:
         roles = (names.code, names.description, names.dose, names.split, names.group)
         taken = {main.column(name) for name in roles if name and main.has(name)}
-        rows = main.rows.select(exactly(c) for c in main.rows.collect_schema() if c not in taken)
+        rows = _without(main.rows, taken)
     parsed = parse_events(rows, main.label)
     if keep:
         present = parsed.select("variable").unique().collect()["variable"].drop_nulls()
@@ -232,7 +245,19 @@ def _conditions(table: _Table | None, main: _Table, names: Columns, events: pl.L
     given = sift(
         "conditions", batches_of(parsed), lambda batch: batch.then(batch.rows.with_columns(text))
     )
+    _point_out_near_codes(given.rows, table.label)
     return replace(given, rows=check_conditions(given.rows, table.label, events))
+
+
+def _point_out_near_codes(conditions: pl.LazyFrame, label: str) -> None:
+    """They stay apart, because in some systems, such as Read codes, case and dots have meaning."""
+    codes = conditions.select(pl.col("code").unique()).collect()["code"].drop_nulls()
+    if pair := alike(codes.cast(pl.String)):
+        log.warning(
+            "%s has %r and %r, which count as two codes. If they are one, spell them alike.",
+            label,
+            *pair,
+        )
 
 
 def _inline_conditions(main: _Table, names: Columns) -> _Table:

@@ -116,6 +116,16 @@ def test_dates_are_read_in_any_unambiguous_spelling(read, times):
     assert read(with_times(*times))["time"].to_list() == expected
 
 
+def test_eight_digits_are_dates_only_if_all_of_them_can_be(read):
+    assert read(with_times("20240131", "20240201"))["time"][1] == datetime(2024, 2, 1)
+    assert read(with_times("20240131", "20240199"))["time"][1] == 20240199
+
+
+def test_an_early_date_takes_its_order_from_one_in_a_later_batch(read, monkeypatch):
+    monkeypatch.setattr(spool, "BATCH_ROWS", 1)
+    assert read(with_times("01/02/2024", "01/13/2024 08:00"))["time"][0] == datetime(2024, 1, 2)
+
+
 def test_zoned_times_become_one_instant_in_utc(read):
     zoned = ["2024-03-31T02:30:00+01:00", "2024-03-30 20:30 -0500", "2024-03-31T01:30:00Z"]
     assert set(read(with_times(*zoned))["time"]) == {datetime(2024, 3, 31, 1, 30, tzinfo=UTC)}
@@ -134,6 +144,7 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (HEADER + "1,0,ph,7,4\n1,1,ph,7\n", "more cells than its header"),
         (CLEAN + "2,1,glucose,high\n", r"'value' of .*events.csv holds 'high'"),
         (CLEAN + "2,1,Glucose,5\n", "'Glucose' and 'glucose'"),
+        ("subject_id,time,Glucose,glucose\n1,0,5,6\n", "'Glucose' and 'glucose'"),
         (CLEAN + "Total,,,1233.2\n", "totals"),
         (CLEAN.replace("time", "when"), "no column 'time'. Its columns are: subject_id, when"),
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),

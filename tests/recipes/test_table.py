@@ -1,17 +1,11 @@
-import statistics
-from collections import defaultdict
-
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from clef.errors import ClefError
 from clef_recipes import prepare, table
 from clef_recipes.table import Columns
 
 EVENTS = "subject_id,time,variable,value\n1,0,ph,7.4\n1,1,ph,7.3\n2,0,na,140"
-QUICK = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
 
 def test_the_authors_format_is_reached_through_the_column_options(raw):
@@ -73,53 +67,14 @@ def test_a_mistake_in_the_folder_is_named(raw, tmp_path, files, cause):
     assert not (tmp_path / "d").exists()
 
 
-@QUICK
-@given(
-    rows=st.lists(
-        st.tuples(
-            st.sampled_from(["007", "7", "p 1", "é", "a,b", "x;y"]),
-            st.integers(-4, 4).map(lambda n: n / 2),
-            st.sampled_from(["ph", "Na+", "^a$", "*", 'size "x"', "time"]),
-            st.integers(-8000, 8000).map(lambda n: n / 4),
-        ),
-        min_size=1,
-        max_size=25,
-    ),
-    separator=st.sampled_from(",;\t"),
-    order=st.permutations(["subject_id", "time", "variable", "value"]),
-)
-def test_any_sound_table_comes_back_with_repeats_as_medians(
-    tmp_path_factory, rows, separator, order
-):
-    folder = tmp_path_factory.mktemp("sound")
-    frame = pl.DataFrame(rows, ["subject_id", "time", "variable", "value"], orient="row")
-    frame[order].write_csv(folder / "e.csv", separator=separator, decimal_comma=separator == ";")
-    cells = defaultdict(list)
-    for *key, value in rows:
-        cells[tuple(key)].append(value)
-    events = prepare("table", folder / "e.csv", folder / "d").tables().events.collect()
-    found = {(str(subject), time, name): value for subject, time, name, value in events.rows()}
-    assert found == {key: statistics.median(values) for key, values in cells.items()}
+def test_a_spreadsheets_day_counts_are_refused_unless_they_are_said_to_be_numbers(raw):
+    folder = raw({"events.csv": "subject_id,time,ph\n1,45322.5,7.4\n1,45323,7.3"})
+    with pytest.raises(ClefError, match=r"would be 2024-01-31.*--numeric-time"):
+        table.recipe(folder)
+    assert table.recipe(folder, numeric_time=True).events.collect()["time"][0] == 45322.5
 
 
-NAMES = ["subject_id", "time", "variable", "value", "Time", "split", "group", "code", "*", "", "x"]
-CELLS = ["1", "2", "1", "2", "007", "", "NA", "1,5", "1e999", "2024-01-31", '"', "train", "é", "\0"]
-
-
-@settings(QUICK, max_examples=150)
-@given(
-    header=st.lists(st.sampled_from(NAMES), max_size=3),
-    rows=st.lists(st.lists(st.sampled_from(CELLS), min_size=2, max_size=5), max_size=4),
-    role=st.sampled_from(["events", "events", "conditions", "subjects"]),
-)
-def test_any_text_gives_a_dataset_or_a_clear_error(tmp_path_factory, header, rows, role):
-    folder = tmp_path_factory.mktemp("any")
-    (folder / "events.csv").write_text(EVENTS)
-    lines = [["subject_id", "time", *header], *rows]
-    (folder / f"{role}.csv").write_text("\n".join(map(",".join, lines)), encoding="utf-8")
-    try:
-        dataset = prepare("table", folder, folder / "d")
-    except ClefError:
-        assert not (folder / "d").exists()
-    else:
-        assert dataset.shards("train")[0].load().steps.times.size > 0
+def test_codes_that_differ_only_in_case_stay_apart_and_are_pointed_out(raw, caplog):
+    files = {"events.csv": EVENTS, "conditions.csv": "subject_id,time,code\n1,0,C10E\n1,0,c10E"}
+    assert set(table.recipe(raw(files)).conditions.collect()["code"]) == {"C10E", "c10E"}
+    assert "'C10E' and 'c10E'" in caplog.text

@@ -6,18 +6,22 @@ already has the right type is not scanned. `label` names the table in messages.
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
+import numpy as np
 import polars as pl
 
 from clef.data.spellings import MISSING, numbers_from_text, times_from_text
+from clef.data.spool import batches_of
 from clef.errors import ClefError
 
 log = logging.getLogger(__name__)
 
 Frame = pl.DataFrame | pl.LazyFrame
 
-_NUMBER_LIKE = r"^[-+\u2212]?[0-9., ]+([eE][-+]?[0-9]+)?$"
+_NUMBER_LIKE = r"^[-+\u2212]?[\d.,\uff0e ]+([eE][-+]?[0-9]+)?$"
 
 
 def column_key(name: str) -> str:
@@ -46,6 +50,16 @@ def require_column(columns: Frame | Iterable[str], name: str, label: str, fix: s
             + (fix or f"Add it, or rename the right column to {name}.")
         )
     return found
+
+
+def alike(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two of these distinct names that differ only as `Glucose` and `glucose.` do, if any."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            return other, name
+    return None
 
 
 def exactly(name: str) -> pl.Expr:
@@ -129,15 +143,28 @@ def numeric_columns(frame: Frame, columns: Sequence[str]) -> list[str]:
     """Those meant as numbers, even if a few of their cells, such as `> 89`, are not."""
     schema = frame.collect_schema()
     numeric = {c for c in columns if schema[c].is_numeric() or schema[c] in (pl.Boolean, pl.Null)}
-    wanted, textual = set(columns), (pl.String, pl.Categorical, pl.Enum)
-    if text := [
-        i for i, (c, dtype) in enumerate(schema.items()) if c in wanted and dtype in textual
-    ]:
-        cells = pl.nth(text).cast(pl.String).str.strip_chars()
-        looks = pl.when(~cells.is_in(["", *MISSING])).then(cells.str.contains(_NUMBER_LIKE))
-        mostly = _selected(frame, looks.mean().fill_null(1) > 0.5)
-        numeric |= {column.name for column in mostly if column.item()}
+    if text := [c for c in columns if schema[c] in (pl.String, pl.Categorical, pl.Enum)]:
+        numeric |= set(text) - _mostly_words(frame.lazy().select(pl.selectors.by_name(text)))
     return [column for column in columns if column in numeric]
+
+
+def _mostly_words(text: pl.LazyFrame) -> set[str]:
+    """The columns in which half or more of the filled cells look like no number."""
+    names = text.collect_schema().names()
+    cell = pl.col("cell").str.strip_chars()
+    filled, numbers = np.zeros((2, len(names)))
+    for batch in batches_of(text, len(names)):
+        # As one long column, because each of 20,000 columns would have a cost of its own.
+        cells = pl.concat([column.cast(pl.String) for column in batch]).to_frame("cell")
+        flags = cells.select(
+            filled=~cell.is_in(["", *MISSING]), number=cell.str.contains(_NUMBER_LIKE)
+        )
+        is_filled, is_number = (
+            flags.fill_null(False).to_numpy().T.reshape(2, len(names), len(batch))
+        )
+        filled += is_filled.sum(axis=1)
+        numbers += (is_filled & is_number).sum(axis=1)
+    return set(compress(names, (filled > 0) & (2 * numbers <= filled)))
 
 
 def _cells(frame: Frame, column: str, label: str, missing: list[str]) -> pl.Expr:
@@ -149,11 +176,6 @@ def _cells(frame: Frame, column: str, label: str, missing: list[str]) -> pl.Expr
         return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = cell.cast(pl.String).str.strip_chars()
     return pl.when(~text.is_in(["", *missing])).then(text).alias(column)
-
-
-def _selected(frame: Frame, question: pl.Expr) -> pl.DataFrame:
-    answer = frame.select(question)
-    return answer.collect() if isinstance(answer, pl.LazyFrame) else answer
 
 
 def _names(columns: Frame | Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ Scratch files have no name, so nothing of them outlives the process, even after 
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import SEEK_END, BytesIO
 from tempfile import TemporaryFile, gettempdir
 from threading import Lock
@@ -17,14 +17,32 @@ from clef.errors import ClefError
 
 BATCH_ROWS = 50_000
 PIECE_BYTES = 1 << 20
+Batches = Callable[[list[str]], Iterable[pl.DataFrame]]
 
 
-def batches_of(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """At least one batch, even of no rows."""
-    batches = iter(rows.collect_batches(chunk_size=BATCH_ROWS))
+def batches_of(rows: pl.LazyFrame, width: int = 1) -> Iterator[pl.DataFrame]:
+    """At least one batch, even of no rows. Rows of `width` values come in shorter batches."""
+    size = max(1, BATCH_ROWS // min(width, 1000))
+    batches = iter(rows.collect_batches(chunk_size=size))
     first = next(batches, None)
     yield pl.DataFrame(schema=rows.collect_schema()) if first is None else first
     yield from batches
+
+
+def frame_of(batches: Batches, schema: pl.Schema) -> pl.LazyFrame:
+    """The reverse of `batches_of`. Each scan calls `batches` with the columns that it needs."""
+
+    def scan(
+        columns: list[str] | None, wanted: pl.Expr | None, most: int | None, _size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        for batch in batches(columns or schema.names()):
+            if most is not None:
+                batch, most = batch.head(most), most - batch.height
+            yield batch if wanted is None else batch.filter(wanted)
+            if most is not None and most <= 0:
+                return
+
+    return register_io_source(scan, schema=schema)
 
 
 def spooled(batches: Iterable[pl.DataFrame], held: int = 1) -> pl.LazyFrame:
@@ -44,7 +62,7 @@ def spooled(batches: Iterable[pl.DataFrame], held: int = 1) -> pl.LazyFrame:
         spool.add(first.popleft())
     for piece in pieces:
         spool.add(piece)
-    return register_io_source(spool.scan, schema=spool.empty.schema)
+    return frame_of(spool.batches, spool.empty.schema)
 
 
 def _in_pieces(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -64,12 +82,15 @@ class _Spool:
         self.empty = empty  # it also keeps alive the categories, whose numbers alone are stored
         self.file = TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self.file.close)
+        # polars would take a name such as * for a pattern.
+        self.stored_as = {name: str(index) for index, name in enumerate(empty.columns)}
         self.places: list[tuple[int, int]] = []
         self.lock = Lock()
 
     def add(self, batch: pl.DataFrame) -> None:
         content = BytesIO()
         numbered = batch.with_columns(pl.col(pl.Categorical).cat.physical())
+        numbered.columns = list(self.stored_as.values())
         numbered.write_ipc(
             content, compression="lz4" if pl.String in batch.dtypes else "uncompressed"
         )
@@ -84,20 +105,13 @@ class _Spool:
                 "or set TMPDIR to a folder that has some."
             ) from None
 
-    def scan(
-        self, columns: list[str] | None, wanted: pl.Expr | None, most: int | None, _size: int | None
-    ) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        names, types = self.empty.columns, self.empty.schema
+        numbered = [name for name in columns if types[name] == pl.Categorical]
         for start, length in self.places:
             with self.lock:
                 self.file.seek(start)
                 content = self.file.read(length)
-            batch = pl.read_ipc(content, columns=columns, n_rows=most)
-            types = self.empty.schema
-            batch = batch.with_columns(
-                batch[name].cat.to(types[name])
-                for name in batch.columns
-                if types[name] == pl.Categorical
-            )
-            yield batch if wanted is None else batch.filter(wanted)
-            if most is not None and (most := most - batch.height) <= 0:
-                return
+            batch = pl.read_ipc(content, columns=[self.stored_as[name] for name in columns])
+            batch.columns = [names[int(index)] for index in batch.columns]
+            yield batch.with_columns(batch[name].cat.to(types[name]) for name in numbered)

@@ -1,6 +1,5 @@
 """The three tables that every source becomes, checked and under their standard names."""
 
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ import polars as pl
 
 from clef import limits
 from clef.data.columns import (
+    alike,
     as_feature,
     as_ids,
     as_names,
@@ -215,14 +215,11 @@ def require_filled(rows: pl.LazyFrame, column: str, label: str) -> None:
 def _variable(written: pl.DataFrame, label: str) -> pl.Expr:
     """The variable's name, given the distinct ones. Each must have one spelling."""
     tidy = as_names(written, written.columns[0], label)
-    names = written.select(tidy).to_series().drop_nulls().unique().sort()
+    names = written.select(tidy).to_series().drop_nulls().unique()
     limits.require_within(limits.VARIABLES, len(names), label)
-    seen: dict[str, str] = {}
-    for name in names:
-        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if other != name:
-            raise ClefError(
-                f"{label} has the variables {other!r} and {name!r}. Spell them alike if they are "
-                "one, or rename one if they are two."
-            )
+    if pair := alike(names):
+        raise ClefError(
+            f"{label} has the variables {pair[0]!r} and {pair[1]!r}. Spell them alike if they are "
+            "one, or rename one if they are two."
+        )
     return unless_unchanged(written, tidy)

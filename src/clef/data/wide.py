@@ -2,11 +2,13 @@
 
 import logging
 import re
+from collections.abc import Iterator
 
 import polars as pl
 
 from clef import limits
-from clef.data.columns import as_numbers, exactly, find_column, numeric_columns
+from clef.data.columns import as_numbers, find_column, numeric_columns
+from clef.data.spool import batches_of, frame_of
 from clef.errors import ClefError
 
 log = logging.getLogger(__name__)
@@ -42,11 +44,21 @@ def unpivoted(
     """The keys, then `variable` and a numeric `value`."""
     schema = frame.collect_schema()
     has_text = any(schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names)
-    cells = (exactly(n).cast(pl.Float64) if schema[n] == pl.Boolean else exactly(n) for n in names)
-    wide = frame.select(
-        *(cell.cast(pl.String if has_text else pl.Float64) for cell in cells), **keys
-    )
-    long = wide.unpivot(index=list(keys))
+    common = pl.String if has_text else pl.Float64
+    cells = pl.selectors.by_name(names)
+    wide = frame.select(cells, **keys)
+    if flags := [name for name in names if schema[name] == pl.Boolean]:
+        wide = wide.with_columns(pl.selectors.by_name(flags).cast(pl.Float64))
+    if others := [name for name in names if schema[name] != common]:
+        wide = wide.with_columns(pl.selectors.by_name(others).cast(common))
+
+    def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
+        # polars would unpivot 100,000 rows at once, however wide they are.
+        for batch in batches_of(wide, len(names)):
+            yield batch.unpivot(index=list(keys))[columns]
+
+    types = frame.select(**keys, variable=pl.lit(""), value=pl.lit(None, common)).collect_schema()
+    long = frame_of(batches, types)
     try:
         return long.with_columns(as_numbers(long, "value", label))
     except ClefError:
