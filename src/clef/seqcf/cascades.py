@@ -148,8 +148,11 @@ def _discover(cohort: Cohort, top: int) -> list[Chain]:
     from_history = link * (period == HISTORY)[:, None]
     scored = {pair: link[pair] * ending[pair[1]] for pair in best(from_history * ending)}
     for middle in np.flatnonzero(from_history.any(0) & (period < LAST)).tolist():
-        through = np.outer(from_history[:, middle], link[middle] * ending)
-        scored |= {(start, middle, end): through[start, end] for start, end in best(through)}
+        # A score is a product, so the best chains join the best starts to the best ends.
+        before, after = from_history[:, middle], link[middle] * ending
+        starts, ends = (np.argsort(-part, kind="stable")[:top].tolist() for part in (before, after))
+        through = np.outer(before[starts], after[ends])
+        scored |= {(starts[i], middle, ends[j]): through[i, j] for i, j in best(through)}
     ranked = sorted(scored, key=lambda chain: -scored[chain])[:top]
     return [(*(nodes[column] for column in chain), OUTCOME_NODE) for chain in ranked]
 
