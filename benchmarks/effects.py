@@ -1,16 +1,13 @@
 """Do edits recover known effects under confounding? Default options throughout.
 
-    python benchmarks/effects.py [NAME]... [--seeds S...]
-
 Each figure is a mean over test subjects and horizons. `recovered` is the estimated effect of the
 drug on its target over the true one. `null drug` and `untouched` are the effects that should be 0,
 as shares of that true effect, each in its own variable's standard deviations. `forecast` is what
 simply forecasting with the drug added would have recovered.
 """
 
-import argparse
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import polars as pl
@@ -68,12 +65,16 @@ def by_forecasting(run: clef.Run, tables: Tables, question: Question) -> float:
     )
 
 
-def measure(name: str, seed: int) -> list[dict[str, object]]:
-    tables, questions = cohort(name, seed)
-    with TemporaryDirectory() as folder:
-        dataset = write_dataset(tables, Path(folder, "data"), source="table")
-        run = clef.fit(dataset, out=Path(folder, "run"))
-        scores = run.evaluate().counterfactuals
+def measure(scratch: Path) -> Iterator[dict]:
+    for name in ("icu", *CONFOUNDING):
+        yield from recovered(name, scratch)
+
+
+def recovered(name: str, scratch: Path) -> Iterator[dict]:
+    tables, questions = cohort(name, seed=0)
+    dataset = write_dataset(tables, scratch / "data", source="table")
+    run = clef.fit(dataset, out=scratch / "run")
+    scores = run.evaluate().counterfactuals
     assert scores is not None and tables.plans is not None
     spreads = tables.events.group_by("variable").agg(spread=pl.col("value").std()).collect()
     effects = (
@@ -86,33 +87,14 @@ def measure(name: str, seed: int) -> list[dict[str, object]]:
     def effect(code: str, variable: str, kind: str = "estimated") -> float:
         return effects.filter(code=code, variable=variable)[kind].item()
 
-    rows = []
     for question in questions:
         drug, target, null_drug, untouched = question
         true = effect(drug, target, "true")
-        rows.append(
-            {
-                "cohort": name,
-                "seed": seed,
-                "drug": drug,
-                "recovered": effect(drug, target) / true,
-                "null drug": abs(effect(null_drug, target) / true),
-                "untouched": abs(effect(drug, untouched) / true),
-                "forecast": by_forecasting(run, tables, question),
-            }
-        )
-    return rows
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=["icu", *CONFOUNDING])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    options = parser.parse_args()
-    rows = [row for name in options.names for seed in options.seeds for row in measure(name, seed)]
-    with pl.Config(tbl_rows=-1, tbl_cols=-1, float_precision=3):
-        print(pl.DataFrame(rows))
-
-
-if __name__ == "__main__":
-    main()
+        yield {
+            "cohort": name,
+            "drug": drug,
+            "recovered": effect(drug, target) / true,
+            "null drug": abs(effect(null_drug, target) / true),
+            "untouched": abs(effect(drug, untouched) / true),
+            "forecast": float(by_forecasting(run, tables, question)),
+        }

@@ -3,11 +3,9 @@
     FORECASTING[name](seed) -> Tables
     CONFOUNDING[name].simulate(seed) -> Tables, with plans and counterfactuals
 
-`python benchmarks/scenarios.py [NAME]...` scores the LightGBM peer on forecasting scenarios.
 Shapes: N subjects, T ticks of time.
 """
 
-import argparse
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -363,22 +361,3 @@ CONFOUNDING = {
         once=True,
     ),
 }
-
-
-def main() -> None:
-    import lightgbm_peer
-
-    parser = argparse.ArgumentParser(description="Score LightGBM on forecasting scenarios.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(FORECASTING))
-    names = parser.parse_args().names or FORECASTING
-    if unknown := set(names) - set(FORECASTING):
-        parser.error(f"no scenario is named {min(unknown)}; choose from {', '.join(FORECASTING)}")
-    for name in names:
-        tables = FORECASTING[name](0)
-        frames = pl.collect_all([tables.events, tables.conditions, tables.subjects])
-        for mode in lightgbm_peer.MODES:
-            print(name, mode, lightgbm_peer.score(*frames, mode), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,10 @@
 """`explain` against DiCE, on one cohort of the paper's size: 2,723 patients by 669 features.
 
-    python benchmarks/seqcf_dice.py [--dice-patients 10] [--genetic]
-
-Both tools get the same outcome model, one thread, and a request for three counterfactuals. Neither
-is timed on training. Both tools' rows are scored by `audit --counterfactuals`.
+Both tools get the same outcome model and a request for three counterfactuals. Neither
+is timed on training. Both tools' rows are scored by `audit --counterfactuals`. DiCE runs its
+random method, the faster of the two that suit such a model.
 """
 
-import argparse
 import contextlib
 import io
 import time
@@ -19,6 +17,7 @@ from clef import seqcf
 from clef_recipes import longcovid
 
 PATIENTS, CONCEPTS, PLANS = 2_723, 223, 3
+DICE_PATIENTS = 10
 
 
 def wide_cohort():
@@ -46,37 +45,36 @@ class Classifier:
 
     def predict_proba(self, rows):
         values = np.pad(np.asarray(rows, np.float32), ((0, 0), (0, 1)))  # the unused outcome slot
-        risk = self.trees.predict(values, num_threads=1)
+        risk = self.trees.predict(values)
         return np.column_stack([1 - risk, risk])
 
     def predict(self, rows):
         return self.predict_proba(rows).argmax(1)
 
 
-def run_dice(fitted, patients, method):
+def run_dice(fitted, patients):
     names = [feature.name for feature in fitted.cohort.features]
     filled = fitted.cohort.filled().frame
     table = filled.select(pl.col(names).cast(pl.String), "outcome").to_pandas()
     data = dice_ml.Data(dataframe=table, continuous_features=[], outcome_name="outcome")
-    dice = dice_ml.Dice(data, dice_ml.Model(Classifier(fitted), backend="sklearn"), method=method)
-    seed = {"random_seed": 0} if method == "random" else {}
+    dice = dice_ml.Dice(data, dice_ml.Model(Classifier(fitted), backend="sklearn"), method="random")
     rows, seconds = [], 0.0
     for patient in patients:
         query = table.iloc[[filled["patient_id"].index_of(patient)]][names]
-        began = time.process_time()
+        began = time.perf_counter()
         with contextlib.redirect_stderr(io.StringIO()):
-            found = dice.generate_counterfactuals(query, PLANS, desired_class=0, **seed)
-        seconds += time.process_time() - began
+            found = dice.generate_counterfactuals(query, PLANS, desired_class=0, random_seed=0)
+        seconds += time.perf_counter() - began
         frame = found.cf_examples_list[0].final_cfs_df[names].astype(float)
         rows.append(pl.from_pandas(frame).with_columns(patient_id=patient))
     return pl.concat(rows), seconds / len(patients)
 
 
 def run_explain(fitted, patients, together):
-    began = time.process_time()
+    began = time.perf_counter()
     batches = [patients] if together else [[patient] for patient in patients]
     rows = [fitted.explain(patients=batch, plans=PLANS).counterfactuals for batch in batches]
-    return pl.concat(rows), (time.process_time() - began) / len(patients)
+    return pl.concat(rows), (time.perf_counter() - began) / len(patients)
 
 
 def quality(fitted, rows):
@@ -92,36 +90,16 @@ def quality(fitted, rows):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dice-patients", type=int, default=10)
-    parser.add_argument("--genetic", action="store_true", help="time DiCE's slower method too")
-    options = parser.parse_args()
-    began = time.process_time()
+def measure(scratch):
     fitted = seqcf.fit(wide_cohort())
-    print(f"{len(fitted.cohort.features)} features, fitted in {time.process_time() - began:.1f} s")
     # DiCE looks for a row under 0.5, so it has work to do only for patients above that.
     risks = fitted.risk()
-    high = risks.filter(pl.col("risk") > 0.5)["patient_id"]
-    few = high.sample(options.dice_patients, seed=0).to_list()
+    few = risks.filter(pl.col("risk") > 0.5)["patient_id"].sample(DICE_PATIENTS, seed=0).to_list()
     runs = {
-        "DiCE, random": run_dice(fitted, few, "random"),
-        **({"DiCE, genetic": run_dice(fitted, few, "genetic")} if options.genetic else {}),
-        "explain, the same patients": run_explain(fitted, few, together=True),
-        "explain, one call each": run_explain(fitted, few, together=False),
-        "explain, all 2,723": run_explain(fitted, risks["patient_id"].to_list(), together=True),
+        ("DiCE", "10 at high risk"): run_dice(fitted, few),
+        ("`explain`", "the same 10"): run_explain(fitted, few, together=True),
+        ("`explain`", "the same 10, one call each"): run_explain(fitted, few, together=False),
+        ("`explain`", "all 2,723"): run_explain(fitted, risks["patient_id"].to_list(), True),
     }
-    slowest = runs["DiCE, random"][1]
-    table = pl.DataFrame(
-        {"tool": name, "CPU ms a patient": 1000 * seconds, "speed-up": slowest / seconds}
-        | quality(fitted, rows)
-        for name, (rows, seconds) in runs.items()
-    )
-    with pl.Config(
-        tbl_cols=-1, tbl_width_chars=200, float_precision=2, tbl_hide_dataframe_shape=True
-    ):
-        print(table)
-
-
-if __name__ == "__main__":
-    main()
+    for (tool, patients), (rows, seconds) in runs.items():
+        yield {"tool": tool, "patients": patients, "seconds": seconds} | quality(fitted, rows)

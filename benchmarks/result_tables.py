@@ -1,0 +1,226 @@
+"""Saved records as Markdown tables, with each target and whether it was met."""
+
+from collections.abc import Callable, Iterable, Iterator
+from statistics import mean
+from typing import NamedTuple
+
+from cohorts import title
+from race import races
+
+MODELS = ("Clef", "last value", "VAR", "LightGBM", "neural")
+Lines = Iterator[dict[str, object]]
+
+
+def accuracy(records: list[dict]) -> Lines:
+    for record in records:
+        scores = {model: record["models"][model]["relative_mae"] for model in MODELS}
+        lowest = min(scores, key=scores.get)
+        yield {
+            "Data": title(record["data"]),
+            "Mode": record["mode"],
+            **{m: f"**{s:.3f}**" if m == lowest else f"{s:.3f}" for m, s in scores.items()},
+            "90% intervals cover": f"{record['models']['Clef']['coverage']:.0%}",
+            "Met": lowest == "Clef",
+        }
+
+
+def race(records: list[dict]) -> Lines:
+    for (data, mode), found in races(records).items():
+        speed_up = found.peer_seconds / found.clef_seconds if found.clef_seconds else 0
+        yield {
+            "Data": title(data),
+            "Mode": mode,
+            "Peer's best": f"{found.goal:.3f}",
+            "Clef's best": f"{min(error for _, error in found.clef):.3f}",
+            "Peer takes": _seconds(found.peer_seconds),
+            "Clef takes": _seconds(found.clef_seconds) if found.clef_seconds else "never",
+            "Speed-up": f"{speed_up:.2f}" if speed_up else "",
+            "Met": speed_up >= 5,
+        }
+
+
+def pairs(records: list[dict]) -> Lines:
+    for record in records:
+        ours, theirs = (record["pairs"] / record[side]["seconds"] for side in ("clef", "peer"))
+        yield {
+            "Data": title(record["data"]),
+            "Mode": record["mode"],
+            "Mean history": f"{record['steps_a_prefix']:.1f} steps",
+            "Clef, pairs a second": f"{ours:,.0f}",
+            "Re-encoding": f"{theirs:,.0f}",
+            **_speed_up(ours / theirs, 10),
+        }
+
+
+def waiting(records: list[dict]) -> Lines:
+    for record in records:
+        share = mean(record["waiting"])
+        yield {
+            "Data": f"{title(record['data'])}, {record['subjects']:,} subjects",
+            "Learning": record["stage"],
+            "Waiting": f"{share:.1%}",
+            "Met": share < 0.1,
+        }
+
+
+def predict(records: list[dict]) -> Lines:
+    for record in records:
+        ours, theirs = record["clef"]["seconds"], record["peer"]["seconds"]
+        yield {
+            "Queries": f"{record['queries']:,} on {title(record['data'])}",
+            "Through": record["through"],
+            "Clef": _seconds(ours),
+            "LightGBM": _seconds(theirs),
+            **_speed_up(theirs / ours, 2),
+        }
+
+
+def prepare(records: list[dict]) -> Lines:
+    for record in records:
+        for through, side in [("Python", "python"), ("command line", "command")]:
+            ours, theirs = record[side], record["pandas"]
+            faster, memory = (
+                theirs["seconds"] / ours["seconds"],
+                ours["peak_mb"] / theirs["peak_mb"],
+            )
+            yield {
+                "Lab rows": f"{record['lab_rows']:,}, {record['files']}",
+                "Through": through,
+                "Clef": _cost(ours),
+                "pandas": _cost(theirs),
+                "Reading alone": _cost(record["floor"]),
+                "Speed-up": f"{faster:.2f}",
+                "Share of memory": f"{memory:.2f}",
+                "Met": faster >= 5 and memory <= 1 / 3,
+            }
+
+
+def scale(records: list[dict]) -> Lines:
+    for record in records:
+        few, many = record["few"], record["many"]
+        for through, side in [("Python", "python"), ("command line", "command")]:
+            longer = many[side]["seconds"] / few[side]["seconds"]
+            yield {
+                "Files": many["files"],
+                "Through": through,
+                **{f"{run['lab_rows']:,} lab rows": _cost(run[side]) for run in (few, many)},
+                "Times as long": f"{longer:.1f}",
+                "Met": longer <= 12 and many[side]["peak_mb"] * 2**20 < 4e9,
+            }
+
+
+def explain(records: list[dict]) -> Lines:
+    dice = records[0]
+    for record in records:
+        speed_up = _speed_up(dice["seconds"] / record["seconds"], 100)
+        yield {
+            "Tool": record["tool"],
+            "Patients": record["patients"],
+            "Rows": f"{record['rows']:,}",
+            "Predictive shift": f"{record['shift']:.2f}",
+            "Plausible": f"{record['plausible']:.0%}",
+            "Actionable": f"{record['actionable']:.0%}",
+            "Sparsity": f"{record['sparsity']:.1f}",
+            "Time a patient": _seconds(record["seconds"]),
+            **(dict.fromkeys(speed_up, "") if record is dice else speed_up),
+        }
+
+
+def commands(records: list[dict]) -> Lines:
+    return ({"Work": record["work"], "Time": _seconds(record["seconds"])} for record in records)
+
+
+def effects(records: list[dict]) -> Lines:
+    for record in records:
+        yield {
+            "Cohort": f"`{record['cohort']}`",
+            "Drug": record["drug"],
+            "Share of the true mean effect that `edit` recovers": f"{record['recovered']:.0%}",
+            "By forecasting": f"{record['forecast']:.0%}",
+            "Null drug": f"{record['null drug']:.1%}",
+            "Untouched variable": f"{record['untouched']:.1%}",
+        }
+
+
+def tumour(records: list[dict]) -> Lines:
+    for record in sorted(records, key=lambda record: record["task"]):
+        yield {
+            "Task": record["task"],
+            "Gamma": record["gamma"],
+            "Clef": f"{record['clef']:.3f}",
+            "Share of no change": f"{record['clef'] / record['no_change']:.2f}",
+            "Bayes floor": f"{record['floor']:.3f}",
+        }
+
+
+class Table(NamedTuple):
+    lines: Callable[[list[dict]], Lines]
+    work: str = ""
+    target: str = ""
+    source: str = ""  # the table whose records it shares, if not its own
+
+
+TABLES = {
+    "accuracy": Table(accuracy, "Accuracy", "the lowest relative MAE"),
+    "race": Table(race, "Training to the neural peer's best error", "5 times faster", "accuracy"),
+    "pairs": Table(pairs, "Training pairs a second", "10 times re-encoding's"),
+    "waiting": Table(waiting, "Waiting for data", "under 10% of a step"),
+    "prepare": Table(prepare, "`prepare eicu`", "5 times pandas' speed, in a third of its memory"),
+    "scale": Table(scale, "`prepare eicu`, ten times the rows", "12 times as long, under 4 GB"),
+    "predict": Table(predict, "`predict`", "2 times LightGBM's speed"),
+    "explain": Table(explain, "`seqcf explain`", "100 times DiCE's speed"),
+    "scenarios": Table(accuracy),
+    "commands": Table(commands),
+    "effects": Table(effects),
+    "tumour": Table(tumour),
+}
+
+
+def records_of(results: dict[str, dict], table: str) -> list[dict]:
+    return [r for result in results.values() if result["table"] == table for r in result["records"]]
+
+
+def of(results: dict[str, dict]) -> dict[str, str]:
+    """Each table that these results fill."""
+    return {name: markdown(lines) for name in TABLES if (lines := _lines(results, name))}
+
+
+def targets(results: dict[str, dict]) -> Lines:
+    for name, table in TABLES.items():
+        if table.target:
+            judged = [line for line in _lines(results, name) if line["Met"] != ""]
+            missed = [", ".join(list(line.values())[:2]) for line in judged if not line["Met"]]
+            yield {
+                "Work": table.work,
+                "Target": table.target,
+                "Met": f"{len(judged) - len(missed)} of {len(judged)}" if judged else "not run",
+                "Missed": "; ".join(missed),
+            }
+
+
+def markdown(lines: Iterable[dict[str, object]]) -> str:
+    def cell(value: object) -> str:
+        return ("yes" if value else "**no**") if isinstance(value, bool) else str(value)
+
+    lines = list(lines)
+    head, *body = (
+        f"| {' | '.join(map(cell, row))} |" for row in [lines[0], *map(dict.values, lines)]
+    )
+    return "\n".join([head, "|---" * len(lines[0]) + "|", *body])
+
+
+def _lines(results: dict[str, dict], name: str) -> list[dict]:
+    records = records_of(results, TABLES[name].source or name)
+    return list(TABLES[name].lines(records)) if records else []
+
+
+def _speed_up(ratio: float, target: float) -> dict[str, object]:
+    return {"Speed-up": f"{ratio:,.2f}" if ratio < 20 else f"{ratio:,.0f}", "Met": ratio >= target}
+
+
+def _seconds(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.1 else f"{seconds:.3g} s"
+
+
+def _cost(cost: dict[str, float]) -> str:
+    return f"{_seconds(cost['seconds'])}, {cost['peak_mb']:,.0f} MB"

@@ -1,0 +1,30 @@
+"""The share of a training step spent waiting for data, as a fit's own log records it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+import clef
+import cohorts
+from clef.data.dataset import write_dataset
+from clef.data.tables import Tables
+
+STEPS = 400
+
+
+def measure(scratch: Path, copies: int) -> Iterator[dict]:
+    dataset = cohorts.prepared(cohorts.labs(), scratch / "data")
+    if copies > 1:
+        tables = cohorts.resampled(dataset, copies * dataset.subjects.height)
+        lazy = (tables[name].lazy() for name in cohorts.TABLES)
+        dataset = write_dataset(Tables(*lazy), scratch / "copies", source="table")
+    run = clef.fit(dataset, out=scratch / "run", max_steps=STEPS)
+    for stage in ("forecasts", "effects"):
+        rounds = pl.read_csv(run.path / "logs" / f"{stage}.csv")
+        yield {
+            "data": cohorts.labs(),
+            "subjects": dataset.subjects.height,
+            "stage": stage,
+            "waiting": rounds["waiting"].to_list(),
+        }
