@@ -1,0 +1,94 @@
+"""Writes the fixture of the current formats: `python tests/formats/fixtures.py`.
+
+A fixture is a tiny simulated dataset, run, study and search, with the answers that they gave when
+they were written. Add one when a format's version rises. Never rewrite one that was released.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import chdir, closing
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+import clef
+from clef import seqcf
+from clef.data import dataset
+from clef.seqcf import study
+from clef.training import trained
+from clef.tuning import ledger
+from clef.tuning.spaces import ranges_of
+from clef_recipes import icu, longcovid, prepare
+
+HERE = Path(__file__).resolve().parent
+FORMATS = {"dataset": dataset, "run": trained, "study": study, "tuning": ledger}
+CURRENT = HERE / "-".join(f"{kind}{module.FORMAT_VERSION}" for kind, module in FORMATS.items())
+TINY = {"members": 1, "width": 16, "layers": 1}
+CONCEPTS = "^(E11|N18|Glucose_H|N17|Insulin|Lisinopril)_.*$"
+
+
+def answers(folder):
+    """What the stored folders say, as small tables."""
+    data, run = clef.Dataset.open(folder / "dataset"), clef.Run.load(folder / "run")
+    fitted, tables = seqcf.load(folder / "study"), data.tables()
+    few = data.subjects.filter(split="test")["subject_id"].sort().head(2).implode()
+    events, conditions, subjects = (
+        table.filter(pl.col("subject_id").is_in(few)).collect()
+        for table in (tables.events, tables.conditions, tables.subjects)
+    )
+    asked = {"events": events, "at": ["+2", "+12"], "conditions": conditions, "subjects": subjects}
+    [search] = {file.stem.partition("-")[0] for file in (folder / "tuning").glob("*.csv")}
+    trials = ledger.Ledger(folder / "tuning", search, ranges_of("default", TINY), 0).table()
+    return {
+        "events": _totals(tables.events, "variable"),
+        "conditions": _totals(tables.conditions, "code"),
+        "predictions": run.predict(**asked).table,
+        "edits": run.edit(**asked, give="insulin@+0", scale="creatinine=0.5").table,
+        "evaluation": run.evaluate(data=data).summary.select(
+            "model", "relative_mae", "mae", "rmse"
+        ),
+        "risks": fitted.risk().head(10),
+        "plans": fitted.explain(patients=range(20)).plans.select(
+            "patient_id", "plan", "expected_shift"
+        ),
+        "simulation": fitted.simulate(give="Insulin").table,
+        "trials": trials.select("trial", "state", "relative_mae", "learning_rate"),
+    }
+
+
+def _totals(table, by):
+    sums = pl.col("subject_id", "time", "value").cast(pl.Float64).sum()
+    return table.group_by(pl.col(by).cast(pl.String)).agg(pl.len(), sums).sort(by).collect()
+
+
+def write():
+    shutil.rmtree(CURRENT, ignore_errors=True)
+    CURRENT.mkdir()
+    with chdir(CURRENT):
+        stays = replace(icu.simulate(160), counterfactuals=None, plans=None)
+        data = prepare("table", stays, "dataset")
+        clef.fit(data, out="run", max_steps=400, **TINY)
+        clef.tune(data, out="tuned", trials=2, devices=1, max_steps=5, **TINY)
+        records = longcovid.simulate(1_500)
+        cohort = seqcf.build([records.events, records.conditions], records.subjects).cohort
+        seqcf.fit(cohort.select("patient_id", "outcome", "age", "sex", CONCEPTS)).save("study")
+
+    (CURRENT / "tuned.trials").rename(CURRENT / "tuning")
+    for bulk in ("tuned", "run/logs"):
+        shutil.rmtree(CURRENT / bulk)
+    for file in [*CURRENT.rglob(".*lock"), *CURRENT.glob("tuning/*.safetensors")]:
+        file.unlink()
+    with closing(sqlite3.connect(CURRENT / "tuning" / "trials.db")) as database:
+        database.executescript("PRAGMA page_size = 512; VACUUM")  # its many tables are near empty
+    manifest = CURRENT / "run" / "manifest.json"  # which names the dataset by its full path
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"dataset": "dataset"}))
+    (CURRENT / "expected").mkdir()
+    for name, table in answers(CURRENT).items():
+        table.write_csv(CURRENT / "expected" / f"{name}.csv")
+
+
+if __name__ == "__main__":
+    write()
+    print(f"Wrote {CURRENT}")
