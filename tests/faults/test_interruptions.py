@@ -111,6 +111,7 @@ def test_commands_that_race_for_one_folder_leave_the_whole_work_of_one(clef, wor
         "simulate icu --subjects 30 --out raw",
         "predict run raw/events.parquet --at +6 --out old.csv",
         "edit run raw/events.parquet --at +6 --scale glucose=2 --out old.parquet",
+        "predict run raw/events.parquet --at +6 --out old.h5ad",
         "seqcf graph cohort.csv --out old.graphml",
         "seqcf audit cohort.csv --plot old.png",
         "seqcf audit cohort.csv --plot old.pdf",

@@ -107,7 +107,7 @@ def test_a_pickle_in_place_of_a_checkpoint_is_not_run(clef, work):
     clef(work, line, kill_at=saved + 1)
     [checkpoint] = outputs.unfinished_folder(work / "new").rglob("forecasts.ckpt")
     checkpoint.write_bytes(pickle.dumps(Trap(marker), protocol=2))
-    assert "Resuming" in clef(work, line).stderr
+    assert "checkpoint" in clef(work, line).refusal()
     assert not marker.exists()
 
 
