@@ -1,12 +1,16 @@
 """`clef prepare`: raw files to a dataset."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 app = typer.Typer(help="Turn raw files into a dataset to train on.", no_args_is_help=True)
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 Raw = Annotated[
     Path | None, typer.Argument(help="The folder of raw files.", show_default="data/raw/SOURCE")
@@ -23,6 +27,19 @@ Warmup = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seeds the splits and the order of subjects.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
+
+
+@app.callback()
+def _keep_memory_low() -> None:
+    """With one arena for each allocator, a thread reuses what another has freed.
+
+    polars reads its setting when it is imported.
+    """
+    import ctypes
+
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:100,muzzy_decay_ms:0")
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def _column(meaning: str) -> Any:
@@ -130,8 +147,10 @@ def table(
     numeric_time: Annotated[
         bool, typer.Option("--numeric-time", help="Times near 45,000 are not spreadsheet dates.")
     ] = False,
-    subject: Annotated[str | None, _column("The subject's id.")] = None,
-    time: Annotated[str | None, _column("A number or a timestamp.")] = None,
+    subject: Annotated[
+        list[str] | None, _column("The subject's id; repeat it if tables differ.")
+    ] = None,
+    time: Annotated[list[str] | None, _column("A number or a timestamp; likewise.")] = None,
     variable: Annotated[str | None, _column("What was measured.")] = None,
     value: Annotated[str | None, _column("The measurement.")] = None,
     code: Annotated[str | None, _column("The condition; it may be in the events file.")] = None,
@@ -144,7 +163,7 @@ def table(
     json: Json = False,
 ) -> None:
     """Your own tables, long or wide, as CSV, TSV, Excel or Parquet."""
-    from clef_recipes.table import Columns
+    from clef.data.naming import Columns
 
     columns = Columns(subject, time, variable, value, code, description, dose, split, group)
     options = {"conditions": conditions, "subjects": subjects, "columns": columns}
@@ -162,8 +181,6 @@ def table(
 
 
 def _prepare(source: str, raw: Path | None, out: Path | None, json: bool, **options: Any) -> None:
-    # Before polars is imported: with one arena, a thread reuses the memory that another has freed.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
     from rich.text import Text
 
     from clef_cli.console import notes, print_json, print_table, results
@@ -180,4 +197,4 @@ def _prepare(source: str, raw: Path | None, out: Path | None, json: bool, **opti
     print_table("Splits", ["split", "subjects", "steps"], splits)
     contents = f"{len(dataset.variables):,} variables, {report['codes']:,} condition codes"
     results.print(f"Wrote {dataset.path}: {contents}, warm-up {dataset.warmup}.", soft_wrap=True)
-    results.print(f"Next: clef fit {dataset.path}", soft_wrap=True)
+    results.print(f"Next: clef fit {shlex.quote(str(dataset.path))}", soft_wrap=True)

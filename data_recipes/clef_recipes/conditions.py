@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from clef.data.tallies import ROWS
 from clef_recipes.drug_names import FLUSH, generic_name
-from clef_recipes.funnel import WEIGHT, Funnel, Sifted, Steps
+from clef_recipes.funnel import Funnel, Sifted, Steps
 
 TEXT = pl.Categorical()
 
@@ -82,8 +83,8 @@ def real_drugs(orders: Funnel) -> Funnel:
 
 def commonest(texts: pl.DataFrame, column: str, by: str) -> pl.DataFrame:
     """`by, usual`: the most frequent value of `column` for each value of `by`."""
-    counts = texts.group_by(by, column).agg(pl.sum(WEIGHT)).drop_nulls()
-    return counts.sort(WEIGHT, column).group_by(by).agg(usual=pl.col(column).last())
+    counts = texts.group_by(by, column).agg(pl.sum(ROWS)).drop_nulls()
+    return counts.sort(ROWS, column).group_by(by).agg(usual=pl.col(column).last())
 
 
 def stay_event(stays: pl.DataFrame, kind: str, place: str, time: pl.Expr) -> pl.LazyFrame:

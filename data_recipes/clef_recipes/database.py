@@ -11,6 +11,7 @@ import polars as pl
 from clef.data.blocks import UNREADABLE, blocks, opened
 from clef.data.columns import Frame, require_column
 from clef.data.spool import batches_of
+from clef.data.tallies import tallies
 from clef.errors import ClefError
 from clef_recipes.funnel import Funnel, Sifted, Steps, sift
 
@@ -68,7 +69,7 @@ class Database:
         def unique(batch: Funnel) -> Funnel:
             return batch.then(batch.rows.unique())
 
-        return self.sift(name, schema, unique).rows.unique().collect()
+        return tallies(self.sift(name, schema, unique).rows, list(schema))[0].select(list(schema))
 
     def _parquet(self, path: Path, schema: Schema) -> Iterator[Frame]:
         rows = pl.scan_parquet(path, glob=False)

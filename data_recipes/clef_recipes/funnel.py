@@ -9,17 +9,16 @@ import polars as pl
 
 from clef.data.columns import Frame
 from clef.data.parallel import in_parallel
-from clef.data.spool import spooled
+from clef.data.spool import batches_of, spooled
 from clef.data.tables import SUMMARY_SCHEMA
-
-WEIGHT = "rows"
+from clef.data.tallies import ROWS, tallies
 
 
 @dataclass(frozen=True)
 class Funnel:
     """The rows of one batch that are left so far, and counts of what became of the others.
 
-    A row with a WEIGHT stands for that many.
+    A row with a count of ROWS stands for that many.
     """
 
     rows: pl.DataFrame
@@ -32,7 +31,7 @@ class Funnel:
 
     def note(self, outcome: str, where: pl.Expr) -> "Funnel":
         """Count the rows where something holds, and keep them all."""
-        counted = pl.col(WEIGHT).filter(where) if WEIGHT in self.rows.columns else where
+        counted = pl.col(ROWS).filter(where) if ROWS in self.rows.columns else where
         return self.count(outcome, self.rows.select(counted.sum()).item())
 
     def count(self, outcome: str, rows: int) -> "Funnel":
@@ -57,7 +56,7 @@ class Funnel:
 
 
 def _size(rows: pl.DataFrame) -> int:
-    return int(rows[WEIGHT].sum()) if WEIGHT in rows.columns else len(rows)
+    return int(rows[ROWS].sum()) if ROWS in rows.columns else len(rows)
 
 
 Steps = Callable[[Funnel], Funnel]
@@ -75,20 +74,25 @@ class Sifted:
         """Go on with steps that look only at the categorical columns, and put `outputs` for them.
 
         A few thousand names repeat over millions of rows, so the steps get each combination
-        once, as plain text with a WEIGHT. They see the whole table at once.
+        once, as plain text with its ROWS. They see the whole table at once.
         """
         keys = [
             name for name, dtype in self.rows.collect_schema().items() if dtype == pl.Categorical
         ]
-        distinct = self.rows.group_by(keys).len(WEIGHT).collect()
+        [distinct] = tallies(self.rows, keys)
         originals = {f"as read {key}": pl.col(key) for key in keys}
         texts = distinct.with_columns(pl.col(keys).cast(pl.String), **originals)
         done = steps(Funnel(texts))
         results = done.rows.select(*originals, *outputs).cast({pl.String: pl.Categorical})
-        rows = self.rows.rename(dict(zip(keys, originals, strict=True))).join(
-            results.lazy(), list(originals), nulls_equal=True, build_side="force_right"
+        numbered = self.rows.rename(dict(zip(keys, originals, strict=True))).join(
+            results.lazy().select(*originals).with_row_index("result"),
+            list(originals),
+            nulls_equal=True,
+            build_side="force_right",
         )
-        return Sifted(self.table, rows.drop(originals), {**self.counts, **dict(done.counts)})
+        looked_up = (pl.lit(results[name]).gather(pl.col("result")) for name in outputs)
+        rows = spooled(batches_of(numbered.drop(originals))).with_columns(looked_up).drop("result")
+        return Sifted(self.table, rows, {**self.counts, **dict(done.counts)})
 
     def count(self, outcome: str, rows: int) -> "Sifted":
         return replace(self, counts={**self.counts, outcome: rows})

@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from clef.data.tables import Tables
+from clef.data.tallies import distinct
 from clef.errors import ClefError, nearest
 from clef_recipes.conditions import (
     TEXT,
@@ -253,7 +254,7 @@ def _administrations(database: Database, stays: pl.DataFrame) -> Sifted:
 
 def _prescriptions(database: Database, stays: pl.DataFrame, given: pl.LazyFrame) -> Sifted:
     """Orders stand in for the many admissions from before the hospital recorded each dose."""
-    charted = given.select("subject_id").unique().collect().to_series().implode()
+    charted = distinct(given, "subject_id").implode()
     withdrawn = (pl.col("stoptime") < pl.col("starttime")).fill_null(False)
 
     def steps(batch: Funnel) -> Funnel:

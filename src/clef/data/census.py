@@ -6,6 +6,7 @@ import polars as pl
 
 from clef import limits
 from clef.data.tables import FLOAT32_MAX, Tables, same_id_type
+from clef.data.tallies import ROWS, tallies
 from clef.errors import ClefError
 
 
@@ -16,7 +17,8 @@ class Census:
     listed: pl.DataFrame  # the subjects table
     sizes: pl.DataFrame  # subject_id, events, conditions: for subjects with events, by id
     variables: pl.Series  # categorical, sorted
-    codes: pl.DataFrame  # code, description, unit: categorical, sorted
+    codes: pl.DataFrame  # code (categorical, sorted), description, unit
+    unmeasured: int  # conditions of subjects who have no events
 
     @classmethod
     def of(cls, tables: Tables) -> "Census":
@@ -25,13 +27,13 @@ class Census:
             events, tables.conditions.lazy(), tables.subjects.lazy()
         )
         events = _as_items(events.filter(pl.col("value").abs() < FLOAT32_MAX), "variable")
-        measured, spellings = _tallies(events, "item")
+        measured, spellings = tallies(events, ["subject_id"], ["item"])
         variables = spellings["item"].sort()
         if variables.is_empty():
             raise ClefError("The events table has no measurements: no row of it has a value.")
         width = len(tables.dense.variables if tables.dense else variables)
         limits.require_within(limits.VARIABLES, width, "the events")
-        _require_few_enough_steps(events, measured["len"].cast(pl.Int64), width)
+        _require_few_enough_steps(events, measured[ROWS], width)
 
         optional = {"description": pl.Categorical, "value": pl.Float64, "unit": pl.Categorical}
         present = conditions.collect_schema()
@@ -40,22 +42,18 @@ class Census:
             for name, dtype in optional.items()
             if name not in present
         )
-        given, spellings = _tallies(conditions, "code", "description", "unit")
+        given, spellings = tallies(conditions, ["subject_id"], ["code", "description", "unit"])
         return cls(
             events,
             _as_items(conditions, "code"),
             subjects.collect().unique("subject_id", keep="first"),
-            measured.join(given, "subject_id", "left")
-            .select("subject_id", events="len", conditions=pl.col("len_right").fill_null(0))
+            measured.join(given.rename({ROWS: "conditions"}), "subject_id", "left")
+            .select("subject_id", events=ROWS, conditions=pl.col("conditions").fill_null(0))
             .sort("subject_id"),
             variables,
             _codes(spellings),
+            int(given.join(measured, "subject_id", "anti")[ROWS].sum()),
         )
-
-
-def _tallies(rows: pl.LazyFrame, *names: str) -> list[pl.DataFrame]:
-    """The rows of each subject, and of each combination of the named columns."""
-    return [rows.group_by(keys).len().collect() for keys in ("subject_id", names)]
 
 
 def _as_items(rows: pl.LazyFrame, column: str) -> pl.LazyFrame:
@@ -73,15 +71,15 @@ def _require_few_enough_steps(events: pl.LazyFrame, rows: pl.Series, width: int)
     try:
         check(rows)  # there are never more steps than rows, and rows are far cheaper to count
     except ClefError:
-        steps = events.select("subject_id", "time").unique().group_by("subject_id").len()
-        check(steps.collect()["len"].cast(pl.Int64))
+        [steps] = tallies(events, ["subject_id", "time"])
+        check(steps["subject_id"].unique_counts().cast(pl.Int64))
 
 
 def _codes(spellings: pl.DataFrame) -> pl.DataFrame:
     """Each code with its commonest description."""
     codes = (
         spellings.cast(dict.fromkeys(["code", "description", "unit"], pl.String))
-        .sort("len", "description")
+        .sort(ROWS, "description")
         .group_by("code")
         .agg(pl.col("description").drop_nulls().last(), pl.col("unit").min())
     )

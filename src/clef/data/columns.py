@@ -15,12 +15,14 @@ import polars as pl
 
 from clef.data.spellings import MISSING, numbers_from_text, times_from_text
 from clef.data.spool import batches_of
+from clef.data.tallies import distinct
 from clef.errors import ClefError
 
 log = logging.getLogger(__name__)
 
 Frame = pl.DataFrame | pl.LazyFrame
 
+_BOUND = r"^[<>\u2264\u2265]=?\s*"
 _NUMBER_LIKE = r"^[-+\u2212]?[\d.,\uff0e ]+([eE][-+]?[0-9]+)?$"
 
 
@@ -44,12 +46,16 @@ def require_column(columns: Frame | Iterable[str], name: str, label: str, fix: s
     names = _names(columns)
     found = find_column(names, name, label)
     if found is None:
-        listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
         raise ClefError(
-            f"{label} has no column {name!r}. Its columns are: {listed}.\n"
+            f"{label} has no column {name!r}. Its columns are: {shown(names)}.\n"
             + (fix or f"Add it, or rename the right column to {name}.")
         )
     return found
+
+
+def shown(names: Sequence[str]) -> str:
+    """For a message."""
+    return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
 
 
 def alike(names: Iterable[str]) -> tuple[str, str] | None:
@@ -86,6 +92,24 @@ def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
     return numbers_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
+def as_results(frame: Frame, column: str, label: str) -> pl.Expr:
+    """Measurements. One beyond a test's range, such as `<0.1`, counts as that limit."""
+    try:
+        return as_numbers(frame, column, label)
+    except ClefError:
+        text = _cells(frame, column, label, MISSING)
+        bounded = text.filter(text.str.contains(_BOUND))
+        example, count = (
+            frame.lazy().select(bounded.first(), bounded.len().alias("")).collect().row(0)
+        )
+        if not count:
+            raise
+    place = f"Column {column!r} of {label}"
+    numbers = numbers_from_text(frame.lazy(), text.str.replace(_BOUND, ""), place)
+    log.info("%s has %s results like %r, read as that number.", label, f"{count:,}", example)
+    return numbers.alias(column)
+
+
 def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
     """Float64, or Datetime("us"): in UTC where the input names a zone. Null where missing."""
     dtype = frame.collect_schema()[column]
@@ -111,14 +135,10 @@ def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
     whole = text.str.strip_suffix(".0")  # as pandas saves an id column that has a gap
     integers = whole.cast(pl.Int64, strict=False)
     exact = whole.eq_missing(integers.cast(pl.String)).all()
-    written = distinct(frame, column)
+    written = distinct(frame.lazy(), column).to_frame()
     if written.select(exact).item():
         return integers
     return unless_unchanged(written, as_text(frame, column, label))
-
-
-def distinct(frame: Frame, column: str) -> pl.DataFrame:
-    return frame.lazy().select(exactly(column)).unique().collect()
 
 
 def unless_unchanged(written: pl.DataFrame, tidy: pl.Expr) -> pl.Expr:
@@ -139,26 +159,30 @@ def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
     return pl.when(numbers.is_finite()).then(numbers).alias(column)
 
 
-def numeric_columns(frame: Frame, columns: Sequence[str]) -> list[str]:
-    """Those meant as numbers, even if a few of their cells, such as `> 89`, are not."""
+def numeric_columns(frame: Frame, columns: Sequence[str], bounds: bool = False) -> list[str]:
+    """Those meant as numbers, even if a few of their cells, such as `high`, are not.
+
+    With `bounds`, a cell such as `<0.1` counts as a number.
+    """
     schema = frame.collect_schema()
     numeric = {c for c in columns if schema[c].is_numeric() or schema[c] in (pl.Boolean, pl.Null)}
     if text := [c for c in columns if schema[c] in (pl.String, pl.Categorical, pl.Enum)]:
-        numeric |= set(text) - _mostly_words(frame.lazy().select(pl.selectors.by_name(text)))
+        numeric |= set(text) - _mostly_words(
+            frame.lazy().select(pl.selectors.by_name(text)), bounds
+        )
     return [column for column in columns if column in numeric]
 
 
-def _mostly_words(text: pl.LazyFrame) -> set[str]:
+def _mostly_words(text: pl.LazyFrame, bounds: bool) -> set[str]:
     """The columns in which half or more of the filled cells look like no number."""
     names = text.collect_schema().names()
     cell = pl.col("cell").str.strip_chars()
+    pattern = f"{_NUMBER_LIKE}|{_BOUND}[\\d.,]+$" if bounds else _NUMBER_LIKE
     filled, numbers = np.zeros((2, len(names)))
     for batch in batches_of(text, len(names)):
         # As one long column, because each of 20,000 columns would have a cost of its own.
         cells = pl.concat([column.cast(pl.String) for column in batch]).to_frame("cell")
-        flags = cells.select(
-            filled=~cell.is_in(["", *MISSING]), number=cell.str.contains(_NUMBER_LIKE)
-        )
+        flags = cells.select(filled=~cell.is_in(["", *MISSING]), number=cell.str.contains(pattern))
         is_filled, is_number = (
             flags.fill_null(False).to_numpy().T.reshape(2, len(names), len(batch))
         )

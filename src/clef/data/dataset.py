@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from clef.data.clock import MICROSECONDS_PER_HOUR, Clock
+from clef.data.naming import Columns
 from clef.data.sharding import SHARD_CELLS, write_shards
 from clef.data.shards import Shard, read_checked, shard_path
 from clef.data.splits import SPLITS
@@ -32,6 +33,7 @@ class Dataset:
     warmup: int
     fingerprint: str
     dose_units: dict[str, str]  # by code, where the recipe knows them
+    columns: Columns  # as the user's files name them
     summary: pl.DataFrame
     _shards: dict[str, list[Shard]]
     _checksums: dict[str, int]
@@ -49,7 +51,8 @@ class Dataset:
                 manifest["time_zone"],
                 manifest["warmup"],
                 manifest["fingerprint"],
-                manifest.get("dose_units", {}),
+                manifest["dose_units"],
+                Columns(**manifest.get("columns", {})),
                 pl.DataFrame(manifest["summary"], SUMMARY_SCHEMA),
                 {
                     split: [Shard(shard_path(path, split, i), **s) for i, s in enumerate(shards)]

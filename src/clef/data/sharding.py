@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -23,7 +23,7 @@ from clef.data.tables import SUMMARY_SCHEMA, Tables, summary_table
 from clef.data.trajectories import Timeline, Trajectories, offsets_of
 
 SHARD_CELLS = 2_000_000
-BUCKET_ROWS = 150_000
+BUCKET_ROWS = 120_000
 DEFAULT_WARMUP = 4
 
 
@@ -62,6 +62,7 @@ def write_shards(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
         "warmup": warmup or tables.warmup or max(1, min(DEFAULT_WARMUP, int(np.median(steps)) - 1)),
         "fingerprint": hashlib.sha256(json.dumps(described).encode()).hexdigest(),
         "dose_units": dict(codes.select("code", "unit").drop_nulls().rows()),
+        "columns": {role: names for role, names in asdict(tables.columns).items() if names},
         "summary": summary_table([tables.counts(), _losses(census, steps)]).to_dicts(),
         "shards": _numbered(written, folder),
         "checksums": {n: write_checked(f, folder / f"{n}.parquet") for n, f in small.items()},
@@ -93,7 +94,7 @@ def _write_buckets(
 def _places(sizes: pl.DataFrame, seed: int) -> pl.DataFrame:
     """The subjects in seeded random order within each split, with `row`, `bucket` and `owner`."""
     shuffled = sizes.with_row_index("row")[np.random.default_rng(seed).permutation(len(sizes))]
-    part = (pl.col("events").cast(pl.Int64) + pl.col("conditions")).cum_sum() // BUCKET_ROWS
+    part = (pl.col("events") + pl.col("conditions")).cum_sum() // BUCKET_ROWS
     return (
         shuffled.sort("split", maintain_order=True)
         .with_columns(bucket=pl.struct("split", part.over("split")).rle_id())
@@ -190,6 +191,6 @@ def _losses(census: Census, steps: np.ndarray) -> pl.DataFrame:
         ("subjects", "not in the subjects table", sizes.join(listed, "subject_id", "anti").height),
         ("subjects", "only one step, so no target", int((steps == 1).sum())),
         ("subjects", "kept", sizes.height),
-        ("conditions", "kept, of subjects with measurements", sizes["conditions"].sum()),
+        ("conditions", "then dropped: no measurements", census.unmeasured),
     ]
     return pl.DataFrame(lines, SUMMARY_SCHEMA, orient="row")

@@ -1,6 +1,6 @@
 """The three tables that every source becomes, checked and under their standard names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,15 +13,15 @@ from clef.data.columns import (
     as_ids,
     as_names,
     as_numbers,
+    as_results,
     as_text,
     as_times,
-    distinct,
-    find_column,
-    require_column,
     unless_unchanged,
 )
 from clef.data.dense import Dense
-from clef.data.reading import TableSource, label_of, read_table
+from clef.data.naming import STANDARD, Columns, Table
+from clef.data.reading import TableSource
+from clef.data.tallies import distinct
 from clef.data.wide import unpivoted, variable_columns
 from clef.errors import ClefError
 
@@ -48,6 +48,7 @@ class Tables:
     dense: Dense | None = None  # the same events as rows of a matrix, which the writer prefers
     warmup: int | None = None  # the source's own default
     extras: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # stored as they are
+    columns: Columns = STANDARD  # as the user's files name them
 
     def counts(self) -> pl.DataFrame:
         """Compute the summary: rows read, kept, and dropped by reason."""
@@ -60,60 +61,78 @@ def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
     return lines.filter(pl.col("rows") > 0)
 
 
-def read_events(source: TableSource) -> pl.LazyFrame:
+def read_events(source: TableSource, columns: Columns = STANDARD) -> pl.LazyFrame:
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
-    frame, label = read_table(source, "events"), label_of(source, "events")
-    events = parse_events(frame, label).drop_nulls("value").collect(engine="in-memory").lazy()
-    require_filled(events, "variable", label)
+    table = columns.measurements(columns.open(source, "events"))
+    parsed = parse_events(table, [found for name in columns.wide if (found := table.find(name))])
+    events = parsed.drop_nulls("value").collect(engine="in-memory").lazy()
+    require_filled(events, "variable", table.label)
     has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
-    id_type = frame.collect_schema()[require_column(frame, "subject_id", label)]
-    if has_types and id_type == pl.String:
+    if has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String:
         return events.cast({"subject_id": pl.String})  # the text "7" comes back as text
     return events
 
 
-def read_conditions(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
-    """`subject_id, time, code, description, value`, on the same clock as the events in `like`."""
-    if source is None:
+def read_conditions(
+    source: TableSource | None,
+    like: pl.LazyFrame | None = None,
+    columns: Columns = STANDARD,
+    events: TableSource | None = None,
+) -> pl.LazyFrame:
+    """`subject_id, time, code, description, value`, on the same clock as the events in `like`.
+
+    Without a source, they are those that the file of `events` holds, if any.
+    """
+    table = None
+    if source is not None:
+        table = columns.open(source, "conditions")
+    elif columns.code and events is not None:
+        table = columns.conditions_among(columns.open(events, "events"))
+    if table is None:
         return no_conditions(like)
-    label = label_of(source, "conditions")
-    conditions = parse_conditions(read_table(source, "conditions"), label).collect().lazy()
-    return check_conditions(conditions, label, like)
+    return check_conditions(parse_conditions(table).collect().lazy(), table.label, like)
 
 
-def read_subjects(source: TableSource | None, like: pl.LazyFrame | None = None) -> pl.LazyFrame:
+def read_subjects(
+    source: TableSource | None, like: pl.LazyFrame | None = None, columns: Columns = STANDARD
+) -> pl.LazyFrame:
     """`subject_id`, then any of `split`, `group` and static features (Float64 or text).
 
     Without a source, these are the subjects of the events in `like`.
     """
-    if source is None:
-        return check_subjects(None, "", like)
-    return check_subjects(read_table(source, "subjects"), label_of(source, "subjects"), like)
+    if source is not None:
+        return parse_subjects(columns.open(source, "subjects"))
+    if like is None:
+        return pl.LazyFrame(schema={"subject_id": pl.Int64})
+    return distinct(like.lazy(), "subject_id").sort().to_frame().lazy()
 
 
-def parse_events(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
-    """An open table's columns as events, with a null `value` where it is empty or not finite."""
-    keys = _keys(frame, label)
-    if find_column(frame, "variable", label) or find_column(frame, "value", label):
-        column = require_column(frame, "variable", label)
-        variable = _variable(distinct(frame, column), label)
-        value = as_numbers(frame, require_column(frame, "value", label), label)
-        events = frame.select(**keys, variable=variable, value=value)
+def parse_events(table: Table, wide: Sequence[str] = ()) -> pl.LazyFrame:
+    """An open table's columns as events, with a null `value` where it is empty or not finite.
+
+    `wide` names the variables of a wide table, in place of all its numeric columns.
+    """
+    rows, label, keys = table.rows, table.label, _keys(table)
+    if table.find(["variable", "value"]):
+        variable = _variable(distinct(rows, table.column("variable")).to_frame(), label)
+        value = as_results(rows, table.column("value"), label)
+        events = rows.select(**keys, variable=variable, value=value)
     else:
-        names = variable_columns(frame, keys, label)
+        names = list(dict.fromkeys(wide)) or variable_columns(rows, keys, label)
         variable = _variable(pl.DataFrame({"variable": names}), label)
-        events = unpivoted(frame, keys, names, label).with_columns(variable=variable)
+        events = unpivoted(rows, keys, names, label).with_columns(variable=variable)
     return events.with_columns(_FINITE_VALUE)
 
 
-def parse_conditions(frame: pl.LazyFrame, label: str) -> pl.LazyFrame:
+def parse_conditions(table: Table) -> pl.LazyFrame:
     """An open table's columns as conditions."""
-    description, value = find_column(frame, "description"), find_column(frame, "value")
-    return frame.select(
-        **_keys(frame, label),
-        code=as_text(frame, require_column(frame, "code", label), label),
-        description=as_text(frame, description, label) if description else pl.lit(None, pl.String),
-        value=as_numbers(frame, value, label) if value else pl.lit(None, pl.Float64),
+    rows, label = table.rows, table.label
+    description, value = table.find("description"), table.find("value")
+    return rows.select(
+        **_keys(table),
+        code=as_text(rows, table.column("code"), label),
+        description=as_text(rows, description, label) if description else pl.lit(None, pl.String),
+        value=as_numbers(rows, value, label) if value else pl.lit(None, pl.Float64),
     ).with_columns(_FINITE_VALUE)
 
 
@@ -139,22 +158,15 @@ def no_conditions(like: pl.LazyFrame | None) -> pl.LazyFrame:
     )
 
 
-def check_subjects(
-    frame: pl.LazyFrame | None, label: str, like: pl.LazyFrame | None
-) -> pl.LazyFrame:
-    """`read_subjects` for an open table."""
-    if frame is None:
-        if like is None:
-            return pl.LazyFrame(schema={"subject_id": pl.Int64})
-        return like.lazy().select("subject_id").unique(maintain_order=True)
-    table = frame.collect(engine="in-memory")
-    key = require_column(frame, "subject_id", label)
-    roles = {role: found for role in ("split", "group") if (found := find_column(frame, role))}
-    features = [name for name in frame.collect_schema() if name not in (key, *roles.values())]
-    subjects = table.select(
-        as_ids(table, key, label).alias("subject_id"),
-        *(as_text(frame, column, label).alias(role) for role, column in roles.items()),
-        *(as_feature(table, name, label) for name in features),
+def parse_subjects(table: Table) -> pl.LazyFrame:
+    rows, label = table.rows.collect(engine="in-memory"), table.label
+    key = table.column("subject_id")
+    roles = {role: found for role in ("split", "group") if (found := table.find(role))}
+    features = [name for name in table.names if name not in (key, *roles.values())]
+    subjects = rows.select(
+        as_ids(rows, key, label).alias("subject_id"),
+        *(as_text(rows, column, label).alias(role) for role, column in roles.items()),
+        *(as_feature(rows, name, label) for name in features),
     )
     if subjects["subject_id"].has_nulls():
         raise ClefError(f"{label} has a row with no subject_id. Fill it in or remove the row.")
@@ -191,10 +203,10 @@ def _clock_name(frame: pl.LazyFrame) -> str:
     return "timestamps with a time zone" if dtype.time_zone else "timestamps with no time zone"
 
 
-def _keys(frame: pl.LazyFrame, label: str) -> dict[str, pl.Expr]:
+def _keys(table: Table) -> dict[str, pl.Expr]:
     return {
-        "subject_id": as_ids(frame, require_column(frame, "subject_id", label), label),
-        "time": as_times(frame, require_column(frame, "time", label), label),
+        "subject_id": as_ids(table.rows, table.column("subject_id"), table.label),
+        "time": as_times(table.rows, table.column("time"), table.label),
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from clef import limits
-from clef.data.columns import as_numbers, find_column, numeric_columns
+from clef.data.columns import as_results, find_column, numeric_columns, shown
 from clef.data.spool import batches_of, frame_of
 from clef.errors import ClefError
 
@@ -24,17 +24,17 @@ def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) 
     others = [name for name in columns if name not in taken]
     limits.require_within(limits.VARIABLES, len(others), label)
     candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
-    names = numeric_columns(frame, candidates)
+    names = numeric_columns(frame, candidates, bounds=True)
     if len(names) < len(candidates) or not names:  # perhaps a long table under other names
         repeated = frame.head(_SAMPLE_ROWS).select(**keys).collect().is_duplicated()
         if len(names) < 2 or 2 * repeated.sum() > len(repeated):
             raise ClefError(
                 f"{label} has no columns 'variable' and 'value', and does not look like one column "
-                f"for each variable. Its other columns are: {', '.join(others) or 'none'}.\n"
+                f"for each variable. Its other columns are: {shown(others) or 'none'}.\n"
                 "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
             )
     if ignored := sorted(set(others) - set(names)):
-        log.info("These columns of %s are not read as variables: %s", label, ", ".join(ignored))
+        log.info("These columns of %s are not read as variables: %s", label, shown(ignored))
     return names
 
 
@@ -60,8 +60,8 @@ def unpivoted(
     types = frame.select(**keys, variable=pl.lit(""), value=pl.lit(None, common)).collect_schema()
     long = frame_of(batches, types)
     try:
-        return long.with_columns(as_numbers(long, "value", label))
+        return long.with_columns(as_results(long, "value", label))
     except ClefError:
         for name in names:  # column by column is slow, but says which one is at fault
-            as_numbers(frame, name, label)
+            as_results(frame, name, label)
         raise
