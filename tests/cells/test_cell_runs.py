@@ -37,7 +37,7 @@ def simulation():
 def dense(simulation, tmp_path_factory):
     folder = tmp_path_factory.mktemp("simulated")
     dataset = write_dataset(simulation, folder / "data", source="table")
-    return clef.fit(dataset, out=folder / "run", max_steps=200, **QUICK)
+    return clef.fit(dataset, out=folder / "run", max_steps=540, **QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +116,19 @@ def test_zero_shot_mae_is_what_predict_gives_along_each_branch(dense, simulation
 def test_a_factor_never_trained_on_gets_its_effect_from_its_embedding(dense):
     effects = dense.evaluate().counterfactuals.effects.filter(pl.col("plan").str.ends_with("6"))
     assert np.corrcoef(effects["true"], effects["estimated"])[0, 1] > 0.5
+
+
+def test_edits_of_many_genes_have_the_size_of_the_true_effects(dense):
+    effects = dense.evaluate().counterfactuals.effects.filter(~pl.col("plan").str.ends_with("6"))
+    true, estimated = effects["true"], effects["estimated"]
+    assert true.dot(estimated) / true.dot(true) > 0.65
+    assert 0.7 < true.dot(estimated) / estimated.dot(estimated) < 1.3
+
+
+def test_giving_a_factor_raises_its_own_gene_and_not_its_siblings(dense, history):
+    result = dense.edit(history, ["+1"], give="TFB3@+0").summary
+    assert result.filter(variable="TFB3")["difference"].item() > 0.5
+    assert abs(result.filter(variable="TFB4")["difference"].item()) < 0.1
 
 
 def test_a_trained_run_takes_a_new_code_by_its_vector(dense, simulation, history):

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from torch import Tensor
 
 from clef.data.batches import floats, integers
 from clef.data.exposure import interpolate
 from clef.data.histories import Histories
 from clef.data.schema import Schema
-from clef.data.trajectories import Timeline, offsets_of, ranges
+from clef.data.trajectories import Timeline, offsets_of, positions, ranges
 
 # An effect is piecewise linear between these lags, in ticks, and level past the last.
 EFFECT_LAGS = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 10, 15, 22, 32])
@@ -48,6 +49,7 @@ class Doses(NamedTuple):
 class Given(NamedTuple):
     code: Tensor  # [C]
     amount: Tensor  # [C]
+    variable: Tensor  # [C] with programmes, the gene that the code names; else -1
     host: Tensor  # [J] a dose
     guest: Tensor  # [J] the common code of another, given with it or shortly before
     closeness: Tensor  # [J]
@@ -59,9 +61,20 @@ class Given(NamedTuple):
         host, other = ranges(earliest, timeline.search(owner, np.nextafter(time, np.inf)))
         met = (other != rows[host]) & (doses.code[other] < schema.vocabulary.slot_count)
         host, other = host[met], other[met]
-        closeness = doses.amount[other] * 0.5 ** ((time[host] - doses.time[other]) / schema.tick)
-        guest = integers(doses.code[other])
-        return cls(integers(code), floats(amount), integers(host), guest, floats(closeness))
+        near = closeness(doses.amount[other], (time[host] - doses.time[other]) / schema.tick)
+        named = variables_named(schema)[code] if schema.programmes else np.full(len(code), -1)
+        encounters = integers(host), integers(doses.code[other]), floats(near)
+        return cls(integers(code), floats(amount), integers(named), *encounters)
+
+
+def variables_named(schema: Schema) -> np.ndarray:
+    """For each code of the vocabulary, the variable of that name, or -1."""
+    return positions(schema.vocabulary.table["code"], pl.Series(schema.variables))
+
+
+def closeness(amounts: np.ndarray, ticks_ago: np.ndarray) -> np.ndarray:
+    """How much earlier doses count as another's company: half as much with every tick."""
+    return amounts * 0.5**ticks_ago
 
 
 class Links(NamedTuple):

@@ -13,7 +13,6 @@ import numpy as np
 from clef.data.scaling import Scaling
 from clef.data.trajectories import Trajectories
 
-MOST_PLAIN_VARIABLES = 64
 LEAST_MEASURED_SHARE = 0.95
 COUNT = 32
 SAMPLED_CELLS = 24_000_000
@@ -27,6 +26,7 @@ VARIABLES_A_SUBJECT = 128  # that training asks about
 class Programmes:
     mean: np.ndarray  # [V] of the levels
     deviation: np.ndarray  # [V]
+    highest: np.ndarray  # [V]
     correlations: np.ndarray  # [V, K] of each variable with each principal component
     times: np.ndarray  # [D] at which many subjects were measured, such as a time course's days
     typical: np.ndarray  # [D, V] the median level at each
@@ -34,7 +34,7 @@ class Programmes:
     @classmethod
     def fit(cls, training: Iterable[Trajectories], scaling: Scaling) -> "Programmes | None":
         """None for data that is narrow, or has gaps."""
-        if len(scaling.median) <= MOST_PLAIN_VARIABLES:
+        if len(scaling.median) <= COUNT:
             return None
         times, values = sample_steps(training)
         if np.isfinite(values).mean() < LEAST_MEASURED_SHARE:
@@ -46,7 +46,8 @@ class Programmes:
         if len(times) >= FEWEST_STEPS_A_TIME * len(np.unique(times)):
             shared, typical = by_time(times, levels, np.median)
         mean, deviation = levels.mean(0, dtype=float), levels.std(0, dtype=float)
-        blank = cls(mean, deviation, np.empty(0), shared, typical.round(5))
+        highest = levels.max(0).astype(float)
+        blank = cls(mean, deviation, highest, np.empty(0), shared, typical.round(5))
         _, sizes, axes = randomized_svd(
             blank._standardised(levels), min(COUNT, len(levels)), random_state=0
         )
@@ -75,6 +76,10 @@ class Programmes:
         # A gene that hardly ever changes would otherwise own the gradient of every programme.
         reach = np.minimum(self.deviation / scaling.change, LARGEST_LOADING)
         return (self.correlations * reach[:, None]).astype(np.float32)
+
+    def headroom(self, scaling: Scaling) -> np.ndarray:
+        """[V] from each variable's median to its highest value, in typical changes."""
+        return np.minimum(self.highest / scaling.change, LARGEST_LOADING).astype(np.float32)
 
     def _standardised(self, levels: np.ndarray) -> np.ndarray:
         scores = (levels - self.mean) / np.where(self.deviation > 0, self.deviation, np.inf)

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from clef.data.batches import floats, integers
-from clef.data.doses import Doses, Given, Links
+from clef.data.doses import COMPANY_TICKS, Doses, Given, Links, closeness
 from clef.data.histories import Histories
 from clef.data.sampling import Examples, draw_jumps, make_examples
 from clef.data.trajectories import ranges
@@ -14,6 +14,7 @@ from clef.data.trajectories import ranges
 REPLICATES = 9  # R: the estimate itself, then eight on random halves of the subjects
 LONGEST_JUMP = 32  # in steps
 TARGETS_A_STEP = 10
+SCORED_DRAWS, ORIGINS_A_SCORED_DRAW = 10, 512
 
 
 class EffectExamples(NamedTuple):
@@ -26,6 +27,7 @@ class EffectExamples(NamedTuple):
     later: Links
     expected: Links  # from each pair to its origin, at the usual lag of a first dose
     taken: Tensor  # [O, common codes] the amounts given before the next step
+    lately: Tensor  # [O, common codes] the closeness of those given before the origin
     bend: Tensor  # [N] tanh(asinh(x / knee)) at the last value: 1 on a log scale, 0 on a linear
     included: Tensor  # [P, R] each pair's weight in each replicate
 
@@ -65,9 +67,34 @@ def draw_effect_examples(
         Links.of(pair[~first], dose[~first], lags[~first], len(origins)),
         Links.of(np.arange(len(origins)), start, usual_lags, len(origins)),
         floats(np.abs(taken)),
+        floats(_lately(histories, starts)),
         floats(np.tanh(bend)),
         floats(_halves(len(rows.offsets) - 1)[subjects]),
     )
+
+
+def draw_next_steps(histories: Histories) -> list[EffectExamples]:
+    """Fixed draws for scoring, in which only the pairs that hold no later doses count."""
+    rng, drawn = np.random.default_rng(0), []
+    rows = np.flatnonzero(np.diff(histories.owners) == 0)
+    for _ in range(SCORED_DRAWS):
+        origins = rng.permutation(rows)[:ORIGINS_A_SCORED_DRAW]
+        if examples := draw_effect_examples(histories, origins, rng):
+            examples.included[len(examples.taken) :] = 0
+            drawn.append(examples)
+    return drawn
+
+
+def _lately(histories: Histories, origins: np.ndarray) -> np.ndarray:
+    """[origins, common codes] the company that a dose given at each origin would have."""
+    conditions, schema = histories.conditions, histories.schema
+    subjects, now = histories.owners[origins], histories.rows.times[origins]
+    earliest = conditions.search(subjects, now - COMPANY_TICKS * schema.tick)
+    origin, dose = ranges(earliest, conditions.search(subjects, now))
+    near = closeness(histories.amounts[dose], (now[origin] - conditions.times[dose]) / schema.tick)
+    total = np.zeros((len(origins), schema.vocabulary.slot_count + 1))  # the last holds rare codes
+    np.add.at(total, (origin, np.minimum(histories.codes[dose], total.shape[1] - 1)), near)
+    return total[:, :-1]
 
 
 def _halves(subject_count: int) -> np.ndarray:

@@ -119,9 +119,3 @@ def total_effect(
         links = Links.of(span, dose, lags, len(rows))
         total[rows] = trained.effects(traits[rows], codes, given._replace(code=code), links)
     return total * schema.scaling.change.astype(np.float32)
-
-
-def traits_of(trained: Trained, histories: Histories, origins: np.ndarray) -> torch.Tensor:
-    distinct, inverse = np.unique(origins, return_inverse=True)
-    times = histories.rows.times[distinct]
-    return forecast_with_traits(trained, histories, Pairs(distinct, times, times))[1][inverse]

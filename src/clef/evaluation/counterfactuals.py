@@ -10,7 +10,7 @@ from clef.data.batches import Pairs
 from clef.data.doses import COMPANY_TICKS, Doses
 from clef.data.histories import Histories
 from clef.data.trajectories import Trajectories, positions, ranges
-from clef.editing.forecast import Spans, forecast, total_effect, traits_of
+from clef.editing.forecast import Spans, forecast_with_traits, total_effect
 from clef.editing.when import shifted
 from clef.evaluation.baselines import as_rows, last_values
 from clef.training.trained import Trained
@@ -97,14 +97,14 @@ def _answer(
     untreated, of_row = _distinct(rows, ["subject", "start", "time"])
     planned, plan_of_row = _distinct(rows, ["subject", "start", "time", "plan"])
     pairs = _pairs(histories, untreated)
-    level = forecast(trained, histories, pairs).level[of_row, column]
+    outlook, traits = forecast_with_traits(trained, histories, pairs)
+    level = outlook.level[of_row, column]
     if plans is not None:
-        origins, until, start = _pairs(histories, planned)
-        spans = Spans(np.arange(planned.height), start, until)
+        pair = np.empty(planned.height, dtype=np.int64)
+        pair[plan_of_row] = of_row
+        spans = Spans(np.arange(planned.height), pairs.cutoffs[pair], pairs.times[pair])
         course = _courses(histories, planned, plans)
-        effects = total_effect(
-            trained, schema, course, spans, traits_of(trained, histories, origins)
-        )
+        effects = total_effect(trained, schema, course, spans, traits[pair])
         level = level + effects[plan_of_row, 0, column]
     return rows.with_columns(
         estimate=schema.scaling.to_values(level, column),

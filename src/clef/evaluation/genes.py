@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from clef.data.dataset import Dataset
+from clef.data.doses import variables_named
 from clef.data.histories import Histories
 from clef.data.programmes import by_time, sample_steps
 from clef.data.schema import Schema
-from clef.data.trajectories import positions, ranges
+from clef.data.trajectories import ranges
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,7 @@ def _own_genes(histories: Histories, origins: np.ndarray, rows: np.ndarray) -> n
     pair, given = ranges(
         conditions.search(owners, times[origins]), conditions.search(owners, times[rows])
     )
-    gene = positions(schema.vocabulary.table["code"], pl.Series(schema.variables))[
-        histories.codes[given]
-    ]
+    gene = variables_named(schema)[histories.codes[given]]
     own = np.zeros((len(rows), len(schema.variables)), dtype=bool)
     own[pair[gene >= 0], gene[gene >= 0]] = True
     return own

@@ -9,7 +9,7 @@ from clef.data.histories import Histories
 from clef.data.schema import Schema
 from clef.data.tables import ZERO_SHOT
 from clef.data.trajectories import Timeline, Trajectories, offsets, positions
-from clef.editing.forecast import Spans, forecast, total_effect, traits_of
+from clef.editing.forecast import Spans, forecast, forecast_with_traits, total_effect
 from clef.evaluation.baselines import as_rows, last_values
 from clef.options import Mode
 from clef.training.trained import Trained
@@ -88,12 +88,10 @@ def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
 def _forecasts(trained: Trained, histories: Histories, pairs: Pairs) -> list[np.ndarray]:
     """[P, V] values with the conditions since each cutoff observed, and with them given."""
     spans = Spans(histories.owners[pairs.origins], pairs.cutoffs, pairs.times)
-    traits = traits_of(trained, histories, pairs.origins)
-    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)[
-        :, 0
-    ]
+    without, traits = forecast_with_traits(trained, histories, pairs)
+    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)
     observed = forecast(trained, histories, pairs._replace(cutoffs=pairs.times)).level
-    given = forecast(trained, histories, pairs).level + effects
+    given = without.level + effects[:, 0]
     return [histories.schema.scaling.to_values(levels) for levels in (observed, given)]
 
 

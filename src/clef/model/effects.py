@@ -15,6 +15,7 @@ from clef.data.exposure import CodeTensors
 from clef.data.schema import Schema
 from clef.data.treatments import REPLICATES
 from clef.model.loadings import Loadings
+from clef.model.own_gene import OwnGene
 from clef.model.responses import Responses
 
 TRAITS = 8
@@ -29,6 +30,7 @@ class Effects(nn.Module):
         common, inputs = schema.vocabulary.common, context_width(schema, width)
         self.responses = Responses(common, (KNOTS, REPLICATES, len(schema.channels)))
         self.loadings = Loadings(schema)
+        self.own_gene = OwnGene(schema) if schema.programmes and len(common.slots) else None
         self.interactions = Responses(common, (1, len(common.slots)))
         # How each code's gain follows the subject's traits, and last the log of the dose.
         self.sensitivity = Responses(common, (TRAITS + 1,))
@@ -39,14 +41,20 @@ class Effects(nn.Module):
         sensitivity = self.sensitivity(codes)
         sizes = dose_sizes(given, sensitivity, self.interactions(codes))
         gains = log_gains(traits, sensitivity)[links.pair, given.code[links.dose]].exp()
-        return self.loadings(
+        total = self.loadings(
             sum_curves(self.responses(codes), given.code, sizes[links.dose] * gains, links)
         )
+        if self.own_gene is None:
+            return total
+        by_target = total.transpose(1, 2).flatten(0, 1)
+        places = torch.arange(len(by_target), device=total.device)
+        by_target = self.own_gene.add(by_target, places, given, links)
+        return by_target.unflatten(0, (len(total), -1)).transpose(1, 2)
 
 
 def log_gains(traits: Tensor, sensitivity: Tensor) -> Tensor:
     """[histories, K] for a usual dose of each code, given alone."""
-    return _bounded(traits @ sensitivity[:, :-1].T)
+    return bounded(traits @ sensitivity[:, :-1].T)
 
 
 def dose_sizes(given: Given, sensitivity: Tensor, interactions: Tensor) -> Tensor:
@@ -56,7 +64,7 @@ def dose_sizes(given: Given, sensitivity: Tensor, interactions: Tensor) -> Tenso
     pull = interactions.flatten().index_select(0, meeting) * given.closeness
     company = torch.zeros_like(given.amount).index_add(0, given.host, pull)
     return (
-        given.amount * (power * given.amount.abs().clamp(min=1e-6).log() + _bounded(company)).exp()
+        given.amount * (power * given.amount.abs().clamp(min=1e-6).log() + bounded(company)).exp()
     )
 
 
@@ -85,5 +93,5 @@ def context_width(schema: Schema, width: int) -> int:
     return width + token_width(schema) + schema.statics.width
 
 
-def _bounded(log_gain: Tensor) -> Tensor:
+def bounded(log_gain: Tensor) -> Tensor:
     return MOST_LOG_GAIN * torch.tanh(log_gain / MOST_LOG_GAIN)

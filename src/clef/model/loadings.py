@@ -7,23 +7,37 @@ from clef.data.schema import Schema
 
 
 class Loadings(nn.Module):
-    """C channels: programmes, or else the variables themselves."""
+    """C channels: programmes, or else the variables themselves.
 
-    matrix: Tensor | None
+    Programmes start as principal components. Those follow how cells differ, much of which no
+    condition moves, so each variable's loadings are learnt from there.
+    """
+
+    principal: Tensor
+    reach: Tensor
 
     def __init__(self, schema: Schema) -> None:
         super().__init__()
-        programmes = schema.programmes
-        matrix = torch.from_numpy(programmes.loadings(schema.scaling)) if programmes else None
-        self.register_buffer("matrix", matrix, persistent=False)
+        self.correction = None
+        if programmes := schema.programmes:
+            principal = torch.from_numpy(programmes.loadings(schema.scaling))
+            self.register_buffer("principal", principal, persistent=False)
+            self.register_buffer("reach", principal.norm(dim=1, keepdim=True), persistent=False)
+            self.correction = nn.Parameter(torch.zeros_like(principal))
 
     def forward(self, channels: Tensor) -> Tensor:
         """[..., C] to [..., V]."""
-        return channels if self.matrix is None else channels @ self.matrix.T
+        matrix = self._matrix()
+        return channels if matrix is None else channels @ matrix.T
 
     def pick(self, channels: Tensor, row: Tensor, variable: Tensor) -> Tensor:
         """[rows, C, ...] to [N, ...]: each target's variable in its row."""
-        if self.matrix is None:
+        if (matrix := self._matrix()) is None:
             return channels.flatten(0, 1).index_select(0, row * channels.shape[1] + variable)
-        rows, loadings = channels.index_select(0, row), self.matrix.index_select(0, variable)
+        rows, loadings = channels.index_select(0, row), matrix.index_select(0, variable)
         return (rows * loadings.view(*loadings.shape, *[1] * (rows.ndim - 2))).sum(1)
+
+    def _matrix(self) -> Tensor | None:
+        if self.correction is None:
+            return None
+        return self.principal.addcmul(self.correction, self.reach)

@@ -15,11 +15,12 @@ from clef.data.batches import STATE_WIDTH, Batch
 from clef.data.doses import Links
 from clef.data.histories import DISTANCES
 from clef.data.schema import Schema
-from clef.data.treatments import REPLICATES, EffectExamples
+from clef.data.treatments import REPLICATES, EffectExamples, draw_next_steps
 from clef.model.concept import ConceptEncoder
 from clef.model.effects import (
     HIDDEN,
     Effects,
+    bounded,
     context_of,
     context_width,
     dose_sizes,
@@ -33,9 +34,10 @@ from clef.options import Options
 from clef.training.learner import Learner
 
 HUBER_DELTA = 2.0  # in typical changes: nearly squared error, because effects are means
-# The half-sample replicates are barely shrunk, so that "no clear effect" keeps a wide interval.
-STANDARD_ERRORS = [4.5] + [1.0] * (REPLICATES - 1)
+# The half-sample replicates are not shrunk, so that "no clear effect" keeps its whole interval.
+STANDARD_ERRORS = [4.5] + [0.0] * (REPLICATES - 1)
 SMOOTHING = 0.02
+PRIOR_SUBJECTS = (0, 10, 30, 100, 300, 1000)
 
 
 class Estimation(Learner):
@@ -55,6 +57,7 @@ class Estimation(Learner):
         inputs, variables = context_width(schema, options.width), len(schema.variables)
         terms = 2 + DISTANCES.stop - DISTANCES.start
         self.forecaster = forecaster.requires_grad_(False).eval()
+        self.subjects = torch.from_numpy(schema.vocabulary.common.subjects)
         self.dropout = Dropout((options.dropout or 0.0) * 0.1)
         self.propensity = nn.Sequential(
             nn.Linear(inputs + GAP_WIDTH, HIDDEN),
@@ -99,14 +102,43 @@ class Estimation(Learner):
     def regularise(self, rate: float) -> None:
         responses, interactions = self.model.responses, self.model.interactions
         evidence = self.evidence(responses)
+        responses.smooth(rate * SMOOTHING, evidence)
+        if own_gene := self.model.own_gene:
+            # A factor moves most programmes a little, so a score test would cut true effects.
+            # They are shrunk together when the fit ends.
+            own_gene.responses.smooth(rate * SMOOTHING, self.evidence(own_gene.responses))
+            interactions.own.zero_()
+            return
         cuts = rate * self.noise_level(self.unit.new_tensor(STANDARD_ERRORS))
         clear = responses.shrink(cuts[:, None], evidence)[:, 0, 0].amax(1)
-        responses.smooth(rate * SMOOTHING, evidence)
         interactions.shrink(cuts[0], torch.ones_like(interactions.own))
         # A gain on no clear effect is free to wander, and could blow noise up into one.
         kept = 0.9 + 0.1 * clear
         interactions.own.mul_(kept[:, None, None])
         self.model.sensitivity.own.mul_(kept[:, None])
+
+    def on_fit_end(self) -> None:
+        module = self.trainer.datamodule  # type: ignore[attr-defined]
+        if self.model.own_gene and (shards := module.dataset.shards("val")):
+            self._shrink_to_fit(draw_next_steps(module.rounds.read(shards[0])))
+
+    @torch.no_grad()
+    def _shrink_to_fit(self, held_out: list[EffectExamples]) -> None:
+        """Scale each code's curves by n / (n + prior), with the prior that fits held-out steps.
+
+        Walks reuse cells, so only other cells can tell how much of a curve is noise.
+        """
+        self.eval().model.load_state_dict(self.average.state_dict())
+        curves = self.average.responses.own[:, :, 0]
+
+        def shrunk(prior: float) -> Tensor:
+            return curves * (self.subjects / (self.subjects + prior))[:, None, None]
+
+        def error(prior: float) -> float:
+            self.model.responses.own[:, :, 0] = shrunk(prior)
+            return sum(float(self.loss(examples)) for examples in held_out)
+
+        curves.copy_(shrunk(min(PRIOR_SUBJECTS, key=error)))
 
     def _effect(self, examples: EffectExamples, gains: Tensor, log_rates: Tensor) -> Tensor:
         """[N, R] what the doses in each gap did, beyond what the expected ones would have."""
@@ -121,14 +153,21 @@ class Estimation(Learner):
 
         with torch.no_grad():
             later = total(examples.later)
+        # Without its company here, an interaction would learn what the baseline misses.
+        company = bounded(examples.lately @ effects.interactions.own[:, 0].T)
         expected = sum_curves(
-            torch.tensordot((log_rates + gains).exp(), curves, 1),
+            torch.tensordot((log_rates + gains + company).exp(), curves, 1),
             torch.arange(len(gains), device=self.device),
             torch.ones_like(batch.gap),
             examples.expected,
         )
         effect = (total(examples.first) - expected + later).transpose(1, 2)
-        return effects.loadings.pick(effect, batch.pair, batch.variable)
+        effect = effects.loadings.pick(effect, batch.pair, batch.variable)
+        if own_gene := effects.own_gene:
+            places = batch.pair * len(self.unit) + batch.variable
+            later = own_gene.add(torch.zeros_like(effect), places, given, examples.later)
+            effect = own_gene.add(effect + later.detach(), places, given, examples.first)
+        return effect
 
     def _untreated(
         self, batch: Batch, forecast: Tensor, history: Tensor, next_gap: Tensor
