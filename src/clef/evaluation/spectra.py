@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ from clef.data.splits import SPLITS
 from clef.data.tables import Tables
 from clef.data.trajectories import Trajectories
 from clef.errors import ClefError
+from clef.evaluation.evaluate import evaluate
+from clef.evaluation.forecasts_only import fit_forecasts
 from clef.options import Head, Options
 from clef.outputs import newest
 
@@ -76,39 +78,25 @@ def spectra(
     neighbours: int = NEIGHBOURS,
     **options: Any,
 ) -> Spectrum:
-    """Fit and score both heads on a split for each chance. The options are those of `clef.fit`."""
-    from clef.training.fit import fit
-
-    seed = Options(**options).seed
+    """Fit and score both heads on a split for each chance. The options are those of `Options`."""
+    chosen = Options.named(options)
     if neighbours < 1 or not all(0 <= chance <= 1 for chance in chances):
         raise ClefError("Give --neighbours of 1 or more, and each --p from 0 to 1.")
     dataset = data if isinstance(data, Dataset) else Dataset.open(data or newest("data", "dataset"))
-    pool, rng, rows = _pool(dataset), np.random.default_rng(seed), []
+    pool, rng, rows = _pool(dataset), np.random.default_rng(chosen.seed), []
     groups = _groups(pool.subjects.collect())
     assert pool.dense
     graph = similarity_graph(profiles(pool.dense), neighbours)
     for split in (thin(graph, groups, chance, rng) for chance in chances):
-        sizes = {"train": len(split.train), "test": len(split.test)}
-        if sum(sizes.values()) < FEWEST_SUBJECTS or not all(sizes.values()):
+        train, test = len(split.train), len(split.test)
+        if train + test < FEWEST_SUBJECTS or not (train and test):
             log.warning("Skipped p = %g, which leaves too few subjects.", split.chance)
             continue
+        log.info("p = %g, overlap %.2f: fitting both heads", split.chance, split.overlap)
+        described = {"p": split.chance, "overlap": split.overlap, "train": train, "test": test}
         with TemporaryDirectory() as scratch:
             part = _write(pool, split, Path(scratch, "data"), dataset)
-            for head in Head:
-                log.info(
-                    "p = %g, overlap %.2f: fitting the %s head", split.chance, split.overlap, head
-                )
-                scores = fit(part, out=Path(scratch, "run"), **options, head=head).evaluate()
-                figures = {"relative_mae": scores.relative_mae, "mae": scores.summary["mae"][0]}
-                rows.append(
-                    {
-                        "p": split.chance,
-                        "overlap": split.overlap,
-                        **sizes,
-                        "head": str(head),
-                        **figures,
-                    }
-                )
+            rows += [described | _score(part, replace(chosen, head=head)) for head in Head]
     if not rows:
         raise ClefError(f"{dataset.path} has too few subjects to split. Lower --p or --neighbours.")
     return Spectrum(pl.DataFrame(rows))
@@ -152,6 +140,12 @@ def thin(graph: csr_array, groups: np.ndarray, chance: float, rng: np.random.Gen
     train, test = np.flatnonzero(kept & ~tested), np.flatnonzero(kept & tested)
     touching = graph[test][:, train].sum(axis=1) > 0
     return Split(float(chance), train, test, float(touching.mean()) if len(test) else 0.0)
+
+
+def _score(dataset: Dataset, options: Options) -> dict[str, Any]:
+    scores = evaluate(fit_forecasts(dataset, options), dataset, "test", None)
+    figures = scores.summary.select("relative_mae", "mae").row(0, named=True)
+    return {"head": str(options.head), **figures}
 
 
 def _groups(subjects: pl.DataFrame) -> np.ndarray:
