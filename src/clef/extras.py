@@ -13,6 +13,7 @@ DISTRIBUTION = "clef-trajectories"
 EXTRA_OF = {
     "anndata": "cells",
     "pandas": "cells",
+    "h5py": "cells",
     "ot": "cells",
     "esm": "esm",
     "huggingface_hub": "esm",

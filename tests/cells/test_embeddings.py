@@ -61,6 +61,13 @@ def test_esm2_through_fair_esm_equals_the_transformers_model():
     assert esm2.embed_proteins(name, [PROTEIN])[0] == pytest.approx(expected, abs=1e-4)
 
 
+def test_an_esm2_saved_again_by_transformers_gives_the_same_vectors(tmp_path):
+    transformers, name = pytest.importorskip("transformers"), downloaded(SMALL_ESM)
+    transformers.EsmForMaskedLM.from_pretrained(name).save_pretrained(tmp_path)
+    expected = esm2.embed_proteins(name, [PROTEIN])
+    assert esm2.embed_proteins(str(tmp_path), [PROTEIN]) == pytest.approx(expected, abs=1e-4)
+
+
 def test_the_end_of_a_long_protein_counts(monkeypatch):
     monkeypatch.setattr(esm2, "LONGEST", 12)
     one, other = esm2.embed_proteins(downloaded(SMALL_ESM), [PROTEIN, PROTEIN[:-1] + "W"])
@@ -147,5 +154,5 @@ def test_a_wrong_choice_of_embeddings_names_the_fix(dataset, options, message):
 
 def test_a_missing_sentence_encoder_says_how_to_add_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    with pytest.raises(ClefError, match=r"clef-trajectories\[text\]"):
+    with pytest.raises(ClefError, match="text extra"):
         sentences.embed_sentences(sentences.MODEL, ["insulin"])

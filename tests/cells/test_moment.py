@@ -4,35 +4,13 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 import clef
 from clef.model.encoders.moment import Frozen
 from clef_recipes import prepare
 
-momentfm = pytest.importorskip("momentfm")
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """A MOMENT with random weights, saved as the published ones are."""
-    backbone = {"d_model": 16, "d_ff": 16, "d_kv": 4, "num_heads": 2, "num_layers": 1}
-    config = {
-        "task_name": "reconstruction",
-        "transformer_type": "encoder_only",
-        "transformer_backbone": "google/flan-t5-small",
-        "d_model": None,
-        "seq_len": 512,
-        "patch_len": 8,
-        "patch_stride_len": 8,
-        "t5_config": {**backbone, "vocab_size": 8},
-    }
-    torch.manual_seed(0)
-    folder = tmp_path_factory.mktemp("moment")
-    model = momentfm.MOMENTPipeline(config, model_kwargs={})
-    model.save_pretrained(folder, config=config)
-    return folder
+pytest.importorskip("momentfm")
 
 
 @pytest.fixture(scope="module")
@@ -40,25 +18,25 @@ def dataset(make_course, tmp_path_factory):
     return prepare("wot", make_course(), tmp_path_factory.mktemp("data"), trajectories=60)
 
 
-def test_the_newest_step_of_a_partial_patch_counts(tiny):
+def test_the_newest_step_of_a_partial_patch_counts(tiny_moment):
     history = np.random.default_rng(0).standard_normal((11, 2)).astype(np.float32)
     other = history.copy()
     other[-1, 0] += 1
-    one, two = Frozen(tiny).embed([history, other]).reshape(2, 2, -1)
+    one, two = Frozen(tiny_moment).embed([history, other]).reshape(2, 2, -1)
     assert np.abs(one[0] - two[0]).max() > 0.01
     assert one[1] == pytest.approx(two[1], abs=1e-5)
 
 
-def test_a_history_is_encoded_once(tiny):
-    frozen, history = Frozen(tiny), np.ones((3, 2), dtype=np.float32)
+def test_a_history_is_encoded_once(tiny_moment):
+    frozen, history = Frozen(tiny_moment), np.ones((3, 2), dtype=np.float32)
     first = frozen.embed([history])
     frozen.model.embed = None
     assert np.isfinite(first).all() and (frozen.embed([history]) == first).all()
 
 
 @pytest.mark.parametrize("head", ["clef", "direct"])
-def test_a_run_is_causal_and_carries_its_own_moment(tiny, dataset, tmp_path, head):
-    model = shutil.copytree(tiny, tmp_path / "model")
+def test_a_run_is_causal_and_carries_its_own_moment(tiny_moment, dataset, tmp_path, head):
+    model = shutil.copytree(tiny_moment, tmp_path / "model")
     options = {"encoder": "moment", "moment_model": model, "head": head, "max_steps": 10}
     clef.fit(dataset, out=tmp_path / "run", **options)
     shutil.rmtree(model)
@@ -70,9 +48,9 @@ def test_a_run_is_causal_and_carries_its_own_moment(tiny, dataset, tmp_path, hea
     assert alone["value"].to_numpy() == pytest.approx(among_all["value"].to_numpy(), abs=1e-4)
 
 
-def test_a_model_that_lacks_weights_is_refused_and_not_left_random(tiny, tmp_path):
-    model = shutil.copytree(tiny, tmp_path / "model")
-    weights = load_file(tiny / "model.safetensors")
+def test_a_model_that_lacks_weights_is_refused_and_not_left_random(tiny_moment, tmp_path):
+    model = shutil.copytree(tiny_moment, tmp_path / "model")
+    weights = load_file(tiny_moment / "model.safetensors")
     save_file({k: v for k, v in weights.items() if "block.0" not in k}, model / "model.safetensors")
     with pytest.raises(clef.ClefError, match="whole MOMENT"):
         Frozen(model)

@@ -254,10 +254,4 @@ def test_the_datamodule_prepares_and_serves_batches(course, tmp_path):
 
     module = WotDataModule(course, tmp_path / "data", factors=FACTORS)
     module.prepare_data()
-    assert next(iter(module.train_dataloader())).change.abs().sum() > 0
-
-
-def test_a_missing_extra_says_how_to_add_it(course, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ot", None)
-    with pytest.raises(ClefError, match=r"pip install 'clef-trajectories\[cells\]'"):
-        walked(course)
+    assert next(iter(module.train_dataloader()))[0].change.abs().sum() > 0

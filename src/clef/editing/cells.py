@@ -1,6 +1,7 @@
 """Cells in and out: each cell of a matrix as a history of one step, and results as AnnData."""
 
 import logging
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +54,14 @@ def edited_anndata(result: "Edited") -> Any:
 
 
 def write_anndata(data: Any, path: str | Path) -> None:
+    anndata, h5py = (require(name, "Writing AnnData") for name in ("anndata", "h5py"))
+    data = data.copy()
+    data.strings_to_categoricals()
+    # In memory first: on a full disk, h5py prints tracebacks from its destructors.
+    with h5py.File(buffer := BytesIO(), "w") as file:
+        anndata.io.write_elem(file, "/", data)
     with replacing_file(path) as scratch:
-        data.write_h5ad(scratch)
+        scratch.write_bytes(buffer.getbuffer())
 
 
 def _queries(request: "Request") -> pl.DataFrame:

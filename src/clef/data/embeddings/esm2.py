@@ -27,6 +27,8 @@ _RENAMED = {
     "intermediate.dense": "fc1",
     "output.dense": "fc2",
     "LayerNorm": "final_layer_norm",
+    ".gamma": ".weight",  # as transformers 5 saves a layer norm
+    ".beta": ".bias",
 }
 
 
