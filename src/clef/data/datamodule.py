@@ -91,7 +91,8 @@ class TrajectoryDataModule(LightningDataModule):
         embedder = Embedder.chosen(self._options, dataset)
         schema = Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes, embedder)
         again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
-        return replace(schema, programmes=Programmes.fit(again, schema.scaling))
+        programmes = Programmes.fit(again, schema.scaling)
+        return replace(schema, programmes=programmes, columns=dataset.columns)
 
     @cached_property
     def rounds(self) -> Rounds:

@@ -9,6 +9,7 @@ import polars as pl
 
 from clef.data.clock import Clock
 from clef.data.embeddings.embedder import Embedder
+from clef.data.naming import STANDARD, Columns
 from clef.data.programmes import Programmes
 from clef.data.scaling import Scaling
 from clef.data.statics import Statics
@@ -30,6 +31,7 @@ class Schema:
     statics: Statics
     vocabulary: Vocabulary
     programmes: Programmes | None = None
+    columns: Columns = STANDARD  # as the files of the training data named them
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -108,6 +110,7 @@ class Schema:
             "scaling": _lists(self.scaling),
             "programmes": self.programmes and _lists(self.programmes),
             "statics": asdict(self.statics),
+            "columns": asdict(self.columns),
         }
 
     @classmethod
@@ -122,6 +125,7 @@ class Schema:
             Statics(**stored["statics"]),
             vocabulary,
             Programmes(**_arrays(stored["programmes"])) if stored["programmes"] else None,
+            Columns(**stored.get("columns", {})),
         )
 
 

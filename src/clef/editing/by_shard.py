@@ -68,7 +68,7 @@ def _requests(schema: Schema, dataset: Dataset, at: Queries) -> Iterator[Request
 def _wanted(at: Queries, dataset: Dataset, time_type: pl.DataType) -> pl.DataFrame | list[TimeLike]:
     if not queries.is_table(at):
         return queries.read_times(at)
-    asked = queries.read_queries(at, pl.LazyFrame(schema={"time": time_type}))
+    asked = queries.read_queries(at, pl.LazyFrame(schema={"time": time_type}), dataset.columns)
     table, known = pl.collect_all(same_id_type(asked, dataset.subjects.lazy()))
     place = positions(table["subject_id"], known["subject_id"])
     if (strangers := table["subject_id"].filter(place < 0).unique(maintain_order=True)).len():

@@ -10,7 +10,8 @@ import polars as pl
 from clef import limits
 from clef.data.clock import Clock
 from clef.data.columns import as_ids, as_text, as_times, require_column
-from clef.data.reading import TableSource, label_of, read_table
+from clef.data.naming import Columns
+from clef.data.reading import TableSource
 from clef.data.tables import require_same_clock
 from clef.data.trajectories import positions
 from clef.editing.when import TimeLike, When, shifted
@@ -27,9 +28,10 @@ def is_table(at: Any) -> bool:
     )
 
 
-def read_queries(source: Any, events: pl.LazyFrame) -> pl.LazyFrame:
+def read_queries(source: Any, events: pl.LazyFrame, columns: Columns) -> pl.LazyFrame:
     """`subject_id, time, offset`: a row has an absolute time, or an offset as text."""
-    frame, label = read_table(source, "queries").collect(), label_of(source, "queries")
+    table = columns.open(source, "queries")
+    frame, label = table.rows.collect(), table.label
     key, time = (require_column(frame, name, label) for name in ("subject_id", "time"))
     frame = frame.select(
         subject_id=as_ids(frame, key, label), time=frame[time], offset=pl.lit(None, pl.String)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from clef.data.clock import Clock
+from clef.data.code_spellings import spelled_as
 from clef.data.columns import find_column
 from clef.data.dataset import Dataset
 from clef.data.expression import Cells, is_cells, read_cells
@@ -53,20 +54,21 @@ class Request:
         if cells is not None:
             events, first_days = cell_tables(cells, schema.variables)
             subjects = first_days if subjects is None else subjects
-        measured, label = read_events(events), label_of(events, "events")
+        measured, label = read_events(events, schema.columns), label_of(events, "events")
         time_type = measured.collect_schema()["time"]
         _require_clock(Clock.of(time_type), schema, label)
         tables = [
             measured,
-            read_conditions(conditions, measured),
-            read_subjects(subjects, measured),
+            read_conditions(conditions, measured, schema.columns, events),
+            read_subjects(subjects, measured, schema.columns),
         ]
         if is_table := queries.is_table(at):
-            tables.append(queries.read_queries(at, measured))
+            tables.append(queries.read_queries(at, measured, schema.columns))
         rows, given, features, *asked = pl.collect_all(same_id_type(*tables))
         if rows.is_empty():
             raise ClefError(f"{label} has no measurements.")
         rows = _with_known_variables(rows, schema.variables, label)
+        given = spelled_as(given, schema.vocabulary.table["code"])
         ids = (asked[0] if is_table else rows)["subject_id"].unique().sort()
         _check_overlap(ids, rows, label)
         if (
