@@ -55,8 +55,13 @@ class Responses(nn.Module):
 
     @torch.no_grad()
     def smooth(self, amount: float, evidence: Tensor) -> None:
-        """Pull each knot towards its neighbours, the harder the less data it has."""
-        reach = amount / (evidence + 0.02)
+        """Pull each knot towards a better measured neighbour, the harder the less data it has.
+
+        Never the other way, which would flatten every peak.
+        """
         rise = self.own.diff(dim=1) / 3
-        self.own[:, :-1] += rise.clamp(-reach[:, :-1], reach[:, :-1])
-        self.own[:, 1:] -= rise.clamp(-reach[:, 1:], reach[:, 1:])
+        early, late = slice(None, -1), slice(1, None)
+        for moved, fixed, pull in [(early, late, rise), (late, early, -rise)]:
+            own, other = evidence[:, moved], evidence[:, fixed]
+            reach = amount * (1 - own / other.clamp(min=1e-9)).relu() / (own + 0.02)
+            self.own[:, moved] += pull.clamp(-reach, reach)
