@@ -77,7 +77,7 @@ class Rounds:
 
     def histories(self, shard: Shard) -> Histories:
         """A shard as the model reads it. The most recently used are held in memory."""
-        self._held[shard] = self._held.pop(shard, None) or self.read(shard)
+        self._held[shard] = self._held.pop(shard) if shard in self._held else self.read(shard)
         variables = len(self.schema.variables)
         if self.schema.programmes:  # thinned, but for an index of all of them
             variables = min(VARIABLES_A_SUBJECT + variables // 20, variables)

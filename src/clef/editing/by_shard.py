@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +17,7 @@ from clef.data.splits import SPLITS
 from clef.data.tables import same_id_type
 from clef.data.trajectories import positions
 from clef.editing import queries
-from clef.editing.cautions import Doubts, said
+from clef.editing.cautions import said
 from clef.editing.edit import factual_arm
 from clef.editing.queries import Queries
 from clef.editing.request import Request, features_of, require_fitting
@@ -30,7 +32,8 @@ def predict_by_shard(trained: Trained, dataset: Dataset, at: Queries, out: str |
     """Returns how many rows were written. Subjects come in the order of the shards."""
     out, mode = check_output(out, [dataset.path, at]), trained.options.mode
     out.parent.mkdir(parents=True, exist_ok=True)
-    files, doubts = [], []
+    files: list[Path] = []
+    doubts = []
     # Beside the output, as the system's temporary folder is often small or in memory.
     with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
         for request in _requests(trained.schema, dataset, at):
@@ -40,7 +43,7 @@ def predict_by_shard(trained: Trained, dataset: Dataset, at: Queries, out: str |
                 Prediction(request, arm, []).table.write_parquet(file, compression="lz4")
             doubts.append(found)
         write_table(pl.scan_parquet(files, glob=False), out)
-    total = Doubts.summed(doubts)
+    total = reduce(add, doubts)
     said(total.cautions(trained.schema, mode))
     return total.queries * len(trained.schema.variables)
 

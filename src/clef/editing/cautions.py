@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
+from operator import add
 
 import numpy as np
 
@@ -30,9 +31,8 @@ class Doubts:
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
         return cls(len(last), int(too_far.sum()), histories.codes_left_out, histories.disbelieved)
 
-    @classmethod
-    def summed(cls, parts: Iterable["Doubts"]) -> "Doubts":
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+    def __add__(self, other: "Doubts") -> "Doubts":
+        return Doubts(*map(add, astuple(self), astuple(other)))
 
     def cautions(self, schema: Schema, mode: Mode) -> Iterator[str]:
         if self.too_far:

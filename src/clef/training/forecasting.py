@@ -59,7 +59,8 @@ class Forecasting(Learner):
         for examples in share:
             errors += _errors(self.average(examples.batch).change.mean(0), examples, self.scaling)
         total = self.trainer.strategy.reduce(errors.to(self.device), reduce_op="sum")
-        score = _relative(*total[:, total[1] > 0], self.is_sampled).float()
+        model, no_change = total[:, total[1] > 0]
+        score = _relative(model, no_change, self.is_sampled).float()
         self.log("val_relative_mae", score, batch_size=1)
         self.stale_rounds.add_(1)
         if score < self.best_score:

@@ -68,7 +68,8 @@ class Learner(LightningModule):
         return torch.optim.AdamW(groups, weight_decay=self.options.weight_decay, fused=True)
 
     def on_train_start(self) -> None:
-        self._averaged = list(self.average.parameters()), list(self.model.parameters())
+        self._averaged: list[Tensor] = list(self.average.parameters())
+        self._current: list[Tensor] = list(self.model.parameters())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # The saved round is over. Left alone, Lightning would repeat its last batch or validation.
@@ -103,7 +104,7 @@ class Learner(LightningModule):
         self.regularise(RESPONSE_RATE * self._pace())
         weight = 1 / min(1 + self.global_step / 5, AVERAGED_STEPS)
         with torch.no_grad():
-            torch._foreach_lerp_(*self._averaged, weight)
+            torch._foreach_lerp_(self._averaged, self._current, weight)
 
     def weights(self, examples: Examples, change: Tensor) -> Tensor:
         """[N] what each error costs, judged halfway to the forecast change.
