@@ -35,6 +35,10 @@ def long(values):
     return wide(values).unpivot(index=["subject_id", "time"]).sort("subject_id", "time")
 
 
+def shuffled(table):
+    return table.sample(fraction=1, shuffle=True, seed=0)
+
+
 def write_csv(table, path):
     table.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S")
 
@@ -83,6 +87,10 @@ KINDS = {
     "long-csv": ("table", lambda n, raw: write_csv(long(n), raw / "events.csv")),
     "long-gzip": ("table", write_gzip),
     "long-parquet": ("table", lambda n, raw: long(n).write_parquet(raw / "events.parquet")),
+    "long-shuffled": (
+        "table",
+        lambda n, raw: shuffled(long(n)).write_parquet(raw / "events.parquet"),
+    ),
     "wide-csv": ("table", lambda n, raw: write_csv(wide(n), raw / "events.csv")),
     "wide-parquet": ("table", lambda n, raw: wide(n).write_parquet(raw / "events.parquet")),
     "mimic": ("mimic", write_mimic),

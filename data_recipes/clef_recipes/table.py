@@ -124,7 +124,13 @@ def _opened(sources: dict[str, TableSource], columns: Columns) -> dict[str, Tabl
     tables = {role: columns.applied(table, role) for role, table in written.items()}
     long = ["variable", "value"] if tables["events"].find(["variable", "value"]) else []
     needed = {**_NEEDED, "events": _NEEDED["events"] + long}
-    checks.require_columns([(tables[role], needed[role]) for role in needed if role in tables])
+    checks.refuse_missing(
+        [
+            (written[role], [name for name in names if not tables[role].find(name)])
+            for role, names in needed.items()
+            if role in tables
+        ]
+    )
     return tables
 
 

@@ -16,18 +16,19 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 
 
-def require_columns(needs: Sequence[tuple[Table, Sequence[str]]]) -> None:
-    """Name all the missing columns of all the tables at once."""
-    faults, options = [], {}
-    for table, columns in needs:
-        if missing := [column for column in columns if not table.find(column)]:
+def refuse_missing(lacks: Sequence[tuple[Table, Sequence[str]]]) -> None:
+    """Name the standard columns that each table lacks, all at once."""
+    faults: list[str] = []
+    options: dict[str, None] = {}
+    for table, missing in lacks:
+        if missing:
             lacked = " or ".join(map(repr, missing))
             faults.append(
                 f"{table.label} has no column {lacked}. Its columns are: {shown(table.names)}."
             )
             options |= dict.fromkeys(f"--{column.removesuffix('_id')}" for column in missing)
     if faults:
-        several = " Repeat --subject or --time where the tables differ." * (len(needs) > 1)
+        several = " Repeat --subject or --time where the tables differ." * (len(lacks) > 1)
         raise ClefError(
             "\n".join([*faults, f"Name your columns with {', '.join(options)}.{several}"])
         )
@@ -43,7 +44,9 @@ def require_options_used(columns: Columns, tables: Sequence[Table]) -> None:
 
 
 def require_variables(events: pl.LazyFrame, wanted: Sequence[str], label: str) -> None:
-    present = distinct(events, "variable").drop_nulls() if wanted else []
+    if not wanted:
+        return
+    present = distinct(events, "variable").drop_nulls()
     for name in wanted:
         if name not in present:
             raise ClefError(f"{label} has no variable {name!r}. Near it: {nearest(name, present)}.")

@@ -145,6 +145,7 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN + "2,1,glucose,high\n", r"'value' of .*events.csv holds 'high'"),
         (CLEAN + "2,1,Glucose,5\n", "'Glucose' and 'glucose'"),
         ("subject_id,time,Glucose,glucose\n1,0,5,6\n", "'Glucose' and 'glucose'"),
+        (CLEAN + '2,1,5" needle,1\n2,2,ph,7\n', "stray quote, as in '2,1,5"),
         (CLEAN + "Total,,,1233.2\n", "totals"),
         (CLEAN.replace("time", "when"), "no column 'time'. Its columns are: subject_id, when"),
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),

@@ -3,7 +3,7 @@ import io
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 from clef.data import blocks, spool
 from clef.data.gathering import condition_order, median_grid, number_steps
 from clef.data.parallel import in_parallel
+from clef.data.tallies import tallies
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 ROWS = st.lists(
@@ -82,6 +83,14 @@ def test_a_spooled_frame_answers_as_the_frame_in_memory_does(monkeypatch, ask):
     codes = pl.Series(["a", "b", None] * 20, dtype=pl.Categorical)
     frame = pl.DataFrame({"number": range(60), "code": codes, "note": "long enough to be stored"})
     assert_frame_equal(ask(spool.spooled(frame.iter_slices(5))).collect(), ask(frame))
+
+
+def test_tallies_over_many_batches_are_the_plain_counts(monkeypatch):
+    monkeypatch.setattr(spool, "BATCH_ROWS", 7)
+    pairs = np.random.default_rng(0).integers(0, 9, (200, 2))
+    ones, both = tallies(pl.LazyFrame(pairs, ["a", "b"]), ["a"], ["a", "b"])
+    assert dict(ones.rows()) == Counter(pairs[:, 0])
+    assert {(a, b): rows for a, b, rows in both.rows()} == Counter(map(tuple, pairs))
 
 
 def test_no_room_for_a_scratch_file_gets_a_message_that_names_the_fix():

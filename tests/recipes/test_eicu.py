@@ -75,6 +75,22 @@ def test_the_summary_accounts_for_every_lab_row(tables):
     }
 
 
+def test_a_name_that_fills_many_rows_is_counted_once_for_each(raw):
+    orders = FILES["medication.csv.gz"] + "\n1,400,Lasix,7,80 mg,Yes,No" * 3
+    counts = eicu.recipe(raw({**FILES, "medication.csv.gz": orders})).counts()
+    assert ("medication", "dropped: order cancelled", 4) in counts.rows()
+    assert ("medication", "kept", 5) in counts.rows()
+
+
+def test_tables_in_parquet_or_with_a_header_alone_are_read(tables, raw):
+    folder = raw({**FILES, "treatment.csv": f"{STAY},treatmentoffset,treatmentstring"})
+    pl.read_csv(folder / "lab.csv").write_parquet(folder / "lab.parquet")
+    (folder / "lab.csv").unlink()
+    assert sorted(eicu.recipe(folder).events.collect().rows()) == sorted(
+        tables.events.collect().rows()
+    )
+
+
 def test_a_stay_is_the_subject_and_its_patient_the_group(tables):
     assert tables.subjects.collect().rows() == [
         (1, "002-1", 90, "female"),

@@ -11,7 +11,12 @@ import polars as pl
 from zlib_ng import gzip_ng, zlib_ng
 
 BLOCK_BYTES = 1 << 21
-UNREADABLE = (EOFError, OSError, zlib_ng.error, pl.exceptions.PolarsError)
+UNREADABLE: tuple[type[Exception], ...] = (
+    EOFError,
+    OSError,
+    zlib_ng.error,
+    pl.exceptions.PolarsError,
+)
 
 
 def opened(path: Path) -> IO[bytes]:

@@ -26,9 +26,8 @@ _BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too 
 
 def read_sheet(path: Path, name: str) -> pl.LazyFrame:
     try:
-        cells = (
-            [_workbook_cells(path, name)] if path.suffix.lower() in WORKBOOKS else _text_cells(path)
-        )
+        is_workbook = path.suffix.lower() in WORKBOOKS
+        cells = [_workbook_cells(path, name)] if is_workbook else _text_cells(path)
         return spooled(_data_rows(cells, path), _HELD_PIECES)
     except UnicodeError as error:
         raise ClefError(f"Can't read {path} as text ({error}). Save it as UTF-8.") from None
@@ -44,7 +43,8 @@ def _data_rows(batches: Iterable[pl.DataFrame], path: Path) -> Iterator[pl.DataF
         if len(suspects):
             empty = cells[suspects].select(pl.all_horizontal(_blank(pl.all()))).to_series()
             cells = cells.filter(~pl.int_range(pl.len()).is_in(suspects.filter(empty).implode()))
-        last = cells[-1, 0] or "" if len(cells) else last
+        if len(cells):
+            last = cells[-1, 0] or ""
         yield cells
     if last.strip().lower() in ("total", "totals", "grand total"):
         raise ClefError(f"{path} ends with a row of totals. Remove it.")
@@ -108,17 +108,24 @@ def _separator(lines: list[str]) -> str:
 
 def _parsed(block: str, separator: str, width: int, path: Path) -> pl.DataFrame:
     # One spare column catches rows that are longer than the header.
-    cells = pl.read_csv(
-        block.replace("\0", "").encode(),
-        has_header=False,
-        separator=separator,
-        comment_prefix="```",
-        schema={str(index): pl.String for index in range(width + 1)},
-        truncate_ragged_lines=True,
-        missing_columns="insert",
-        extra_columns="ignore",
-        raise_if_empty=False,
-    )
+    try:
+        cells = pl.read_csv(
+            block.replace("\0", "").encode(),
+            has_header=False,
+            separator=separator,
+            comment_prefix="```",
+            schema={str(index): pl.String for index in range(width + 1)},
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+            extra_columns="ignore",
+            raise_if_empty=False,
+        )
+    except pl.exceptions.ComputeError:  # every cell is text, so only a quote can be at fault
+        odd = next((line for line in block.split("\n") if line.count('"') % 2), None)
+        raise ClefError(
+            f"{path} has a stray quote{f', as in {odd[:200]!r}' if odd else ''}. Remove it, or put "
+            'the cell in quotes and double its own: "5"" needle".'
+        ) from None
     if (overlong := cells.filter(~_blank(pl.last()))).height:
         row = separator.join(cell or "" for cell in overlong.row(0))
         raise ClefError(

@@ -81,8 +81,8 @@ def _spelled_out(frame: pl.LazyFrame, text: pl.Expr, sample: str, place: str) ->
     fitting: dict[str, list[str]] = {date: [] for date in _DATES}  # with the formats found in use
     for batch in batches_of(frame.select(written=text).drop_nulls()):
         cells = batch.unique(maintain_order=True).with_columns(cell=_tidy(pl.col("written")))
-        for odd in cells.filter(pl.col("cell").str.contains(_ZONE) != zoned)["written"].head(1):
-            one, other = (sample, odd) if zoned else (odd, sample)
+        if len(odd := cells.filter(pl.col("cell").str.contains(_ZONE) != zoned)["written"]):
+            one, other = (sample, odd[0]) if zoned else (odd[0], sample)
             raise ClefError(
                 f"{place} has a time zone in {one!r} but none in {other!r}. Give every time a "
                 "zone, or none."
