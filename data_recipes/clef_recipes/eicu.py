@@ -61,12 +61,11 @@ def _hours(offset: str) -> pl.Expr:
 
 def _sift(database: Database, table: str, offset: str, columns: Schema, steps: Steps) -> Sifted:
     """Stream a table through `steps`, with a `subject_id` and a `time` for each row."""
+    placed = pl.col(STAY).is_not_null() & pl.col(offset).is_not_null()
 
     def timed(batch: Funnel) -> Funnel:
         return (
-            batch.keep(
-                pl.col(STAY, offset).is_not_null().pipe(pl.all_horizontal), "no stay or no time"
-            )
+            batch.keep(placed, "no stay or no time")
             .select(*columns, subject_id=STAY, time=_hours(offset))
             .pipe(steps)
         )
@@ -75,6 +74,7 @@ def _sift(database: Database, table: str, offset: str, columns: Schema, steps: S
 
 
 def _texts(database: Database, table: str, offset: str, *columns: str) -> Sifted:
+    """A table of conditions, with these columns as written."""
     return _sift(database, table, offset, dict.fromkeys(columns, TEXT), lambda batch: batch)
 
 
@@ -132,27 +132,20 @@ def _labs(database: Database, variables: dict[str, str]) -> Sifted:
             .pipe(with_results, "labresult", "labresulttext")
             .note("bedside glucose", pl.col("labname") == "bedside glucose")
             .note("before unit admission", pl.col("time") < 0)
-            .select(
-                "subject_id",
-                "test",
-                "value",
-                time="time",
-                revised="labresultrevisedoffset",
-            )
+            .select("subject_id", "time", "test", "value", revised="labresultrevisedoffset")
         )
 
     results = _latest_revisions(_sift(database, "lab", "labresultoffset", columns, steps))
     variable = pl.lit(pl.Series(list(variables.values()), dtype=TEXT)).gather(pl.col("test"))
-    events = results.rows.select(
-        pl.col("subject_id").cast(pl.Int64), time="time", variable=variable, value="value"
-    )
-    return replace(results, rows=events)
+    events = results.rows.select("subject_id", "time", variable=variable, value="value")
+    return replace(results, rows=events.cast({"subject_id": pl.Int64}))
 
 
 def _latest_revisions(results: Sifted) -> Sifted:
     """Few results are revised. Sorted hashes find them in far less memory than grouping would."""
     key = ["subject_id", "time", "test"]
     mixed = pl.col("subject_id") * 2.0**26 + pl.col("time") * 60 * 2**8 + pl.col("test")
+    # A hash of one number is far quicker than that of a struct, and a collision does no harm.
     hashed = mixed.hash().cast(pl.UInt32, wrap_numerical=True)
     hashes = results.rows.select(hashed).collect().to_series().to_numpy(writable=True)
     hashes.sort()

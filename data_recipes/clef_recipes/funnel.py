@@ -71,14 +71,12 @@ class Sifted:
     counts: Mapping[str, int]
 
     def by_text(self, steps: Steps, *outputs: str) -> "Sifted":
-        """Go on with steps that look only at the categorical columns, and put `outputs` for them.
+        """Replace the categorical columns by `outputs`, which `steps` work out from them alone.
 
         A few thousand names repeat over millions of rows, so the steps get each combination
         once, as plain text with its ROWS. They see the whole table at once.
         """
-        keys = [
-            name for name, dtype in self.rows.collect_schema().items() if dtype == pl.Categorical
-        ]
+        keys = self.rows.select(pl.col(pl.Categorical)).collect_schema().names()
         [distinct] = tallies(self.rows, keys)
         originals = {f"as read {key}": pl.col(key) for key in keys}
         texts = distinct.with_columns(pl.col(keys).cast(pl.String), **originals)

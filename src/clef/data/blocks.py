@@ -5,18 +5,14 @@ polars can stream a file itself, but it maps or reads ahead hundreds of megabyte
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO, AnyStr, cast
 
 import polars as pl
 from zlib_ng import gzip_ng, zlib_ng
 
 BLOCK_BYTES = 1 << 21
-UNREADABLE: tuple[type[Exception], ...] = (
-    EOFError,
-    OSError,
-    zlib_ng.error,
-    pl.exceptions.PolarsError,
-)
+# The stubs of zlib-ng declare its error as an instance.
+UNREADABLE = (EOFError, OSError, cast(type[Exception], zlib_ng.error), pl.exceptions.PolarsError)
 
 
 def opened(path: Path) -> IO[bytes]:

@@ -35,25 +35,26 @@ class Census:
         limits.require_within(limits.VARIABLES, width, "the events")
         _require_few_enough_steps(events, measured[ROWS], width)
 
-        optional = {"description": pl.Categorical, "value": pl.Float64, "unit": pl.Categorical}
-        present = conditions.collect_schema()
-        conditions = conditions.with_columns(
-            pl.lit(None, dtype).alias(name)
-            for name, dtype in optional.items()
-            if name not in present
-        )
+        conditions = _with_optional_columns(conditions)
         given, spellings = tallies(conditions, ["subject_id"], ["code", "description", "unit"])
-        return cls(
-            events,
-            _as_items(conditions, "code"),
-            subjects.collect().unique("subject_id", keep="first"),
-            measured.join(given.rename({ROWS: "conditions"}), "subject_id", "left")
-            .select("subject_id", events=ROWS, conditions=pl.col("conditions").fill_null(0))
-            .sort("subject_id"),
-            variables,
-            _codes(spellings),
-            int(given.join(measured, "subject_id", "anti")[ROWS].sum()),
+        sizes = measured.join(given, "subject_id", "left", suffix=" given").select(
+            "subject_id", events=ROWS, conditions=pl.col(f"{ROWS} given").fill_null(0)
         )
+        return cls(
+            events=events,
+            conditions=_as_items(conditions, "code"),
+            listed=subjects.collect().unique("subject_id", keep="first"),
+            sizes=sizes.sort("subject_id"),
+            variables=variables,
+            codes=_codes(spellings),
+            unmeasured=int(given[ROWS].sum()) - int(sizes["conditions"].sum()),
+        )
+
+
+def _with_optional_columns(conditions: pl.LazyFrame) -> pl.LazyFrame:
+    optional = {"description": pl.Categorical, "value": pl.Float64, "unit": pl.Categorical}
+    absent = optional.keys() - conditions.collect_schema().keys()
+    return conditions.with_columns(pl.lit(None, optional[name]).alias(name) for name in absent)
 
 
 def _as_items(rows: pl.LazyFrame, column: str) -> pl.LazyFrame:
