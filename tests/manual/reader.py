@@ -94,6 +94,8 @@ class Reader:
                 pass
             case ".", (".venv/bin/activate",):
                 pass
+            case "sbatch", (script, *_):
+                self.shell((ROOT / script).read_text(encoding="utf-8"))
             case _ if program in LAUNCHERS:
                 start = next(at for at, word in enumerate(words) if word in ("clef", "clef_cli"))
                 check_clef(words[start + 1 :])

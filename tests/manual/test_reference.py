@@ -66,6 +66,7 @@ def test_the_python_pages_names_exist_with_those_parameters():
             assert span == name + parameters(getattr(holder, member))
         else:
             assert hasattr(holder, member) or member in holder.__dataclass_fields__
+            assert not inspect.isfunction(getattr(holder, member, None)), f"{name} is called"
 
 
 @pytest.mark.parametrize(
