@@ -217,17 +217,18 @@ def _treatments(database: Database) -> Sifted:
 
 def _diagnoses(database: Database) -> Sifted:
     path, icd = pl.col("diagnosisstring"), pl.col("icd")
+    codes = pl.col("icd9code").fill_null("").str.extract_all(r"[^,\s]+")
     illness = _prose(path.str.replace(r"^[^|]*\|[^|]*\|", ""))
 
     def steps(diagnoses: Funnel) -> Funnel:
         listed = (
             diagnoses.keep(path != "", "no name")
-            .add(icd=pl.col("icd9code").fill_null("").str.extract_all(r"[^,\s]+"))
+            .add(icd=codes, description=illness)
             .note("several ICD codes, split", icd.list.len() > 1)
             .note("no ICD code, so known by name", icd.list.len() == 0)
         )
         split = listed.then(listed.rows.explode("icd", empty_as_null=True))
-        return split.add(name=pl.coalesce(icd, path), description=illness)
+        return split.add(name=pl.coalesce(icd, path))
 
     table = _texts(database, "diagnosis", "diagnosisoffset", "diagnosisstring", "icd9code")
     return coded(table, "diagnosis", steps)

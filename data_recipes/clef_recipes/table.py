@@ -163,7 +163,8 @@ def _conditions(table: Table | None, events: pl.LazyFrame) -> Sifted:
 def _in_one_spelling(given: Sifted, label: str) -> Sifted:
     """`Insulin` and `insulin` become whichever is commoner."""
     [counts] = tallies(given.rows, ["code"])
-    counts = counts.cast({"code": pl.String}).sort(ROWS, "code", descending=True)
+    order = [ROWS, pl.col("code").str.len_bytes(), "code"]
+    counts = counts.cast({"code": pl.String}).sort(order, descending=[True, False, True])
     usual = respellings(counts["code"], counts["code"])
     if pair := alike(set(counts["code"]) - set(usual)):
         log.warning(

@@ -142,5 +142,5 @@ def _first_unread(frame: pl.LazyFrame, text: pl.Expr, read: pl.Expr) -> str | No
 
 
 def _first(frame: pl.LazyFrame, where: pl.Expr, text: pl.Expr) -> str | None:
-    found = frame.filter(where).select(text).head(1).collect()
-    return found.item() if found.height else None
+    # Not `filter` and `head`, whose empty batches would each keep their text in memory.
+    return frame.select(text.filter(where).first()).collect().item()
