@@ -52,6 +52,19 @@ def tune(
         print_json({"run": run.path, "trials": table.to_dicts()})
     else:
         best = table.sort("relative_mae", "trial", nulls_last=True).head(SHOWN)
-        print_table("Best trials, on validation data", best.columns, best.rows())
+        options = best.columns[5:]
+        print_table(
+            "Best trials, by validation relative MAE",
+            ["trial", "state", "score", *options],
+            (
+                [
+                    row["trial"],
+                    row["state"],
+                    row["relative_mae"],
+                    *(f"{row[o]:.3g}" for o in options),
+                ]
+                for row in best.to_dicts()
+            ),
+        )
     notes.print(f"Saved the best run to {run.path}, with plots in {run.path / 'tuning'}.")
     notes.print(f"Score it with: clef evaluate {quote(str(run.path))}")

@@ -6,7 +6,7 @@ import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, wait
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from multiprocessing import Pipe
@@ -14,7 +14,6 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import loky
-from loky.backend import get_context
 
 from clef.errors import ClefError
 
@@ -31,8 +30,9 @@ def workers(
     count: int, threads: int = 1, setup: Callable[[], None] | None = None
 ) -> Iterator[Executor]:
     """Unlike the standard library's, these do not run the user's script again."""
-    records, (lifeline, held) = get_context().SimpleQueue(), Pipe(duplex=False)
-    threading.Thread(target=_relay, args=(records,), daemon=True).start()
+    (inbox, records), (lifeline, held) = Pipe(duplex=False), Pipe(duplex=False)
+    relay = threading.Thread(target=_relay, args=(inbox,), daemon=True)
+    relay.start()
     # loky takes a growing cache of shards for a leak, and would restart the worker.
     settings = {"OMP_NUM_THREADS": str(threads), "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
     pool = loky.ProcessPoolExecutor(
@@ -52,19 +52,24 @@ def workers(
         pool.shutdown(kill_workers=True)
         held.close()
         records.close()
+        relay.join()
 
 
 def run_together(jobs: Iterable[Callable[[], None]], threads: int) -> None:
     """Each in a process of its own. The first error ends them all."""
     listed = list(jobs)
     with workers(len(listed), threads) as pool:
-        for finished in as_completed([pool.submit(job) for job in listed]):
-            finished.result()
+        running = {pool.submit(job) for job in listed}
+        while running:
+            # In short waits, as polars' signal handler keeps Ctrl-C from ending a long one.
+            finished, running = wait(running, timeout=0.2)
+            for job in finished:
+                job.result()
 
 
 class _ToParent(QueueHandler):
     def enqueue(self, record: logging.LogRecord) -> None:
-        self.queue.put(record)  # type: ignore[attr-defined]
+        self.queue.send(record)  # type: ignore[attr-defined]
 
 
 def _start(records: Any, level: int, lifeline: Connection, pickled_setup: bytes) -> None:
@@ -82,8 +87,8 @@ def _exit_with_parent(lifeline: Connection) -> None:
     os._exit(1)
 
 
-def _relay(records: Any) -> None:
-    with suppress(EOFError, OSError):
+def _relay(inbox: Connection) -> None:
+    with inbox, suppress(EOFError, OSError):
         while True:
-            record = records.get()
+            record = inbox.recv()
             logging.getLogger(record.name).handle(record)

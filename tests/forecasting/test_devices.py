@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -190,6 +191,18 @@ def test_workers_end_when_their_parent_is_killed():
         parent.kill()
         parent.stdout.read()  # ends only when every process that inherited it has
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+def test_ctrl_c_ends_the_workers_at_once_and_their_notes_arrive():
+    script = (
+        "import logging, signal, time\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "import polars\nfrom clef.workers import run_together\n"
+        "run_together([lambda: (logging.getLogger('clef.x').error('hi'), time.sleep(600))], 1)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as parent:
+        assert parent.stderr.readline() == b"hi\n"
+        parent.send_signal(signal.SIGINT)
+        assert parent.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
 
 
 @settings(derandomize=True, deadline=None)

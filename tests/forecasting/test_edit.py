@@ -131,3 +131,9 @@ def test_a_code_with_few_training_subjects_is_reported(ward, prepare, tmp_path):
 def test_a_mistaken_edit_gets_a_message_with_the_valid_choices(run, ward, edits, message):
     with pytest.raises(clef.ClefError, match=message):
         run.edit(ward.events, "+2", **edits)
+
+
+def test_a_code_given_with_no_time_starts_at_the_last_measurement(run, ward):
+    untimed, now = (run.edit(ward.events, "+2", give=text) for text in ("insulin", "insulin@+0"))
+    assert untimed.table.equals(now.table)
+    assert untimed.table["difference"].abs().max() > 0

@@ -126,3 +126,8 @@ def test_data_with_no_second_step_is_refused(ward, prepare, tmp_path):
 def test_a_bad_option_is_named(ward_data, options):
     with pytest.raises(clef.ClefError, match=f"{next(iter(options))} must be"):
         clef.fit(ward_data, **options)
+
+
+def test_a_table_given_to_fit_is_sent_to_prepare(ward):
+    with pytest.raises(clef.ClefError, match=r"not a DataFrame.*prepare"):
+        clef.fit(ward.events)

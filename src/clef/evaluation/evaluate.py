@@ -72,7 +72,8 @@ class Evaluation:
         return plot_evaluation(self)
 
     def __repr__(self) -> str:
-        return repr(self.summary)
+        with pl.Config(tbl_cols=-1, tbl_width_chars=140, float_precision=3):
+            return repr(self.summary)
 
 
 def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None) -> Evaluation:

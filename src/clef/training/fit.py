@@ -6,6 +6,7 @@ import shutil
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import count
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,11 @@ def fit(
 def open_data(
     data: str | Path | Dataset | None, options: Options, hardware: Hardware
 ) -> TrajectoryDataModule:
+    if not isinstance(data, str | PathLike | Dataset | None):
+        raise ClefError(
+            f"A fit needs a prepared dataset, not a {type(data).__name__}. Make one with "
+            'clef_recipes.prepare("table", events), and pass that.'
+        )
     path = data.path if isinstance(data, Dataset) else data or newest("data", "dataset")
     module = TrajectoryDataModule(path, options, hardware.on_gpu)
     if unmeasured := sorted(set(module.dataset.variables) - set(module.schema.variables)):

@@ -85,7 +85,7 @@ class Ledger:
                 return
 
     def is_behind(self, trial: Trial, round_number: int, score: float) -> bool:
-        """Record a validation score, and say whether to give the trial up."""
+        """Record the best validation score so far, and say whether to give the trial up."""
         with self.turn():
             trial.report(score, round_number)
             return trial.should_prune() and not trial.user_attrs.get("defaults")
@@ -132,7 +132,10 @@ class Ledger:
             storage=f"sqlite:///{quote(str(self.folder.resolve()))}/trials.db",
             study_name=self.name,
             direction="minimize",
-            pruner=optuna.pruners.MedianPruner(1, ROUNDS_BEFORE_PRUNING),
+            # Against the completed trials alone, as a median pruner judges, hardly any survives.
+            pruner=optuna.pruners.SuccessiveHalvingPruner(
+                ROUNDS_BEFORE_PRUNING, reduction_factor=2
+            ),
             load_if_exists=True,
         )
 

@@ -54,7 +54,7 @@ class _Pruning(Callback):
     trial: Trial
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        score = float(trainer.callback_metrics["val_relative_mae"])
+        score = float(pl_module.get_buffer("best_score"))
         is_behind = self.ledger.is_behind(self.trial, trainer.current_epoch + 1, score)
         if is_behind and trainer.global_step < trainer.max_steps:
             raise optuna.TrialPruned
