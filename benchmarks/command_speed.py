@@ -25,4 +25,4 @@ def measure(scratch: Path) -> Iterator[dict]:
 
     for subjects, repeats in [(1, 101), (10_000, 3)]:
         cost = time_call(partial(edit, cohorts.resampled(dataset, subjects)), repeats)
-        yield {"work": f"`run.edit`, {subjects:,} subjects by {len(TIMES)} times"} | cost
+        yield {"work": f"`run.edit` at {len(TIMES)} times, for a cohort of {subjects:,}"} | cost

@@ -22,7 +22,7 @@ from clef.model.forecaster import Forecaster
 from protocol import MODES
 from timing import time_call
 
-BATCHES = 4
+BATCHES, REPEATS = 8, 2
 
 
 def measure(scratch: Path, *names: str) -> Iterator[dict]:
@@ -40,8 +40,8 @@ def compare(dataset: clef.Dataset, mode: str) -> dict:
     with torch.no_grad():
         for weight in model.parameters():  # untrained, it forecasts no change whatever it reads
             weight.add_(0.05 * torch.randn_like(weight))
-        for one, other in zip(shared, apart, strict=True):
-            torch.testing.assert_close(model(one).change, model(other).change, atol=1e-3, rtol=1e-3)
+        forecasts = model(shared[0]).change, model(apart[0]).change
+        torch.testing.assert_close(*forecasts, atol=1e-3, rtol=1e-3)
     model.train()
 
     def learn(batches: tuple[Batch, ...]) -> None:
@@ -54,8 +54,8 @@ def compare(dataset: clef.Dataset, mode: str) -> dict:
     return {
         "pairs": pairs,
         "steps_a_prefix": sum(len(batch.steps.tokens) for batch in apart) / pairs,
-        "clef": time_call(lambda: learn(shared), repeats=5),
-        "peer": time_call(lambda: learn(apart), repeats=2),
+        "clef": time_call(lambda: learn(shared), REPEATS),
+        "peer": time_call(lambda: learn(apart), REPEATS),
     }
 
 

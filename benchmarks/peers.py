@@ -20,13 +20,15 @@ from protocol import Steps
 
 PEERS = ("neural", "LightGBM")
 TRIALS = Path(__file__).with_name("peer_trials.csv")
-BORROWED = {"simulated-cells": "cells-mesc"}  # other cohorts with no trials take the eICU labs'
+# A simulated cohort has no trials, and takes the settings of a real one.
+BORROWED = {"neural": "eicu-labs", "LightGBM": "mimic-iv-demo"}
 
 
 def best_settings(data: str, mode: str, peer: str) -> str:
     trials = pl.read_csv(TRIALS).drop_nulls().filter(mode=mode, peer=peer)
-    tuned_on = data if data in trials["data"] else BORROWED.get(data, "eicu-labs")
-    return trials.filter(data=tuned_on).sort("val_relative_mae")["settings"][0]
+    if data not in trials["data"]:
+        data = "cells-mesc" if data == "simulated-cells" else BORROWED[peer]
+    return trials.filter(data=data).sort("val_relative_mae")["settings"][0]
 
 
 def score(steps: Steps, mode: str, warmup: int, split: str, settings: str) -> dict:

@@ -43,7 +43,7 @@ def draw_queries(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_python(run: clef.Run, forest: lightgbm_peer.Forest, tables: dict) -> dict:
-    repeats = 2 if tables["at"].height <= 10_000 else 1  # the first call warms both up
+    repeats = 2 if tables["at"].height <= 100_000 else 1  # the first call warms both up
     return {
         "clef": time_call(lambda: run.predict(**tables).table, repeats),
         "peer": time_call(lambda: forest.predict(**tables), repeats),

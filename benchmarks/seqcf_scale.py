@@ -4,13 +4,7 @@ python benchmarks/seqcf_scale.py [--events 50000000] [--patients 1000000] [--csv
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +14,7 @@ from polars.io.plugins import register_io_source
 
 from clef import seqcf
 from clef_recipes import longcovid
+from timing import CLEF, time_command
 
 EVENTS_PER_PATIENT, BATCH = 100, 2_000_000
 CODES = pl.Series(
@@ -61,16 +56,10 @@ def write_cohorts(folder, patients):
 
 
 def measure(title, *arguments):
-    began = time.perf_counter()
-    command = [Path(sys.executable).with_name("clef"), "seqcf", *arguments]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    wall = time.perf_counter() - began
-    if status:
-        raise SystemExit(f"{title} failed: {' '.join(map(str, command))}")
+    cost = time_command(CLEF, "seqcf", *arguments)
     print(
-        f"{title:38} {wall:6.2f} s, {usage.ru_utime + usage.ru_stime:6.2f} s "
-        f"of CPU, {usage.ru_maxrss / 2**20:.2f} GB",
+        f"{title:38} {cost['seconds']:6.2f} s, {cost['cpu_seconds']:6.2f} s "
+        f"of CPU, {cost['peak_mb'] / 1024:.2f} GB",
         flush=True,
     )
 
@@ -84,10 +73,8 @@ def main():
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         events = folder / f"events.{'csv' if options.csv else 'parquet'}"
-        # A child's peak memory starts from its parent's, so the inputs are made elsewhere.
-        with ProcessPoolExecutor(1, get_context("spawn")) as maker:
-            maker.submit(write_cohorts, folder, options.patients).result()
-            maker.submit(write_events, events, options.events).result()
+        write_cohorts(folder, options.patients)
+        write_events(events, options.events)
         for name, patients in (("small", 2_723), ("large", options.patients)):
             for suffix in ("parquet", "csv"):
                 measure(
