@@ -12,6 +12,7 @@ from torch import Tensor
 
 from clef.data.exposure import Exposure, expose
 from clef.data.histories import LEVEL, READING_WIDTH, TO_MEDIAN, TO_PREVIOUS, Histories
+from clef.data.population import standing
 from clef.data.schema import Schema
 from clef.data.trajectories import offsets, ranges
 
@@ -47,6 +48,7 @@ class Batch(NamedTuple):
     variable: Tensor  # [N]
     state: Tensor  # [N, STATE_WIDTH] the variable's reading, then its staleness
     anchor_moment: Tensor  # [N] when the variable was last measured
+    standing: Tensor  # [N, any] with programmes, the columns of `clef.data.population`
 
 
 def token_width(schema: Schema) -> int:
@@ -87,11 +89,9 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
     state = np.empty((len(pair), STATE_WIDTH), dtype=np.float32)
     state[:, :-1] = histories.readings.take(latest, axis=0)
     state[:, -1] = _staleness(histories, origins, latest)
-    if programmes := histories.schema.programmes:  # the median of the target's own time
-        typical = programmes.typical_levels(pairs.times[pair], variable)
-        state[:, TO_MEDIAN] = (typical - state[:, LEVEL]) / histories.schema.scaling.change[
-            variable
-        ]
+    among = np.empty((len(pair), 0))
+    if histories.schema.programmes:
+        state[:, TO_MEDIAN], among = standing(histories, pairs, pair, variable, state[:, LEVEL])
     anchor_rows = np.maximum(histories.measured_at[latest], starts[window][pair])
     return Batch(
         steps,
@@ -103,6 +103,7 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
         integers(variable),
         floats(state),
         integers(moments[anchor_rows + row_to_step[pair]]),
+        floats(among),
     )
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from torch import Tensor
 
 from clef.data.batches import floats, integers
 from clef.data.exposure import interpolate
 from clef.data.histories import Histories
+from clef.data.population import variables_named
 from clef.data.schema import Schema
-from clef.data.trajectories import Timeline, offsets_of, positions, ranges
+from clef.data.trajectories import Timeline, offsets_of, ranges
 
 # An effect is piecewise linear between these lags, in ticks, and level past the last.
 EFFECT_LAGS = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 10, 15, 22, 32])
@@ -65,11 +65,6 @@ class Given(NamedTuple):
         named = variables_named(schema)[code] if schema.programmes else np.full(len(code), -1)
         encounters = integers(host), integers(doses.code[other]), floats(near)
         return cls(integers(code), floats(amount), integers(named), *encounters)
-
-
-def variables_named(schema: Schema) -> np.ndarray:
-    """For each code of the vocabulary, the variable of that name, or -1."""
-    return positions(schema.vocabulary.table["code"], pl.Series(schema.variables))
 
 
 def closeness(amounts: np.ndarray, ticks_ago: np.ndarray) -> np.ndarray:

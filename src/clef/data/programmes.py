@@ -15,6 +15,10 @@ from clef.data.trajectories import Trajectories
 
 LEAST_MEASURED_SHARE = 0.95
 COUNT = 32
+REBUILDING = [4, 16]  # how many of the strongest programmes a level is rebuilt from
+TRUSTED_STEPS = (250, 2000)  # distinct ones, for no trust and for full trust
+QUANTILES = (0.1, 0.3, 0.7, 0.9, 0.5)
+OTHER_QUANTILES, MEDIAN, MEAN = slice(0, 4), 4, 5
 SAMPLED_CELLS = 24_000_000
 FEWEST_STEPS_A_TIME = 30  # for the time to have a typical subject
 LARGEST_SCORE = 6  # in standard deviations
@@ -29,7 +33,8 @@ class Programmes:
     highest: np.ndarray  # [V]
     correlations: np.ndarray  # [V, K] of each variable with each principal component
     times: np.ndarray  # [D] at which many subjects were measured, such as a time course's days
-    typical: np.ndarray  # [D, V] the median level at each
+    typical: np.ndarray  # [D, V, 6] the levels at each: their QUANTILES, then their mean
+    distinct: np.ndarray  # [] how many steps differ: walks reuse cells
 
     @classmethod
     def fit(cls, training: Iterable[Trajectories], scaling: Scaling) -> "Programmes | None":
@@ -42,12 +47,12 @@ class Programmes:
         from sklearn.utils.extmath import randomized_svd
 
         levels = np.nan_to_num(scaling.to_levels(values)).astype(np.float32)
-        shared, typical = np.empty((2, 0))
-        if len(times) >= FEWEST_STEPS_A_TIME * len(np.unique(times)):
-            shared, typical = by_time(times, levels, np.median)
+        are_shared = len(times) >= FEWEST_STEPS_A_TIME * len(np.unique(times))
+        shared, typical = by_time(times if are_shared else 0 * times, levels, _statistics)
         mean, deviation = levels.mean(0, dtype=float), levels.std(0, dtype=float)
         highest = levels.max(0).astype(float)
-        blank = cls(mean, deviation, highest, np.empty(0), shared, typical.round(5))
+        distinct = np.array(len({hash(step.tobytes()) for step in levels}))
+        blank = cls(mean, deviation, highest, np.empty(0), shared, typical.round(4), distinct)
         _, sizes, axes = randomized_svd(
             blank._standardised(levels), min(COUNT, len(levels)), random_state=0
         )
@@ -59,17 +64,28 @@ class Programmes:
     def count(self) -> int:
         return self.correlations.shape[1]
 
+    @property
+    def trust(self) -> float:
+        """From 0 to 1. With few cells, whatever tells one from another is learnt by heart."""
+        return float(np.interp(np.log(self.distinct), np.log(TRUSTED_STEPS), (0, 1)))
+
     def scores(self, levels: np.ndarray) -> np.ndarray:
         """[S, K] from levels [S, V]. A missing one counts as the mean."""
         return (self._standardised(levels) @ self._reader).astype(np.float32)
 
-    def typical_levels(self, times: np.ndarray, variables: np.ndarray) -> np.ndarray:
-        """[N] of each variable at each time, between the shared times; else the overall median."""
-        if len(self.times) < 2:
-            return np.zeros(len(times))
-        place = np.interp(times, self.times, np.arange(len(self.times)))
-        before, after = (self.typical[f(place).astype(int), variables] for f in (np.floor, np.ceil))
-        return before + (after - before) * (place % 1)
+    def typical_levels(
+        self, times: np.ndarray, row: np.ndarray, variable: np.ndarray
+    ) -> np.ndarray:
+        """[N, 6] each variable's statistics at `times[row]`, read between the shared times."""
+        place = np.interp(times, self.times, np.arange(len(self.times)))[row]
+        before, after = (self.typical[f(place).astype(int), variable] for f in (np.floor, np.ceil))
+        return before + (after - before) * (place % 1)[:, None]
+
+    def rebuilt(self, scores: np.ndarray, row: np.ndarray, variable: np.ndarray) -> np.ndarray:
+        """[N, 2] the levels that the strongest programmes of `scores[row]` imply: less noisy."""
+        parts = scores[row, : REBUILDING[-1]] * self._builder[variable]
+        sums = np.column_stack([parts[:, :count].sum(1) for count in REBUILDING])
+        return self.mean[variable, None] + sums
 
     def loadings(self, scaling: Scaling) -> np.ndarray:
         """[V, K] what one standard deviation of each programme adds, in typical changes."""
@@ -90,6 +106,17 @@ class Programmes:
         """Not whitened: faint programmes are mostly noise, by which cells would be memorised."""
         variances = np.square(self.correlations).sum(0) + 1e-12
         return self.correlations / np.sqrt(variances * variances.mean())
+
+    @cached_property
+    def _builder(self) -> np.ndarray:
+        """[V, 16] from scores back to levels."""
+        variances = np.square(self.correlations).sum(0) + 1e-12
+        whitening = np.sqrt(variances.mean() / variances)
+        return (self.correlations * whitening * self.deviation[:, None])[:, : REBUILDING[-1]]
+
+
+def _statistics(levels: np.ndarray, axis: int) -> np.ndarray:
+    return np.column_stack([*np.quantile(levels, QUANTILES, axis), levels.mean(axis)])
 
 
 def by_time(

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from clef.data.dataset import Dataset
-from clef.data.doses import variables_named
 from clef.data.histories import Histories
+from clef.data.population import variables_named
 from clef.data.programmes import by_time, sample_steps
 from clef.data.schema import Schema
 from clef.data.trajectories import ranges

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from clef.data.batches import STATE_WIDTH, Batch, Steps, token_width
-from clef.data.histories import DISTANCES, LEVEL
+from clef.data.histories import DISTANCES, LEVEL, TO_MEDIAN
+from clef.data.population import SPANS, TO_FLOOR
 from clef.data.schema import Schema
 from clef.model.concept import ConceptEncoder
 from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed
@@ -21,6 +22,7 @@ from clef.options import Head, Options
 TERMS = 3 + DISTANCES.stop - DISTANCES.start
 FEATURES = STATE_WIDTH + 5
 COEFFICIENT_SCALE = 0.3
+GATE_SCALE = 3
 STATE_SCALE = 2.5  # spreads the states over the bend of the activations from the first step
 
 
@@ -47,9 +49,12 @@ class Forecaster(nn.Module):
         self.moment = frozen_reader(options, len(schema.channels))
         self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
         self.dropout = Dropout(dropout)
+        spans, gates = (SPANS.stop, 1) if schema.programmes else (0, 0)
         self.concept = ConceptEncoder(
-            options.members, variables, width, FEATURES, TERMS, options.ffn
+            options.members, variables, width, FEATURES + spans, TERMS + spans + gates, options.ffn
         )
+        self.trust = schema.programmes.trust if schema.programmes else 1.0
+        self.concept.identity.data.mul_(self.trust)
         self.spread = Spread(variables, width)
         self.loadings = Loadings(schema)
         # Where the programmes go by themselves. It starts at zero, as the concept does.
@@ -88,16 +93,28 @@ class Forecaster(nn.Module):
         due = self.loadings.pick(exposed.response, batch.moment[batch.pair], batch.variable)
         if self.drift:
             due = due + self.loadings.pick(self.drift(fused[0])[0], batch.pair, batch.variable)
+            fused, due, reflected = (self.trust * part for part in (fused, due, reflected))
         response = torch.stack([due - reflected, reflected], dim=1)
 
-        features = torch.cat([describe_targets(batch), squash(response)], dim=1)
-        outputs = self.concept(fused, features, batch.pair, batch.variable)
+        spans = batch.standing[:, SPANS]
+        described = [describe_targets(batch), squash(response), STATE_SCALE * squash(spans)]
+        outputs = self.concept(fused, torch.cat(described, dim=1), batch.pair, batch.variable)
         if self.options.head is Head.CLEF:
-            change = combine(outputs, batch, response) + response[:, 0]
+            change = self._concept_change(outputs, batch, response)
         else:
             level = outputs[..., 0]
             change = (level - batch.state[:, LEVEL]) / self.typical_change[batch.variable] + due
+        if self.drift:  # a silent gene is then forecast at zero, and not just above it
+            change = change.maximum(batch.standing[:, TO_FLOOR])
         return Forecast(change, self.spread(history.detach(), batch), encoded)
+
+    def _concept_change(self, outputs: Tensor, batch: Batch, response: Tensor) -> Tensor:
+        if not self.drift:
+            return combine(outputs, batch, response) + response[:, 0]
+        # A gate can come to rest exactly on the last value, or on the median of the target's day.
+        reverted = (GATE_SCALE * outputs[..., -1]).sigmoid() * batch.state[:, TO_MEDIAN]
+        further = torch.cat([response, batch.standing[:, SPANS]], dim=1)
+        return combine(outputs[..., :-1], batch, further) + response[:, 0] + reverted
 
 
 def combine(outputs: Tensor, batch: Batch, further: Tensor) -> Tensor:
