@@ -4,11 +4,15 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from math import log
+from threading import Lock
 
 import numpy as np
 
 WIDTH = 64
+# Seeding a source again is twenty times quicker than building one.
+_SOURCE, _SOURCE_LOCK = np.random.RandomState(), Lock()
 
 Spelling = Callable[[str, str | None], set[str]]  # a code and its description to its words
 
@@ -38,6 +42,9 @@ def words(code: str, description: str | None) -> set[str]:
     return found | {code.casefold()} | set(re.findall(r"(?<![^\W_])[a-z]\d\d", name))
 
 
+@lru_cache(50_000)
 def direction(word: str) -> np.ndarray:
     # RandomState's stream is frozen, so a saved run embeds a new code alike in any numpy.
-    return np.random.RandomState(zlib.crc32(word.encode())).standard_normal(WIDTH)
+    with _SOURCE_LOCK:
+        _SOURCE.seed(zlib.crc32(word.encode()))
+        return _SOURCE.standard_normal(WIDTH)
