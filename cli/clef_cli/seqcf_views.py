@@ -97,7 +97,7 @@ def explanation(found: "Explanation") -> None:
     )
     _table("Plans, with the expected fall in risk", plans, most=9)
     if plans.height:
-        _table("Means over all plans", summaries.metrics(found))
+        _table("Means over all plans, each at its likeliest changes", summaries.metrics(found))
     _say(summaries.planned(found))
     _say(CAVEAT)
 
@@ -108,7 +108,7 @@ def simulation(found: "Simulation") -> None:
     _table(f"What if we {summaries.question(found)}?", stacked, most=None)
     _say("Crude: the rate among those already treated this way, against the rest.")
     if still := found.table.height - len(found.on_path):
-        _say(f"{still:,} columns are off the intervention's paths, and don't change.")
+        _say(f"Columns off the intervention's paths, which don't change: {still:,}.")
     _say(summaries.comparable(found))
     _say(CAVEAT)
 

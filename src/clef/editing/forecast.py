@@ -15,6 +15,7 @@ from clef.data.schema import Schema
 from clef.data.trajectories import ranges
 from clef.data.treatments import REPLICATES
 from clef.model.effects import TRAITS, context_of
+from clef.model.memory import reuse_freed_memory
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 6000  # keeps the concept encoder's activations in the processor's cache
@@ -61,6 +62,7 @@ def forecast_with_traits(
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
         traits[rows] = trained.effects.traits(context_of(batch, found.history)).numpy()
 
+    reuse_freed_memory()
     batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
     # MOMENT's memory of embeddings is not for several threads at once.
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())

@@ -74,6 +74,10 @@ class Cohort:
 
     def filled(self) -> "Cohort":
         """Chronic codes carried forward: once present, present in every later period."""
+        return self._filled
+
+    @cached_property
+    def _filled(self) -> "Cohort":
         carried = [
             pl.max_horizontal(exactly(f.name) for f in periods[: count + 1]).alias(feature.name)
             for periods in map(self.periods_of, self.study.taxonomy.immutable)

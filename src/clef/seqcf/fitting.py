@@ -82,11 +82,11 @@ class FittedStudy:
         most_interventions: int = 3,
     ) -> Explanation:
         """The best plausible plans for these patients, or for all."""
-        chosen = self.patients(cohort)
+        chosen = self.patients(cohort).filled()
         ids = [patients] if isinstance(patients, str | Integral) else patients
         if ids := list(dict.fromkeys(map(str, ids))):
             chosen = chosen.take(chosen.rows_of(pl.Series(ids), "--patient"))
-        return explain(self.mechanisms, self.risk_model, chosen.filled(), plans, most_interventions)
+        return explain(self.mechanisms, self.risk_model, chosen, plans, most_interventions)
 
     def simulate(
         self,

@@ -182,7 +182,7 @@ def edges(graph: "Graph") -> pl.DataFrame:
 def performance(scores: "Performance") -> pl.DataFrame:
     area = f"{scores.auroc:.3f} ({scores.auroc_lower:.3f} to {scores.auroc_upper:.3f})"
     return _frame(
-        ["held-out patients", "AUROC (95%)", "Brier score", "of the base rate"],
+        ["held-out patients", "AUROC (95%)", "Brier score", "base rate's score"],
         [(f"{scores.held_out:,}", area, f"{scores.brier:.3f}", f"{scores.brier_of_base_rate:.3f}")],
     )
 
@@ -196,7 +196,10 @@ def planned(explanation: "Explanation") -> str:
             else f"any of the {patients:,} patients"
         )
         return f"No plausible plan lowers the risk of {whom}."
-    return f"A plausible plan lowers the risk for {patients - without:,} of {patients:,} patients."
+    found = f"A plausible plan lowers the risk for {patients - without:,} of {patients:,} patients."
+    if 0 < without <= 5:
+        return f"{found} There is none for {', '.join(map(str, explanation.without_plan))}."
+    return found
 
 
 def metrics(explanation: "Explanation") -> pl.DataFrame:

@@ -23,6 +23,7 @@ from clef.data.treatments import draw_effect_examples
 from clef.errors import ClefError
 from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
+from clef.model.memory import reuse_freed_memory
 from clef.options import PRECISIONS
 from clef.outputs import replacing_file
 from clef.training.estimation import Estimation
@@ -68,6 +69,7 @@ def train(
     checkpoint: Path | None = None,
 ) -> None:
     """With a `checkpoint`, go on from it if it exists, and write it between rounds."""
+    reuse_freed_memory()
     settings = hardware.trainer_settings()
     settings["plugins"].append(_WholeCheckpoints())
     if checkpoint:
