@@ -23,7 +23,6 @@ import cohorts
 import peers
 from protocol import MODES, Steps
 
-EMBEDDINGS = {"cells-myoblast": "esm2", "cells-mesc": "text"}
 # Here Clef validates on every target. On larger data it scores a sample, unlike the peer's.
 RACED = ("eicu-labs", "mimic-iv-demo")
 
@@ -52,7 +51,9 @@ def score_clef(path: Path, mode: str, **options: object) -> dict[str, dict]:
     """Clef's scores, and those of the baselines that `evaluate` shows beside it."""
     name, out = path.name, path.with_name(f"{path.name}-{mode}")
     began = time.perf_counter()
-    run = clef.fit(path, out=out, mode=mode, **{"embeddings": EMBEDDINGS.get(name)} | options)
+    run = clef.fit(
+        path, out=out, mode=mode, **{"embeddings": cohorts.EMBEDDINGS.get(name)} | options
+    )
     seconds = time.perf_counter() - began
     summary = run.evaluate().summary
     scores = summary.select("model", "relative_mae", "mae", "targets").rows_by_key(

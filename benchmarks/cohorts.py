@@ -25,6 +25,7 @@ TITLES = {
     "cells-myoblast": "myoblasts",
     "cells-mesc": "stem cells",
 }
+EMBEDDINGS = {"cells-myoblast": "esm2", "cells-mesc": "text"}
 TABLES = ("events", "conditions", "subjects")
 
 

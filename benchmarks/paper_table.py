@@ -25,7 +25,6 @@ import polars as pl
 
 import clef
 import cohorts
-from accuracy import EMBEDDINGS
 from clef.data.datamodule import TrajectoryDataModule
 from clef.data.dataset import Dataset, write_dataset
 from clef.evaluation.evaluate import evaluate
@@ -33,6 +32,7 @@ from clef.evaluation.forecasts_only import fit_forecasts
 from clef.model.encoders.moment import locate
 from clef.options import Encoder, Mode, Options
 from clef.outputs import replacing_file
+from cohorts import EMBEDDINGS
 from result_tables import markdown
 
 NAMES = ("simulated-cells", "cells-myoblast", "cells-mesc", "eicu-labs", "mimic-iv-demo")
