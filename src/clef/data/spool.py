@@ -22,11 +22,14 @@ Batches = Callable[[list[str]], Iterable[pl.DataFrame]]
 
 def batches_of(rows: pl.LazyFrame, width: int = 1) -> Iterator[pl.DataFrame]:
     """At least one batch, even of no rows. Rows of `width` values come in shorter batches."""
-    size = max(1, BATCH_ROWS // min(width, 1000))
-    batches = iter(rows.collect_batches(chunk_size=size))
+    batches = iter(rows.collect_batches(chunk_size=_batch_rows(width)))
     first = next(batches, None)
     yield pl.DataFrame(schema=rows.collect_schema()) if first is None else first
     yield from batches
+
+
+def _batch_rows(width: int) -> int:
+    return max(1, BATCH_ROWS // min(max(width, 1), 1000))
 
 
 def frame_of(batches: Batches, schema: pl.Schema) -> pl.LazyFrame:
@@ -114,4 +117,6 @@ class _Spool:
                 content = self.file.read(length)
             batch = pl.read_ipc(content, columns=[self.stored_as[name] for name in columns])
             batch.columns = [names[int(index)] for index in batch.columns]
-            yield batch.with_columns(batch[name].cat.to(types[name]) for name in numbered)
+            batch = batch.with_columns(batch[name].cat.to(types[name]) for name in numbered)
+            # polars reads some dozens of batches ahead, so those of a wide table must be short.
+            yield from batch.iter_slices(2 * _batch_rows(batch.dtypes.count(pl.String)))
