@@ -163,21 +163,7 @@ def table(
     json: Json = False,
 ) -> None:
     """Your own tables, long or wide, as CSV, TSV, Excel or Parquet."""
-    from clef.data.naming import Columns
-
-    columns = Columns(subject, time, variable, value, code, description, dose, split, group)
-    options = {"conditions": conditions, "subjects": subjects, "columns": columns}
-    _prepare(
-        "table",
-        raw,
-        out,
-        json,
-        **options,
-        keep=keep or (),
-        numeric_time=numeric_time,
-        warmup=warmup,
-        seed=seed,
-    )
+    _prepare("table", **{**locals(), "keep": keep or ()})
 
 
 def _prepare(source: str, raw: Path | None, out: Path | None, json: bool, **options: Any) -> None:

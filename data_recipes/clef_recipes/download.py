@@ -1,6 +1,7 @@
 """PhysioNet's open demos of eICU and MIMIC-IV."""
 
 import logging
+import sys
 from pathlib import Path
 
 import pooch
@@ -62,7 +63,7 @@ def _checksums(url: str, folder: Path, source: str) -> dict[str, str]:
 
 def _download(url: str, checksum: str, path: Path) -> None:
     try:
-        pooch.retrieve(url, checksum, path.name, path.parent)
+        pooch.retrieve(url, checksum, path.name, path.parent, progressbar=sys.stderr.isatty())
     except OSError as error:
         raise _unreachable(url, path.parent, error) from error
     except ValueError as error:

@@ -1,6 +1,7 @@
 """From a source's raw files to a dataset: what `clef prepare` does."""
 
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,14 @@ def prepare(
         fetch_demo(source, Path(str(raw)))
     if source == "wot":  # the one recipe that samples
         options = {**options, "seed": seed}
+    recipe = import_module(f"clef_recipes.{source}").recipe
     try:
-        tables = import_module(f"clef_recipes.{source}").recipe(raw, **options)
+        signature(recipe).bind(raw, **options)
+    except TypeError as error:
+        known = ", ".join(list(signature(recipe).parameters)[1:])
+        raise ClefError(f"The {source} recipe {error}. Its options are: {known}.") from None
+    try:
+        tables = recipe(raw, **options)
         return write_dataset(tables, out, source=source, warmup=warmup, seed=seed)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.

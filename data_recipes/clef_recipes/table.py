@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from clef.data.code_spellings import respellings
 from clef.data.code_tables import read_codes
 from clef.data.columns import alike, as_ids, as_names, as_numbers, as_text, as_times, exactly, shown
-from clef.data.naming import STANDARD, Columns, Table
+from clef.data.naming import Columns, Table
 from clef.data.reading import TableSource
 from clef.data.sheets import WORKBOOKS
 from clef.data.spool import batches_of
@@ -26,7 +27,7 @@ from clef.data.tables import (
     same_id_type,
 )
 from clef.data.tallies import ROWS, tallies
-from clef.errors import ClefError
+from clef.errors import ClefError, nearest
 from clef_recipes import table_checks as checks
 from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
 
@@ -56,14 +57,22 @@ def recipe(
     raw: TableSource | Tables,
     conditions: TableSource | None = None,
     subjects: TableSource | None = None,
-    columns: Columns = STANDARD,
     keep: Sequence[str] = (),
     numeric_time: bool = False,
+    **names: Any,
 ) -> Tables:
     """Check the tables and give them their standard names. `keep` chooses the variables.
 
-    `numeric_time` accepts times that look like a spreadsheet's dates as plain numbers.
+    `numeric_time` accepts times that look like a spreadsheet's dates as plain numbers. `names`
+    are the user's columns: `subject`, `time`, `variable`, `value`, `code`, `description`, `dose`,
+    `split` and `group`.
     """
+    options = [field.name for field in fields(Columns)] + ["conditions", "subjects", "keep"]
+    if unknown := sorted(names.keys() - options):
+        raise ClefError(
+            f"There is no option {unknown[0]!r}. Near it: {nearest(unknown[0], options)}."
+        )
+    columns = Columns(**names)
     given = {"conditions": conditions, "subjects": subjects}
     sources = _sources(raw) | {role: source for role, source in given.items() if source is not None}
     extras = dict(raw.extras) if isinstance(raw, Tables) else {}

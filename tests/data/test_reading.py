@@ -85,6 +85,14 @@ def test_a_wide_table_gives_its_numeric_columns_and_no_ids_or_notes(read):
     assert sorted(read(wide).rows()) == [(1, 0, "ph", 7.4), (1, 1, "Na", 140), (1, 1, "ph", 7.1)]
 
 
+def test_a_wide_frame_may_hold_numbers_beside_text_with_decimal_commas():
+    wide = pl.DataFrame(
+        {"subject_id": 1, "time": [0, 1], "ph": 7.5, "on": True, "crp": ["5,7", "<1"]}
+    )
+    found = read_events(wide).sort("variable", "time").collect()
+    assert found["value"].to_list() == [5.7, 1, 1, 1, 7.5, 7.5]
+
+
 def test_a_variable_called_na_is_sodium(read):
     assert read(HEADER + "1,0,NA,140\n")["variable"].to_list() == ["NA"]
 

@@ -5,7 +5,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import clef
-from clef.data.naming import Columns
 from clef.editing.request import Request
 from clef.errors import ClefError
 from clef_recipes import prepare, table
@@ -27,19 +26,24 @@ VISITS = pl.DataFrame(
 MEDS = pl.DataFrame(
     {"Patient": ["001", "002", "003"], "Start": 2, "Drug": ["lasix", "Lasix", "lasix"], "mg": 40}
 )
-NAMES = Columns(subject=["MRN", "Patient"], time=["Visit day", "Start"], code="Drug", dose="mg")
+NAMES = {
+    "subject": ["MRN", "Patient"],
+    "time": ["Visit day", "Start"],
+    "code": "Drug",
+    "dose": "mg",
+}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clinic")
-    dataset = prepare("table", VISITS, folder / "data", conditions=MEDS, columns=NAMES)
+    dataset = prepare("table", VISITS, folder / "data", conditions=MEDS, **NAMES)
     clef.fit(dataset.path, out=folder / "run", max_steps=20)
     return clef.Run.load(folder / "run")
 
 
 def test_each_table_takes_the_name_that_it_has_and_codes_get_their_commonest_case():
-    tables = table.recipe(VISITS, MEDS, columns=NAMES)
+    tables = table.recipe(VISITS, MEDS, **NAMES)
     expected = [(patient, 2, "lasix", None, 40) for patient in MEDS["Patient"]]
     assert tables.conditions.collect().rows() == expected
     assert ("conditions", "code respelled in its usual case", 1) in tables.counts().rows()
@@ -47,7 +51,7 @@ def test_each_table_takes_the_name_that_it_has_and_codes_get_their_commonest_cas
 
 def test_a_result_beyond_the_range_of_its_test_counts_as_the_limit(caplog):
     caplog.set_level("INFO")
-    events = table.recipe(VISITS, MEDS, columns=NAMES).events
+    events = table.recipe(VISITS, MEDS, **NAMES).events
     assert events.filter(subject_id="000", variable="crp").collect()["value"].to_list() == [
         1,
         1,
@@ -64,17 +68,17 @@ def test_all_missing_columns_are_named_at_once():
 
 def test_a_misspelt_option_is_refused():
     with pytest.raises(ClefError, match=r"'mgs' of --dose\. Near it: 'mg'"):
-        table.recipe(VISITS, MEDS, columns=Columns(subject="MRN", dose="mgs"))
+        table.recipe(VISITS, MEDS, subject="MRN", dose="mgs")
 
 
 def test_doses_of_one_code_in_two_units_are_refused():
     mixed = MEDS.with_columns(unit=pl.Series(["mg", "mg", "g"]))
     with pytest.raises(ClefError, match="'lasix' in g and in mg"):
-        table.recipe(VISITS, mixed, columns=NAMES)
+        table.recipe(VISITS, mixed, **NAMES)
 
 
 def test_a_run_reads_the_files_that_were_prepared_as_it_reads_standard_tables(run):
-    standard = table.recipe(VISITS, MEDS, columns=NAMES)
+    standard = table.recipe(VISITS, MEDS, **NAMES)
     asked = pl.DataFrame({"subject_id": ["001", "002"], "time": 4})
     expected = run.predict(standard.events, asked, conditions=standard.conditions).table
     own = asked.rename({"subject_id": "MRN", "time": "Visit day"})

@@ -1,7 +1,6 @@
 import polars as pl
 import pytest
 
-from clef.data.naming import Columns
 from clef.errors import ClefError
 from clef_recipes import prepare, table
 
@@ -14,16 +13,16 @@ def test_the_authors_format_is_reached_through_the_column_options(raw):
         1|50931|120|4280|2150-01-01 08:00:00
         1|50912|1.3|NA|2150-01-02 08:00:00"""
     folder = raw({"labs.tsv": text.replace("|", "\t")})
-    names = Columns(time="charttime", variable="itemid", value="valuenum", code="action")
-    tables = table.recipe(folder / "labs.tsv", columns=names)
+    names = {"time": "charttime", "variable": "itemid", "value": "valuenum", "code": "action"}
+    tables = table.recipe(folder / "labs.tsv", **names)
     assert tables.events.collect()["variable"].to_list() == ["50912", "50931", "50912"]
     assert tables.conditions.collect()["code", "value"].rows() == [("4280", None)]
 
 
 def test_columns_with_another_role_are_not_variables_of_a_wide_table(raw):
     text = "pid,day,ph,na,drug,mg,site,split\n1,0,7.4,140,x,5,3,train\n2,0,7.1,,,,4,test"
-    names = Columns(subject="pid", time="day", code="drug", dose="mg", group="site")
-    tables = table.recipe(raw({"wide.csv": text}) / "wide.csv", columns=names)
+    names = {"subject": "pid", "time": "day", "code": "drug", "dose": "mg", "group": "site"}
+    tables = table.recipe(raw({"wide.csv": text}) / "wide.csv", **names)
     assert set(tables.events.collect()["variable"]) == {"ph", "na"}
     assert tables.conditions.collect()["code", "value"].rows() == [("x", 5)]
     subjects = tables.subjects.sort("subject_id").collect()
@@ -65,6 +64,12 @@ def test_a_mistake_in_the_folder_is_named(raw, tmp_path, files, cause):
     with pytest.raises(ClefError, match=cause):
         prepare("table", raw(files), tmp_path / "d")
     assert not (tmp_path / "d").exists()
+
+
+@pytest.mark.parametrize(("source", "option"), [("table", "subject_id"), ("eicu", "lab")])
+def test_an_unknown_keyword_gets_the_right_one(tmp_path, source, option):
+    with pytest.raises(ClefError, match=f"'{option}'.*(subject|labs)"):
+        prepare(source, tmp_path / "raw", tmp_path / "d", **{option: "x"})
 
 
 def test_a_spreadsheets_day_counts_are_refused_unless_they_are_said_to_be_numbers(raw):

@@ -119,4 +119,4 @@ class _Spool:
             batch.columns = [names[int(index)] for index in batch.columns]
             batch = batch.with_columns(batch[name].cat.to(types[name]) for name in numbered)
             # polars reads some dozens of batches ahead, so those of a wide table must be short.
-            yield from batch.iter_slices(2 * _batch_rows(batch.dtypes.count(pl.String)))
+            yield from batch.iter_slices(2 * _batch_rows(batch.dtypes.count(pl.String())))

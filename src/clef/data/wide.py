@@ -43,12 +43,25 @@ def unpivoted(
 ) -> pl.LazyFrame:
     """The keys, then `variable` and a numeric `value`."""
     schema = frame.collect_schema()
-    has_text = any(schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names)
-    common = pl.String if has_text else pl.Float64
-    cells = pl.selectors.by_name(names)
-    wide = frame.select(cells, **keys)
-    if flags := [name for name in names if schema[name] == pl.Boolean]:
-        wide = wide.with_columns(pl.selectors.by_name(flags).cast(pl.Float64))
+    is_text = {name: schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names}
+    groups: dict[type[pl.DataType], list[str]] = {
+        pl.String: [name for name in names if is_text[name]],
+        pl.Float64: [name for name in names if not is_text[name]],
+    }
+    return pl.concat(
+        _stacked(frame, keys, group, to, label) for to, group in groups.items() if group
+    )
+
+
+def _stacked(
+    frame: pl.LazyFrame,
+    keys: dict[str, pl.Expr],
+    names: list[str],
+    common: type[pl.DataType],
+    label: str,
+) -> pl.LazyFrame:
+    schema = frame.collect_schema()
+    wide = frame.select(pl.selectors.by_name(names), **keys)
     if others := [name for name in names if schema[name] != common]:
         wide = wide.with_columns(pl.selectors.by_name(others).cast(common))
 
