@@ -33,11 +33,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")
 def _keep_memory_low() -> None:
     """With one arena for each allocator, a thread reuses what another has freed.
 
-    polars reads its setting when it is imported.
+    polars reads its setting when it is imported. One is often inherited from a parent process
+    that imported polars, so it is replaced.
     """
     import ctypes
 
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:100,muzzy_decay_ms:0")
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:100,muzzy_decay_ms:0"
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, 1)
 

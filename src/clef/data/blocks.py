@@ -10,7 +10,7 @@ from typing import IO, AnyStr, cast
 import polars as pl
 from zlib_ng import gzip_ng, zlib_ng
 
-BLOCK_BYTES = 1 << 21
+BLOCK_BYTES = 3 << 20
 # The stubs of zlib-ng declare its error as an instance.
 UNREADABLE = (EOFError, OSError, cast(type[Exception], zlib_ng.error), pl.exceptions.PolarsError)
 

@@ -23,7 +23,7 @@ from clef.data.tables import SUMMARY_SCHEMA, Tables, summary_table
 from clef.data.trajectories import Timeline, Trajectories, offsets_of
 
 SHARD_CELLS = 2_000_000
-BUCKET_ROWS = 120_000
+BUCKET_ROWS = 160_000
 DEFAULT_WARMUP = 4
 
 
