@@ -44,7 +44,7 @@ def test_the_dependencies_are_exactly_what_the_code_imports(providers):
     )
     modules = {name.split(".")[0] for name in graph.modules} - ours - sys.stdlib_module_names
     imported = set().union(*(providers[name] for name in modules - extras.EXTRA_OF.keys()))
-    part_of_pydantic, used_through_others = {"pydantic-core"}, {"psutil", "pyarrow"}
+    part_of_pydantic, used_through_others = {"pydantic-core"}, {"psutil", "pyarrow", "tqdm"}
     assert imported - part_of_pydantic | used_through_others == names(PROJECT["dependencies"])
 
 

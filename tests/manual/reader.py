@@ -90,7 +90,7 @@ class Reader:
                 )
             case "python", (script, *_) if script.endswith(".py"):
                 check_script(words)
-            case "python3", ("-m", "venv", _):
+            case _, ("-m", "venv", _):
                 pass
             case ".", (".venv/bin/activate",):
                 pass
