@@ -23,7 +23,7 @@ __all__ = ["SHARD_CELLS", "Dataset", "write_dataset"]
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Dataset:
     path: Path
     source: str
@@ -132,6 +132,12 @@ class Dataset:
             },
             "summary": self.summary.to_dicts(),
         }
+
+    def __repr__(self) -> str:
+        subjects = sum(shard.subjects for shards in self._shards.values() for shard in shards)
+        return (
+            f"Dataset({str(self.path)!r}: {subjects:,} subjects, {len(self.variables):,} variables)"
+        )
 
     def _table(self, name: str) -> pl.DataFrame:
         return read_checked(self.path / f"{name}.parquet", self._checksums[name])

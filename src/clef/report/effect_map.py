@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
+from clef.data.clock import Clock
 from clef.editing.plans import Give
 from clef.options import Mode
 from clef.report.excerpt import Excerpt, later_by
-from clef.report.style import DIVERGING, GREY, INK, chart, shortened
+from clef.report.style import DIVERGING, GREY, HOURS_AS_DAYS, INK, chart, shortened
 from clef.run import Run
 
 MOST_CODES, MOST_VARIABLES = 24, 20
@@ -34,7 +35,7 @@ class EffectMap:
         schema = run.trained.schema
         reach = schema.longest_gap if run.options.mode is Mode.IMMEDIATE else schema.longest_span
         gaps = {schema.tick, max(min(LATER_TICKS * schema.tick, reach), schema.tick)}
-        at = dict.fromkeys(later_by(float(f"{gap:.2g}"), schema.clock) for gap in sorted(gaps))
+        at = dict.fromkeys(_roughly(gap, schema.clock) for gap in sorted(gaps))
         plans = {code: Give(code) for code in run.codes["code"][:MOST_CODES]}
         edited = sample.edit(run, list(at), plans=plans)
         scaling = schema.scaling
@@ -81,5 +82,11 @@ class EffectMap:
                 panel.set_yticks(np.arange(len(codes)) + 0.5, [shortened(c, 34) for c in codes])
                 panel.set(title=f"At {at}", ylim=(len(codes), 0))
                 panel.grid(False)
-            figure.colorbar(image, ax=axes, label="Change, in standard deviations", aspect=30)
+            figure.colorbar(image, ax=axes, label="Change, in SDs", aspect=30)
         return figure
+
+
+def _roughly(gap: float, clock: Clock) -> str:
+    if clock is Clock.TIMESTAMP and gap >= HOURS_AS_DAYS:
+        return f"{float(f'{gap / 24:.2g}'):+g}d"
+    return later_by(float(f"{gap:.2g}"), clock)

@@ -10,7 +10,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from clef.evaluation.counterfactuals import Counterfactuals
 from clef.evaluation.evaluate import Evaluation
-from clef.report.style import BLUE, GREY, ORANGE, chart, shortened
+from clef.report.style import BLUE, GREY, HOURS_AS_DAYS, ORANGE, chart, shortened
 
 MOST_NAMED = 30  # more variables than this are shown as a distribution
 NOMINAL = 0.9
@@ -98,6 +98,9 @@ def _by_variable(panel: Axes, scores: pl.DataFrame, column: str, model: str) -> 
 def _label_horizons(panel: Axes, horizons: pl.Series, unit: str) -> None:
     panel.set_xscale("log")
     ticks = horizons.gather_every(len(horizons) // 9 + 1)
-    panel.set_xticks(ticks, [f"{tick:,.0f}" if tick >= 100 else f"{tick:.3g}" for tick in ticks])
+    shown = ticks
+    if unit == "hours" and ticks[len(ticks) // 2] >= HOURS_AS_DAYS:
+        shown, unit = ticks / 24, "days"
+    panel.set_xticks(ticks, [f"{tick:,.0f}" if tick >= 100 else f"{tick:.3g}" for tick in shown])
     panel.xaxis.set_minor_locator(NullLocator())
     panel.set_xlabel(f"Time since the last measurement used, up to ({unit or 'data units'})")

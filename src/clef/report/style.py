@@ -22,6 +22,7 @@ PURPLE, ORANGE, SKY = "#CC79A7", "#E69F00", "#56B4E9"
 INK, GREY, FAINT = "#1F2933", "#6B7785", "#E4E8EC"
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, GREY)
 SEQUENTIAL, DIVERGING = "cividis", "RdBu_r"
+HOURS_AS_DAYS = 96  # from this many on, a length of time reads better in days
 FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 _LOOK: dict[Any, Any] = {

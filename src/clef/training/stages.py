@@ -33,7 +33,7 @@ from clef.training.learner import Learner
 from clef.training.progress import Reporter
 
 log = logging.getLogger(__name__)
-MOST_EFFECT_STEPS = 1200
+FEW_EFFECT_STEPS, MOST_EFFECT_STEPS = 350, 1200
 SECONDS_A_CHECKPOINT = 10  # one after every round would take a tenth of the time
 LIGHTNING = ("lightning.pytorch", "lightning.fabric")
 FORECASTER, EFFECTS = "forecaster.safetensors", "effects.safetensors"
@@ -133,6 +133,8 @@ def _learn_effects(
     steps = min(options.max_steps * 2 // 3 + 1, MOST_EFFECT_STEPS)
     if not module.schema.vocabulary.slot_count:
         return Effects(module.schema, options.width)
+    if steps < FEW_EFFECT_STEPS and not hardware.rank:
+        log.info("With so few --max-steps, the effects in an edit will come out too small.")
     learner = Estimation(module.schema, options, forecaster, steps, module.batches_a_pass)
     exact = replace(hardware, precision=PRECISIONS["32"])  # effects are small differences
     _train_resumably(learner, module.serving(draw_effect_examples), "effects", scratch, exact)
