@@ -1,6 +1,7 @@
 """Single-cell time courses: cells of each day, joined into trajectories by optimal transport."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,12 +130,7 @@ def _factors(cells: Cells, listed: str | Path | Sequence[str] | None) -> np.ndar
         return np.empty(0, dtype=np.int64)
     label = "the list of factors"
     if isinstance(listed, str | Path):
-        label, text = str(listed), Path(listed).read_text("utf-8-sig", "replace")
-        listed = [
-            line.replace(",", " ").split()[0].strip('"')
-            for line in text.splitlines()
-            if line.strip(", \t")
-        ]
+        label, listed = str(listed), _first_words(Path(listed).expanduser())
     columns = cells.columns(listed)
     if not (columns >= 0).any():
         raise ClefError(
@@ -144,6 +140,12 @@ def _factors(cells: Cells, listed: str | Path | Sequence[str] | None) -> np.ndar
     if absent := [name for name, column in zip(listed, columns, strict=True) if column < 0]:
         log.info("%d factors are not in the matrix, such as %r.", len(absent), absent[0])
     return np.unique(columns[columns >= 0])
+
+
+def _first_words(path: Path) -> list[str]:
+    if not path.is_file():
+        raise ClefError(f"There is no list of factors at {path}.")
+    return re.findall(r'(?m)^[ \t"]*([^\s,;"]+)', path.read_text("utf-8-sig", "replace"))
 
 
 def _held_out(wanted: Sequence[str], factors: pl.Series) -> np.ndarray:

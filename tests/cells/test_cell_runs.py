@@ -131,6 +131,13 @@ def test_giving_a_factor_raises_its_own_gene_and_not_its_siblings(dense, history
     assert abs(result.filter(variable="TFB4")["difference"].item()) < 0.1
 
 
+def test_cells_like_a_factors_recipients_get_no_caution_and_others_do(dense, history):
+    strange = history.with_columns(pl.col("value").max().over("variable") * 3)
+    for cells_asked, is_unlike in [(history, False), (strange, True)]:
+        cautions = dense.edit(cells_asked, ["+1"], give="TFB3@+0").cautions
+        assert any("unlike all" in caution for caution in cautions) is is_unlike
+
+
 def test_a_trained_run_takes_a_new_code_by_its_vector(dense, simulation, history):
     with pytest.raises(clef.ClefError, match="vector in a file with --codes"):
         dense.edit(history, ["+2"], give="novel@+0")

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from clef import ClefError
 from clef.data.dataset import write_dataset
+from clef.data.expression import read_cells
 from clef_recipes import prepare, wot
 
 FACTORS = ["TFA", "TFB"]
@@ -123,6 +124,12 @@ def test_a_matrix_gives_the_same_trajectories_however_it_was_saved(course, tmp_p
         write_text(other, tmp_path, transposed="rows" in form, **options.get(form, {}))
     found, expected = (walked(raw, genes=9).events.collect() for raw in (tmp_path, course))
     assert_frame_equal(found, expected)
+
+
+def test_a_matrix_from_a_spreadsheet_may_have_empty_rows_and_columns(tmp_path):
+    (file := tmp_path / "matrix.csv").write_text("id,a,b,\nc1,1,2,\n,,,\nc2,3,4,\n")
+    cells = read_cells(file, pl.DataFrame({"id": ["c1", "c2"], "day": [0, 1]}))
+    assert cells.genes == ("a", "b") and cells.matrix.tolist() == [[1, 2], [3, 4]]
 
 
 def test_cells_with_no_day_are_left_out_and_counted(course, tmp_path, caplog):

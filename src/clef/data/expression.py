@@ -180,6 +180,9 @@ def _text_matrix(path: Path) -> Any:
     if len(names) - frame.shape[1] not in (0, 1):
         raise ClefError(f"{path} has {len(names):,} names for {frame.shape[1]:,} columns.")
     frame.columns = names[len(names) - frame.shape[1] :]
+    # Spreadsheets leave rows and columns with neither a name nor a value.
+    frame = frame.loc[frame.index.notna() | frame.notna().any(axis=1)]
+    frame = frame.loc[:, (frame.columns != "") | frame.notna().any().to_numpy()]
     if worded := frame.select_dtypes(exclude="number").columns.tolist():
         raise ClefError(
             f"Column {worded[0]!r} of {path} holds text. Keep only names in the first row and "

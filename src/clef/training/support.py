@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clef.data.expression import FIRST_DAY
 from clef.data.histories import Histories
 from clef.data.schema import Schema
 
 FEW_SUBJECTS = 30
+STRONG_PROGRAMMES = 4
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Recipients:
         margin = np.maximum(high - low, 0) * 2 / np.sqrt(count)
         states = _states(histories, origins)
         outside = ((states < low - margin) | (states > high + margin)) & (low <= high)
+        outside &= _compared(schema)
         if unlike := int(outside.any(axis=1).sum()):
             feature = [*schema.channels, *schema.statics.names][outside.sum(axis=0).argmax()]
             who = (
@@ -55,6 +58,12 @@ class Recipients:
                 else f"{unlike:,} of {len(origins):,} subjects are"
             )
             yield f"{who} unlike all who received {name!r} in training, chiefly in {feature}."
+
+
+def _compared(schema: Schema) -> np.ndarray:
+    """[V + F] Faint programmes are mostly noise, and a walk's first day is not its dose's day."""
+    strong = np.arange(len(schema.channels)) < (STRONG_PROGRAMMES if schema.programmes else np.inf)
+    return np.array([*strong, *(name != FIRST_DAY for name in schema.statics.names)])
 
 
 def _states(histories: Histories, origins: np.ndarray) -> np.ndarray:
