@@ -132,7 +132,8 @@ def test_giving_a_factor_raises_its_own_gene_and_not_its_siblings(dense, history
 
 
 def test_cells_like_a_factors_recipients_get_no_caution_and_others_do(dense, history):
-    strange = history.with_columns(pl.col("value").max().over("variable") * 3)
+    rising = np.array(dense.variables)[dense.trained.schema.programmes.correlations[:, 0] > 0]
+    strange = history.with_columns(value=6.0 * pl.col("variable").is_in(rising.tolist()))
     for cells_asked, is_unlike in [(history, False), (strange, True)]:
         cautions = dense.edit(cells_asked, ["+1"], give="TFB3@+0").cautions
         assert any("unlike all" in caution for caution in cautions) is is_unlike
