@@ -92,11 +92,12 @@ def _print_counterfactuals(scores: "Evaluation") -> None:
         return
     effects = scores.counterfactuals.effects
     moved = effects.filter(effects["true"] != 0)
-    print_table(
-        "Mean effects of plans (--json adds those whose true effect is 0)",
-        ["plan", "variable", "targets", "true", "estimated"],
-        moved.head(MOST_ROWS).rows(),
-    )
+    if len(moved):
+        print_table(
+            "Mean effects of plans (--json adds those whose true effect is 0)",
+            ["plan", "variable", "targets", "true", "estimated"],
+            moved.head(MOST_ROWS).rows(),
+        )
     print_table(
         "Error against true counterfactuals",
         ["task", "variable", "targets", "RMSE", "no change", "ratio"],

@@ -131,6 +131,14 @@ def test_giving_a_factor_raises_its_own_gene_and_not_its_siblings(dense, history
     assert abs(result.filter(variable="TFB4")["difference"].item()) < 0.1
 
 
+def test_no_edit_lifts_a_gene_past_its_highest_training_value(dense, history):
+    highest = (
+        dense.dataset().tables("train").events.filter(variable="TFB3").collect()["value"].max()
+    )
+    table = dense.edit(history, ["+1"], give=["TFB3@+0"] * 20).table.filter(variable="TFB3")
+    assert table["edited"].max() == pytest.approx(highest, rel=1e-3)
+
+
 def test_cells_like_a_factors_recipients_get_no_caution_and_others_do(dense, history):
     rising = np.array(dense.variables)[dense.trained.schema.programmes.correlations[:, 0] > 0]
     strange = history.with_columns(value=6.0 * pl.col("variable").is_in(rising.tolist()))

@@ -88,6 +88,8 @@ def _arm(
 ) -> Arm:
     scaling = histories.schema.scaling
     moved = np.zeros((1, *anchors.shape)) if effects is None else effects.transpose(1, 0, 2)
+    if programmes := histories.schema.programmes:  # expression saturates, and effects only add
+        moved = np.minimum(moved, np.maximum(programmes.highest - outlook.level, 0))
     values = [scaling.to_values(level + moved[0]) for level in outlook]
     values.append(
         scaling.to_values(outlook.level + moved[1:]) if len(moved) > 1 else values[0][None]
