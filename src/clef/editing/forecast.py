@@ -18,8 +18,8 @@ from clef.model.effects import TRAITS, context_of
 from clef.model.memory import reuse_freed_memory
 from clef.training.trained import Trained
 
-TARGETS_A_BATCH = 6000  # keeps the concept encoder's activations in the processor's cache
-STEPS_A_BATCH = 4000
+TARGETS_A_BATCH = 14_000  # larger, and the activations are no longer reused: see model.memory
+STEPS_A_BATCH = 7000
 LINKS_A_BATCH = 100_000
 MOST_THREADS = 8  # more would queue for the interpreter
 
