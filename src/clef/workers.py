@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, wait
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
-from multiprocessing import Pipe
+from multiprocessing import Pipe, current_process
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,6 +22,8 @@ log = logging.getLogger("clef")
 
 def cores() -> int:
     """Those that this process may use, under any affinity or container limit."""
+    if current_process().daemon:  # a worker of the user's own pool may start no others
+        return 1
     return int(loky.cpu_count())
 
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import socket
@@ -178,6 +179,12 @@ def test_batches_drawn_in_another_process_give_the_same_run(run, ward_data, tmp_
     assert drawn_here == [0, 0]  # the first round of each stage
     ours, theirs = (load_file(r.path / "weights.safetensors") for r in (fed, run))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_a_fit_inside_a_users_own_pool_starts_no_process(ward_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)  # as Pool's workers are
+    monkeypatch.setattr(TrajectoryDataModule, "is_worth_feeding", True)
+    assert clef.fit(ward_data, out=tmp_path / "run", max_steps=2).options.max_steps == 2
 
 
 def test_workers_end_when_their_parent_is_killed():
