@@ -64,7 +64,7 @@ def _batches(module: TrajectoryDataModule) -> Iterator[tuple[Batch, Batch]]:
     dataset, options, rng = module.dataset, module.options, np.random.default_rng(0)
     trajectories = module.schema.align(dataset.shards("train")[0].load(), dataset.variables)
     histories = Histories.of(trajectories, module.schema)
-    rows = np.flatnonzero(np.diff(histories.owners) == 0)
+    rows = histories.followed()
     for origins in sampling.draw_origins(histories, rows, options.batch_size, rng):
         with patch.object(sampling, "make_batch", wraps=make_batch) as spy:
             shared = sampling.draw_examples(histories, origins, rng, options.mode, dataset.warmup)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from clef.errors import ClefError, nearest
 
 Number = TypeVar("Number", int, float)
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Encoder(StrEnum):
@@ -82,9 +83,7 @@ class Options:
                 self._require(isinstance(path, str | PathLike), name, "a name or a path")
                 object.__setattr__(self, name, str(path))
         for name, choices in [("encoder", Encoder), ("mode", Mode), ("head", Head)]:
-            chosen = getattr(self, name)
-            self._require(chosen in list(choices), name, f"one of {', '.join(choices)}")
-            object.__setattr__(self, name, choices(chosen))
+            object.__setattr__(self, name, one_of(choices, getattr(self, name), name))
         for name in ("layers", "members", "learning_rate", "batch_size", "parts", "max_steps"):
             value = getattr(self, name)
             self._require(value is None or 0 < value < inf, name, "above 0")
@@ -115,6 +114,12 @@ class Options:
     def _require(self, holds: bool, name: str, expected: str) -> None:
         if not holds:
             raise ClefError(f"{name} must be {expected}, not {getattr(self, name)!r}.")
+
+
+def one_of(choices: type[Choice], given: str, name: str) -> Choice:
+    if given not in list(choices):
+        raise ClefError(f"{name} must be one of {', '.join(choices)}, not {given!r}.")
+    return choices(given)
 
 
 def _between(low: Number, value: Number, high: Number) -> Number:

@@ -52,7 +52,7 @@ class Dataset:
                 manifest["warmup"],
                 manifest["fingerprint"],
                 manifest["dose_units"],
-                Columns(**manifest.get("columns", {})),
+                Columns(**manifest["columns"]),
                 pl.DataFrame(manifest["summary"], SUMMARY_SCHEMA),
                 {
                     split: [Shard(shard_path(path, split, i), **s) for i, s in enumerate(shards)]
@@ -74,6 +74,10 @@ class Dataset:
     def codes(self) -> pl.DataFrame:
         """`code, description, subjects`: every code, and how many training subjects have it."""
         return self._table("codes")
+
+    @property
+    def time_type(self) -> pl.DataType:
+        return pl.Datetime("us", self.time_zone) if self.clock is Clock.TIMESTAMP else pl.Float64()
 
     def shards(self, split: str) -> list[Shard]:
         if split not in SPLITS:
@@ -166,7 +170,7 @@ class Dataset:
             return pl.Series(numbers)
         # Hours in Float64 are good to a few microseconds, which this rounding takes back out.
         microseconds = pl.Series((numbers * MICROSECONDS_PER_HOUR).round(-2).astype(np.int64))
-        return microseconds.cast(pl.Datetime("us", self.time_zone))
+        return microseconds.cast(self.time_type)
 
 
 def _widened(values: np.ndarray) -> pl.Series:

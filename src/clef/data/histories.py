@@ -107,6 +107,10 @@ class Histories:
         levels = self.readings[self.latest[:, some], LEVEL]
         return np.clip(4 * self.schema.scaling.stakes(levels, some).max(axis=1), 0.02, 1)
 
+    def followed(self) -> np.ndarray:
+        """The rows that have a next step."""
+        return np.flatnonzero(np.diff(self.owners) == 0)
+
     def origins(self, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Each subject's last row strictly before the time."""
         return self.rows.search(subjects, times) - 1

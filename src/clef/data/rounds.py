@@ -113,7 +113,7 @@ class Rounds:
 
 def _rows_within(histories: Histories, piece: Piece) -> np.ndarray:
     """The rows that have a next step. A subject's blank row goes with the transition after it."""
-    rows = np.flatnonzero(np.diff(histories.owners) == 0)
+    rows = histories.followed()
     is_transition = np.isfinite(histories.rows.times[rows])
     place = np.minimum(np.cumsum(is_transition) - is_transition, transitions([piece.shard]) - 1)
     return rows[(piece.start <= place) & (place < piece.stop)]

@@ -15,6 +15,7 @@ from clef.data.scaling import Scaling
 from clef.data.statics import Statics
 from clef.data.trajectories import Trajectories
 from clef.data.vocabulary import Vocabulary
+from clef.options import Mode
 
 SAMPLED_VALUES = 4_000_000
 SAMPLED_ROWS = 1_000_000
@@ -85,6 +86,10 @@ class Schema:
             Vocabulary.fit(codes, doses, embedder or Embedder()),
         )
 
+    def reach(self, mode: Mode) -> float:
+        """The longest gap that a run of this mode was trained to forecast across."""
+        return self.longest_gap if mode is Mode.IMMEDIATE else self.longest_span
+
     def knowing(self, codes: pl.DataFrame) -> "Schema":
         """This schema, able to take the new codes of a `code, description` table too."""
         return replace(self, vocabulary=self.vocabulary.extended(codes))
@@ -125,7 +130,7 @@ class Schema:
             Statics(**stored["statics"]),
             vocabulary,
             Programmes(**_arrays(stored["programmes"])) if stored["programmes"] else None,
-            Columns(**stored.get("columns", {})),
+            Columns(**stored["columns"]),
         )
 
 

@@ -76,7 +76,7 @@ def draw_effect_examples(
 def draw_next_steps(histories: Histories) -> list[EffectExamples]:
     """Fixed draws for scoring, in which only the pairs that hold no later doses count."""
     rng, drawn = np.random.default_rng(0), []
-    rows = np.flatnonzero(np.diff(histories.owners) == 0)
+    rows = histories.followed()
     for _ in range(SCORED_DRAWS):
         origins = rng.permutation(rows)[:ORIGINS_A_SCORED_DRAW]
         if examples := draw_effect_examples(histories, origins, rng):

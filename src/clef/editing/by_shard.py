@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from clef.data.clock import Clock
 from clef.data.dataset import Dataset
 from clef.data.schema import Schema
 from clef.data.splits import SPLITS
@@ -24,7 +23,7 @@ from clef.editing.request import Request, features_of, require_fitting
 from clef.editing.results import Prediction
 from clef.editing.when import TimeLike
 from clef.errors import ClefError
-from clef.outputs import check_output, replacing_file, write_table
+from clef.outputs import check_output, explaining_full_disk, write_table
 from clef.training.trained import Trained
 
 
@@ -39,8 +38,8 @@ def predict_by_shard(trained: Trained, dataset: Dataset, at: Queries, out: str |
         for request in _requests(trained.schema, dataset, at):
             arm, found = factual_arm(trained, request)
             files.append(Path(folder, f"{len(files)}.parquet"))
-            with replacing_file(files[-1]) as file:
-                Prediction(request, arm, []).table.write_parquet(file, compression="lz4")
+            with explaining_full_disk(out):
+                Prediction(request, arm, []).table.write_parquet(files[-1], compression="lz4")
             doubts.append(found)
         write_table(pl.scan_parquet(files, glob=False), out)
     total = reduce(add, doubts)
@@ -50,11 +49,10 @@ def predict_by_shard(trained: Trained, dataset: Dataset, at: Queries, out: str |
 
 def _requests(schema: Schema, dataset: Dataset, at: Queries) -> Iterator[Request]:
     require_fitting(dataset, schema)
-    schema, is_timestamp = schema.knowing(dataset.codes), dataset.clock is Clock.TIMESTAMP
-    time_type = pl.Datetime("us", dataset.time_zone) if is_timestamp else pl.Float64()
+    schema, time_type = schema.knowing(dataset.codes), dataset.time_type
     everyone = dataset.subjects["subject_id"]
     features = features_of(everyone, dataset.subjects, schema)
-    wanted = _wanted(at, dataset, time_type)
+    wanted = _wanted(at, dataset)
     for shard in (shard for split in SPLITS for shard in dataset.shards(split)):
         part = shard.load()
         ids, own = part.subjects["subject_id"], wanted
@@ -68,10 +66,12 @@ def _requests(schema: Schema, dataset: Dataset, at: Queries) -> Iterator[Request
             yield Request.about(schema, schema.align(part, dataset.variables), time_type, own)
 
 
-def _wanted(at: Queries, dataset: Dataset, time_type: pl.DataType) -> pl.DataFrame | list[TimeLike]:
+def _wanted(at: Queries, dataset: Dataset) -> pl.DataFrame | list[TimeLike]:
     if not queries.is_table(at):
         return queries.read_times(at)
-    asked = queries.read_queries(at, pl.LazyFrame(schema={"time": time_type}), dataset.columns)
+    asked = queries.read_queries(
+        at, pl.LazyFrame(schema={"time": dataset.time_type}), dataset.columns
+    )
     table, known = pl.collect_all(same_id_type(asked, dataset.subjects.lazy()))
     place = positions(table["subject_id"], known["subject_id"])
     if (strangers := table["subject_id"].filter(place < 0).unique(maintain_order=True)).len():

@@ -27,7 +27,7 @@ class Doubts:
 
     @classmethod
     def of(cls, histories: Histories, pairs: Pairs, mode: Mode) -> "Doubts":
-        last, reach = histories.rows.times[pairs.origins], _reach(histories.schema, mode)
+        last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
         return cls(len(last), int(too_far.sum()), histories.codes_left_out, histories.disbelieved)
 
@@ -38,7 +38,7 @@ class Doubts:
         if self.too_far:
             yield (
                 f"{self.too_far:,} of {self.queries:,} queries lie further ahead than any gap "
-                f"seen in training, {_reach(schema, mode):g}{schema.clock.unit}."
+                f"seen in training, {schema.reach(mode):g}{schema.clock.unit}."
                 + " A run with --mode delayed reaches further."
                 * (mode is Mode.IMMEDIATE)
             )
@@ -59,7 +59,3 @@ def said(cautions: Iterable[str]) -> list[str]:
     for caution in distinct:
         log.warning("%s", caution)
     return distinct
-
-
-def _reach(schema: Schema, mode: Mode) -> float:
-    return schema.longest_gap if mode is Mode.IMMEDIATE else schema.longest_span

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -52,10 +53,12 @@ def edit(
     mode = trained.options.mode
     cautions = list(Doubts.of(histories, pairs, mode).cautions(schema, mode))
 
-    direct, traits = forecast_with_traits(trained, histories, pairs)
-    baseline = direct, histories.anchors(pairs.origins)
+    # A rollout needs this pass only for the traits, and only if a plan has doses.
+    direct = cache(lambda: forecast_with_traits(trained, histories, pairs))
     if rollout:
         baseline = roll_out(trained, request, start)
+    else:
+        baseline = direct()[0], histories.anchors(pairs.origins)
     factual = _arm(histories, *baseline)
     arms, recorded = {}, Doses.recorded(histories)
     for name, plan in changes.items():
@@ -65,7 +68,7 @@ def edit(
             outlook, anchors = roll_out(trained, request, start, factors, free, factual.value)
         effects, doses = None, plan.doses
         if len(doses.code):
-            spans = Spans(subject, plan.start[subject], time)
+            spans, traits = Spans(subject, plan.start[subject], time), direct()[1]
             effects = total_effect(trained, schema, plan.course, spans, traits)
             effects -= total_effect(trained, schema, recorded, spans, traits)
         arm = _arm(histories, outlook, anchors, effects, factors)

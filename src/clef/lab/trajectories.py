@@ -18,7 +18,6 @@ from clef.editing.results import Arm, Edited, Prediction
 from clef.errors import ClefError
 from clef.lab.answers import Answer, Question, Search, View, command, matches
 from clef.lab.directory import Directory
-from clef.options import Mode
 from clef.report.excerpt import Excerpt, later_by
 from clef.report.trajectory import MOST_PANELS, most_measured, plot_subject
 from clef.run import Run
@@ -87,9 +86,7 @@ class RunSource:
 
     def overview(self) -> Answer:
         schema, timestamps = self.schema, self.schema.clock is Clock.TIMESTAMP
-        reach = (
-            schema.longest_gap if self.run.options.mode is Mode.IMMEDIATE else schema.longest_span
-        )
+        reach = schema.reach(self.run.options.mode)
         step = _round_up(schema.tick)
         horizon = min(USUAL_STEPS_AHEAD * step, reach or step)
         return Answer(

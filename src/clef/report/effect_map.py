@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from clef.data.clock import Clock
 from clef.editing.plans import Give
-from clef.options import Mode
 from clef.report.excerpt import Excerpt, later_by
 from clef.report.style import DIVERGING, GREY, HOURS_AS_DAYS, INK, chart, shortened
 from clef.run import Run
@@ -33,7 +32,7 @@ class EffectMap:
     def of(cls, run: Run, sample: Excerpt) -> "EffectMap":
         """Give the usual dose at the last measurement, and look one and a few steps on."""
         schema = run.trained.schema
-        reach = schema.longest_gap if run.options.mode is Mode.IMMEDIATE else schema.longest_span
+        reach = schema.reach(run.options.mode)
         gaps = {schema.tick, max(min(LATER_TICKS * schema.tick, reach), schema.tick)}
         at = dict.fromkeys(_roughly(gap, schema.clock) for gap in sorted(gaps))
         plans = {code: Give(code) for code in run.codes["code"][:MOST_CODES]}

@@ -21,7 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from clef.errors import ClefError
-from clef.options import PRECISIONS, Accelerator
+from clef.options import PRECISIONS, Accelerator, one_of
 from clef.workers import cores, run_together
 
 # The first process alone reads every shard before training, and again after it.
@@ -41,16 +41,13 @@ class Hardware:
     @classmethod
     def chosen(cls, accelerator: str, precision: str | int, devices: int | None) -> "Hardware":
         """On this machine. With no number of devices, all its GPUs or all its cores."""
-        if accelerator not in list(Accelerator):
-            raise ClefError(
-                f"accelerator must be one of {', '.join(Accelerator)}, not {accelerator!r}."
-            )
+        kind = one_of(Accelerator, accelerator, "accelerator")
         if str(precision) not in {*PRECISIONS, *PRECISIONS.values()}:
             raise ClefError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        if accelerator == Accelerator.AUTO:
-            accelerator = Accelerator.CUDA if gpus else Accelerator.CPU
-        on_gpu = accelerator == Accelerator.CUDA
+        if kind is Accelerator.AUTO:
+            kind = Accelerator.CUDA if gpus else Accelerator.CPU
+        on_gpu = kind is Accelerator.CUDA
         if on_gpu and not gpus:
             raise ClefError(
                 "torch sees no GPU here. Use --accelerator cpu, or a CUDA build of torch."
@@ -67,7 +64,7 @@ class Hardware:
                 f"--devices {devices} asks for more than exist: this machine has "
                 f"{has}{'s' * (there > 1)}. Ask for at most {there}."
             )
-        return cls(Accelerator(accelerator), mixed, devices or there)
+        return cls(kind, mixed, devices or there)
 
     @property
     def on_gpu(self) -> bool:

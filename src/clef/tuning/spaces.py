@@ -10,7 +10,7 @@ from optuna.distributions import (
 )
 
 from clef.errors import ClefError
-from clef.options import Space
+from clef.options import Space, one_of
 
 Ranges = dict[str, BaseDistribution]
 
@@ -33,9 +33,8 @@ SPACES: dict[Space, Ranges] = {
 
 def ranges_of(space: str, fixed: Collection[str]) -> Ranges:
     """A space, less the options that the user has fixed."""
-    if space not in list(Space):
-        raise ClefError(f"space must be one of {', '.join(Space)}, not {space!r}.")
-    ranges = {name: span for name, span in SPACES[Space(space)].items() if name not in fixed}
+    whole = SPACES[one_of(Space, space, "space")]
+    ranges = {name: span for name, span in whole.items() if name not in fixed}
     if not ranges:
         raise ClefError("Every option of the search is fixed, so use fit rather than tune.")
     return ranges
