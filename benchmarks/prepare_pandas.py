@@ -30,8 +30,8 @@ PANEL = {
 }
 MG = {"mg": 1, "g": 1000, "mcg": 0.001, "mg/hr": 1, "mcg/min": 0.06}
 # Loaded by path, so that this process does not pay for importing polars.
-RECIPES = Path(find_spec("clef_recipes").origin).parent
-generic_name = runpy.run_path(str(RECIPES / "drug_names.py"))["generic_name"]
+LIBRARY = Path(find_spec("clef").origin).parent
+generic_name = runpy.run_path(str(LIBRARY / "data" / "drug_names.py"))["generic_name"]
 
 
 def read(raw, table, offset, text=(), **numbers):

@@ -4,28 +4,13 @@ from dataclasses import replace
 
 import polars as pl
 
+from clef.data.dose_units import UNITS
+from clef.data.drug_names import FLUSH, generic_name
 from clef.data.tallies import ROWS
-from clef_recipes.drug_names import FLUSH, generic_name
 from clef_recipes.funnel import Funnel, Sifted, Steps
 
 TEXT = pl.Categorical()
 
-_AMOUNTS = {
-    "mcg": ("mg", 0.001),
-    "mg": ("mg", 1.0),
-    **dict.fromkeys(["g", "gm", "gram", "grams"], ("mg", 1000.0)),
-    **dict.fromkeys(["unit", "units"], ("units", 1.0)),
-    **dict.fromkeys(["meq", "meq."], ("mEq", 1.0)),
-    "mmol": ("mmol", 1.0),
-    "ml": ("mL", 1.0),
-}
-_PER_TIME = {"": ("", 1.0), "/hr": ("/h", 1.0), "/hour": ("/h", 1.0), "/min": ("/h", 60.0)}
-_UNITS = {
-    amount + weight + period: (unit + weight + hourly, size * rate)
-    for amount, (unit, size) in _AMOUNTS.items()
-    for weight in ("", "/kg")
-    for period, (hourly, rate) in _PER_TIME.items()
-}
 # For anything else, a volume says nothing without its concentration.
 _FLUIDS = ["sodium chloride", "lactated ringers", "packed red blood cells", "fresh frozen plasma"]
 
@@ -54,9 +39,9 @@ def _numeric_columns(table: Sifted) -> set[str]:
 
 def _in_usual_unit(orders: Funnel) -> Funnel:
     """Masses become mg and rates hourly. A drug's commonest unit alone gets a `factor`."""
-    written = pl.col("unit").str.to_lowercase().str.strip_chars()
-    unit = written.replace_strict({k: v[0] for k, v in _UNITS.items()}, default=None)
-    factor = written.replace_strict({k: v[1] for k, v in _UNITS.items()}, default=None)
+    written = pl.col("unit").str.to_lowercase().str.replace_all(r"\s", "")
+    unit = written.replace_strict({k: v[0] for k, v in UNITS.items()}, default=None)
+    factor = written.replace_strict({k: v[1] for k, v in UNITS.items()}, default=None)
     usable = ~unit.str.starts_with("mL") | pl.col("drug").is_in(_FLUIDS)
     orders = orders.add(unit=pl.when(usable).then(unit), factor=factor)
     return orders.look_up(commonest(orders.rows, "unit", by="drug"), "drug").add(

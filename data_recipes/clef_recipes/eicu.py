@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from clef.data.drug_names import FLUSH
 from clef.data.tables import Tables
 from clef.errors import ClefError, nearest
 from clef_recipes.conditions import (
@@ -27,7 +28,6 @@ from clef_recipes.conditions import (
     with_drug,
 )
 from clef_recipes.database import Database, Schema, count_later_stays
-from clef_recipes.drug_names import FLUSH
 from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
 from clef_recipes.panel import chosen_labs, with_results
 

@@ -11,6 +11,7 @@ import polars as pl
 from clef.data.columns import require_column
 from clef.data.spool import batches_of
 from clef.data.tables import Tables
+from clef.data.tallies import tallies
 from clef.errors import ClefError, nearest
 from clef_recipes.funnel import Funnel, Steps, sift, summary_of
 
@@ -93,7 +94,19 @@ def _open(folder: Path) -> _Stream:
         given = pl.read_parquet(listed, glob=False).select(splits.columns).cast(splits.schema)
         splits = splits.select("subject_id").join(given, "subject_id", "left").unique()
     codes = _profile(shards, splits).join(_descriptions(folder), "code", "left").sort("code")
-    return _Stream(shards, splits, codes)
+    return _Stream(shards, splits, codes.join(_units(files), "code", "left", maintain_order="left"))
+
+
+def _units(files: list[Path]) -> pl.DataFrame:
+    """`code, unit`, for the codes whose numbers have one unit in the optional `unit` column."""
+    found = [pl.DataFrame(schema={"code": pl.String, "unit": pl.String})]
+    for shard in (pl.scan_parquet(file, glob=False) for file in files):
+        if {"unit", "numeric_value"} <= set(shard.collect_schema()):
+            numbers = shard.drop_nulls("numeric_value").select(
+                pl.col("code", "unit").cast(pl.String)
+            )
+            found.append(tallies(numbers, ["code", "unit"])[0].select("code", "unit"))
+    return pl.concat(found).drop_nulls().unique().unique("code", keep="none")
 
 
 def _shard(file: Path) -> pl.LazyFrame:
@@ -134,16 +147,16 @@ def _profile(shards: list[pl.LazyFrame], splits: pl.DataFrame) -> pl.DataFrame:
     trained = splits.lazy().select(
         "subject_id", trained=pl.col("split").fill_null("train") == "train"
     )
-    tallies: list[pl.DataFrame] = []
+    totals: list[pl.DataFrame] = []
     for shard in shards:
         for batch in _whole_subjects(shard.filter(_TIMED)):
-            both = pl.concat([*tallies, _tally(batch, trained)])
-            tallies = [
+            both = pl.concat([*totals, _tally(batch, trained)])
+            totals = [
                 both.group_by("code").agg(
                     pl.exclude("levels").sum(), _levels(pl.col("levels").list.explode())
                 )
             ]
-    return tallies[0].select(
+    return totals[0].select(
         "code",
         "repeats",
         levels=pl.col("levels").list.len(),
@@ -229,7 +242,7 @@ def _conditions(codes: pl.DataFrame, outcomes: bool) -> Steps:
     measurement = pl.col("numeric") | (family.is_not_null() & pl.col("numeric").any().over(family))
     rules = codes.select(
         "code",
-        pl.col("description").cast(pl.Categorical),
+        pl.col("description", "unit").cast(pl.Categorical),
         charted=measurement & pl.col("routine") & ~pl.col("treatment"),
         # Where every code is a bare date, one day's conditions already miss that day's events.
         dated=pl.col("dated") & ~pl.col("dated").all(),
@@ -240,7 +253,7 @@ def _conditions(codes: pl.DataFrame, outcomes: bool) -> Steps:
         .look_up(rules, "code")
         .keep(~pl.col("charted"), "routine charting, neither variable nor treatment")
         .note("only a date, so stamped at the end of the day", pl.col("dated"))
-        .select("subject_id", end_of_day.alias("time"), _TEXT_CODE, "description", "value")
+        .select("subject_id", end_of_day.alias("time"), _TEXT_CODE, "description", "value", "unit")
     )
 
 

@@ -163,7 +163,7 @@ def _conditions(table: Table | None, events: pl.LazyFrame) -> Sifted:
     if table is None:
         return Sifted("conditions", no_conditions(events), {"read": 0})
     checks.require_one_unit(table, "code")
-    text = {name: pl.col(name).cast(pl.Categorical) for name in ("code", "description")}
+    text = {name: pl.col(name).cast(pl.Categorical) for name in ("code", "description", "unit")}
     given = sift("conditions", batches_of(parse_conditions(table)), lambda batch: batch.add(**text))
     checked = replace(given, rows=check_conditions(given.rows, table.label, events))
     return _in_one_spelling(checked, table.label)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from clef.data.columns import as_names, as_text, shown
-from clef.data.naming import Columns, Table, listed
+from clef.data.naming import DOSE_UNIT_COLUMNS, UNIT_COLUMNS, Columns, Table, listed
 from clef.data.tables import same_id_type
 from clef.data.tallies import distinct, tallies
 from clef.errors import ClefError, nearest
@@ -54,7 +54,8 @@ def require_variables(events: pl.LazyFrame, wanted: Sequence[str], label: str) -
 
 def require_one_unit(table: Table, item: str, only: Sequence[str] = ()) -> None:
     """Each variable, or each code that has doses, must keep to one unit."""
-    column, name, value = map(table.find, (["unit", "units", "valueuom"], item, "value"))
+    names = DOSE_UNIT_COLUMNS if item == "code" else UNIT_COLUMNS
+    column, name, value = map(table.find, (names, item, "value"))
     if not (column and name and value):
         return
     rows, label = table.rows, table.label

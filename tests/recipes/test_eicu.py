@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
+from clef.data.drug_names import generic_name
 from clef.errors import ClefError
 from clef_recipes import eicu, prepare
-from clef_recipes.drug_names import generic_name
 
 STAY = "patientunitstayid"
 FILES = {

@@ -71,3 +71,14 @@ def test_the_demo_forecasts_measurements_and_its_conditions_are_mostly_treatment
     assert {"LAB//220045//bpm", "LAB//50912//mg/dL"} <= variables
     assert not any("INFUSION" in variable for variable in variables)
     assert tables.conditions.collect()["code"].cat.starts_with("LAB").mean() < 0.2
+
+
+def test_a_code_with_one_unit_keeps_it(folder):
+    for subject in (0, 1):
+        unit = (
+            pl.when(code="INFUSION_START//1").then(pl.lit("mL/h")).otherwise(pl.lit(f"u{subject}"))
+        )
+        records(subject).with_columns(unit=unit).write_parquet(
+            folder / f"data/train/{subject}.parquet"
+        )
+    assert prepare("meds", folder, folder / "out").dose_units == {"INFUSION_START//1": "mL/h"}

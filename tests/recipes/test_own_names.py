@@ -44,7 +44,7 @@ def run(tmp_path_factory):
 
 def test_each_table_takes_the_name_that_it_has_and_codes_get_their_commonest_case():
     tables = table.recipe(VISITS, MEDS, **NAMES)
-    expected = [(patient, 2, "lasix", None, 40) for patient in MEDS["Patient"]]
+    expected = [(patient, 2, "lasix", None, 40, None) for patient in MEDS["Patient"]]
     assert tables.conditions.collect().rows() == expected
     assert ("conditions", "code respelled in its usual case", 1) in tables.counts().rows()
 

@@ -83,3 +83,17 @@ def test_codes_that_differ_only_in_case_stay_apart_and_are_pointed_out(raw, capl
     files = {"events.csv": EVENTS, "conditions.csv": "subject_id,time,code\n1,0,C10E\n1,0,c10E"}
     assert set(table.recipe(raw(files)).conditions.collect()["code"]) == {"C10E", "c10E"}
     assert "'C10E' and 'c10E'" in caplog.text
+
+
+@pytest.mark.parametrize("column", ["unit", "Units", "valueuom", "dose_unit"])
+def test_the_unit_of_each_codes_doses_reaches_the_dataset(raw, tmp_path, column):
+    given = f"subject_id,time,code,dose,{column}\n1,0,x,2,mg\n1,1,x,,bag\n1,0,y,3,\n2,0,z,1,mEq"
+    dataset = prepare("table", raw({"events.csv": EVENTS, "conditions.csv": given}), tmp_path / "d")
+    assert dataset.dose_units == {"x": "mg", "z": "mEq"}
+
+
+@pytest.mark.parametrize(("column", "units"), [("unit", {}), ("dose_unit", {"x": "g"})])
+def test_a_measurements_unit_is_not_taken_for_that_of_a_dose(raw, tmp_path, column, units):
+    text = f"subject_id,time,variable,value,drug,given,{column}\n1,0,mass,7,x,2,g\n2,0,mass,8,,,g"
+    dataset = prepare("table", raw({"events.csv": text}), tmp_path / "d", code="drug", dose="given")
+    assert dataset.dose_units == units

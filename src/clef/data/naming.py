@@ -10,6 +10,9 @@ from clef.data.columns import as_text, exactly, find_column, require_column
 from clef.data.reading import TableSource, label_of, read_table
 
 Names = str | Sequence[str] | None  # of several, each table takes the first that it has
+DOSE_UNIT = "dose_unit"
+UNIT_COLUMNS = ("unit", "units", "valueuom")
+DOSE_UNIT_COLUMNS = (DOSE_UNIT, *UNIT_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ class Columns:
         if not events.find(self.code):
             return None
         roles = {"code": self.code, "description": self.description, "value": self.dose}
-        wanted = {"subject_id": "subject_id", "time": "time", **roles}
+        # A plain `unit` in an events file is that of the measurement.
+        wanted = {"subject_id": "subject_id", "time": "time", "unit": DOSE_UNIT, **roles}
         rows = events.rows.select(
             exactly(column).alias(role)
             for role, name in wanted.items()

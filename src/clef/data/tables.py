@@ -19,7 +19,7 @@ from clef.data.columns import (
     unless_unchanged,
 )
 from clef.data.dense import Dense
-from clef.data.naming import STANDARD, Columns, Table
+from clef.data.naming import DOSE_UNIT_COLUMNS, STANDARD, Columns, Table
 from clef.data.reading import TableSource
 from clef.data.tallies import distinct
 from clef.data.wide import unpivoted, variable_columns
@@ -90,7 +90,8 @@ def read_conditions(
         table = columns.conditions_among(columns.open(events, "events"))
     if table is None:
         return no_conditions(like)
-    return check_conditions(parse_conditions(table).collect().lazy(), table.label, like)
+    parsed = parse_conditions(table).drop("unit")
+    return check_conditions(parsed.collect().lazy(), table.label, like)
 
 
 def read_subjects(
@@ -125,15 +126,19 @@ def parse_events(table: Table, wide: Sequence[str] = ()) -> pl.LazyFrame:
 
 
 def parse_conditions(table: Table) -> pl.LazyFrame:
-    """An open table's columns as conditions."""
-    rows, label = table.rows, table.label
-    description, value = table.find("description"), table.find("value")
-    return rows.select(
+    """An open table's columns as conditions, with the `unit` of each row that has a dose."""
+    rows, label, no_text = table.rows, table.label, pl.lit(None, pl.String)
+    description, value, unit = map(table.find, ("description", "value", DOSE_UNIT_COLUMNS))
+    parsed = rows.select(
         **_keys(table),
         code=as_text(rows, table.column("code"), label),
-        description=as_text(rows, description, label) if description else pl.lit(None, pl.String),
+        description=as_text(rows, description, label) if description else no_text,
         value=as_numbers(rows, value, label) if value else pl.lit(None, pl.Float64),
-    ).with_columns(_FINITE_VALUE)
+        unit=as_text(rows, unit, label) if unit and value else no_text,
+    )
+    return parsed.with_columns(
+        _FINITE_VALUE, unit=pl.when(_FINITE_VALUE.is_not_null()).then("unit")
+    )
 
 
 def check_conditions(parsed: pl.LazyFrame, label: str, like: pl.LazyFrame | None) -> pl.LazyFrame:

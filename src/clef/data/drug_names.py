@@ -1,6 +1,7 @@
 """One name for each drug, whatever its brand, salt, strength or package.
 
-The word lists are model-labelled, from the names in the eICU and MIMIC-IV demos.
+The word lists are model-labelled, from the names in the eICU and MIMIC-IV demos and from
+common hospital usage.
 """
 
 import re
@@ -120,9 +121,77 @@ _ALIASES = {
     "warfarin": "coumadin",
     "zolpidem": "ambien",
 }
-_GENERIC = {alias: drug for drug, aliases in _ALIASES.items() for alias in aliases.split(", ")}
+# What people type. The recipes do not fold these, so adding one renames no dataset's code.
+_TYPED_ALIASES = {
+    "acetaminophen": "apap, panadol",
+    "acetylcysteine": "nac, mucomyst",
+    "albuterol": "salbutamol, proair",
+    "alteplase": "tpa, activase",
+    "amiodarone": "amio, pacerone",
+    "ampicillin sulbactam": "unasyn",
+    "apixaban": "eliquis",
+    "azithromycin": "zithromax",
+    "calcium carbonate": "tums, caco3",
+    "calcium chloride": "cacl2",
+    "calcium gluconate": "ca gluconate",
+    "ciprofloxacin": "cipro",
+    "cryoprecipitate": "cryo",
+    "epinephrine": "adrenaline, adrenalin, epi",
+    "esmolol": "brevibloc",
+    "esomeprazole": "nexium",
+    "fluconazole": "diflucan",
+    "fresh frozen plasma": "ffp",
+    "furosemide": "frusemide",
+    "heparin": "ufh",
+    "hydrochlorothiazide": "hctz, microzide",
+    "hydrocortisone": "solu cortef, solucortef",
+    "ibuprofen": "advil, motrin",
+    "insulin": "lispro, aspart, glargine, detemir, degludec, nph, novorapid, actrapid, tresiba",
+    "lactated ringers": "ringer's lactate, ringers lactate",
+    "linezolid": "zyvox",
+    "magnesium sulfate": "mgso4, magnesium sulphate",
+    "metformin": "glucophage",
+    "metolazone": "zaroxolyn",
+    "milrinone": "primacor",
+    "morphine": "ms contin",
+    "nitroglycerin": "ntg, gtn",
+    "norepinephrine": "noradrenaline, norepi",
+    "olanzapine": "zyprexa",
+    "omeprazole": "prilosec",
+    "packed red blood cells": "prbcs, rbc, rbcs, red cells, red blood cells, packed red cells",
+    "phenytoin": "dilantin",
+    "piperacillin tazobactam": "pip tazo, tazocin",
+    "potassium phosphate": "kphos, k phos",
+    "ranitidine": "zantac",
+    "rivaroxaban": "xarelto",
+    "rosuvastatin": "crestor",
+    "sertraline": "zoloft",
+    "simvastatin": "zocor",
+    "sodium bicarbonate": "nahco3",
+    "sodium phosphate": "naphos, na phos",
+    "spironolactone": "aldactone",
+    "tacrolimus": "prograf, fk506",
+    "ticagrelor": "brilinta",
+    "torsemide": "demadex",
+    "tranexamic acid": "txa",
+    "vancomycin": "vanc, vanco",
+    "vasopressin": "vasostrict, pitressin",
+}
+
+
+def _by_alias(aliases: dict[str, str]) -> dict[str, str]:
+    return {alias: drug for drug, names in aliases.items() for alias in names.split(", ")}
+
+
+_GENERIC = _by_alias(_ALIASES)
 _INSULINS = _words("insulin novolog humalog lantus levemir humulin novolin")
+_TYPED = _GENERIC | _by_alias(_TYPED_ALIASES) | dict.fromkeys(_INSULINS - {"insulin"}, "insulin")
 FLUSH = "flush"
+
+
+def generic_of(word: str) -> str | None:
+    """The generic name for an exact brand or abbreviation in any case: `Lasix` is `furosemide`."""
+    return _TYPED.get(" ".join(word.lower().replace("-", " ").split()))
 
 
 @cache

@@ -1,0 +1,42 @@
+"""The units that doses are written in, and the factors between them."""
+
+_AMOUNTS = {
+    ("mg", 1e-6): "ng nanogram nanograms",
+    ("mg", 0.001): "mcg ug \N{MICRO SIGN}g \N{GREEK SMALL LETTER MU}g microgram micrograms",
+    ("mg", 1.0): "mg milligram milligrams",
+    ("mg", 1000.0): "g gm gram grams",
+    ("units", 1.0): "u iu unit units unit(s)",
+    ("mEq", 1.0): "meq meq.",
+    ("mmol", 1.0): "mmol",
+    ("mL", 1.0): "ml cc millilitre millilitres milliliter milliliters",
+    ("mL", 1000.0): "l litre litres liter liters",
+}
+_PER_TIME = {
+    "": ("", 1.0),
+    **dict.fromkeys(["/h", "/hr", "/hour"], ("/h", 1.0)),
+    **dict.fromkeys(["/min", "/minute"], ("/h", 60.0)),
+}
+# Each spelling, in lower case and without spaces: its standard unit, and its size in that unit.
+UNITS = {
+    amount + weight + period: (unit + weight + hourly, size * rate)
+    for (unit, size), spellings in _AMOUNTS.items()
+    for amount in spellings.split()
+    for weight in ("", "/kg")
+    for period, (hourly, rate) in _PER_TIME.items()
+}
+
+
+def conversion(typed: str, stored: str) -> float | None:
+    """The factor that turns an amount in the `typed` unit into one in the `stored` unit.
+
+    It is None where that would take knowledge of the drug or the patient, as from mEq to mg.
+    """
+    (unit, size), (stored_unit, stored_size) = _standard(typed), _standard(stored)
+    return size / stored_size if unit == stored_unit else None
+
+
+def _standard(written: str) -> tuple[str, float]:
+    compact = "".join(written.split())
+    if compact.startswith("MU"):  # a million units, where mU is a thousandth of one
+        return "M" + compact[1:].lower(), 1.0
+    return UNITS.get(compact.lower(), (compact.lower(), 1.0))
