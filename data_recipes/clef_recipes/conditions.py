@@ -11,8 +11,15 @@ from clef_recipes.funnel import Funnel, Sifted, Steps
 
 TEXT = pl.Categorical()
 
+BLOOD_PRODUCTS = [
+    "packed red blood cells",
+    "platelets",
+    "fresh frozen plasma",
+    "cryoprecipitate",
+    "whole blood",
+]
 # For anything else, a volume says nothing without its concentration.
-_FLUIDS = ["sodium chloride", "lactated ringers", "packed red blood cells", "fresh frozen plasma"]
+_FLUIDS = ["sodium chloride", "lactated ringers", *BLOOD_PRODUCTS]
 
 
 def coded(table: Sifted, kind: str, steps: Steps) -> Sifted:

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from clef.data.blocks import UNREADABLE, blocks, opened
-from clef.data.columns import Frame, require_column
+from clef.data.columns import Frame, find_column, require_column
 from clef.data.spool import batches_of
 from clef.data.tallies import tallies
 from clef.errors import ClefError
@@ -48,15 +48,20 @@ class Database:
             )
         return cls(title, folder, files)
 
-    def sift(self, name: str, schema: Schema, steps: Steps) -> Sifted:
-        """Stream these columns of a table through `steps`. An absent table has no rows."""
+    def sift(
+        self, name: str, schema: Schema, steps: Steps, defaults: Mapping[str, object] | None = None
+    ) -> Sifted:
+        """Stream these columns of a table through `steps`. An absent table has no rows.
+
+        `defaults` has the value of each column that the table may lack.
+        """
         if name not in self.files:
             log.info("%s has no %s table, so it is left out.", self.folder, name)
             return sift(name, [pl.DataFrame(schema=schema)], steps)
         path = self.files[name]
         read = self._parquet if path.suffix.lower() == ".parquet" else self._csv
         try:
-            return sift(name, read(path, schema), steps)
+            return sift(name, read(path, schema, defaults or {}), steps)
         except UNREADABLE as error:
             reason = str(error).splitlines()[0]
             raise ClefError(
@@ -71,22 +76,33 @@ class Database:
 
         return tallies(self.sift(name, schema, unique).rows, list(schema))[0].select(list(schema))
 
-    def _parquet(self, path: Path, schema: Schema) -> Iterator[Frame]:
+    def _parquet(
+        self, path: Path, schema: Schema, defaults: Mapping[str, object]
+    ) -> Iterator[Frame]:
         rows = pl.scan_parquet(path, glob=False)
-        found = self._spelled(rows.collect_schema().names(), path, schema)
-        return batches_of(rows.select(pl.col(found[c]).cast(schema[c]).alias(c) for c in schema))
+        columns = self._columns(rows.collect_schema().names(), path, schema, defaults)
+        return batches_of(rows.select(columns[c].cast(schema[c]).alias(c) for c in schema))
 
-    def _csv(self, path: Path, schema: Schema) -> Iterator[Frame]:
+    def _csv(self, path: Path, schema: Schema, defaults: Mapping[str, object]) -> Iterator[Frame]:
         with opened(path) as file:
             names = pl.read_csv(file.readline()).columns
-            ours = {theirs: c for c, theirs in self._spelled(names, path, schema).items()}
-            types = {ours.get(n, n): schema[ours[n]] if n in ours else pl.String for n in names}
+            columns = self._columns(names, path, schema, defaults)
+            typed = {find_column(names, c, str(path)): dtype for c, dtype in schema.items()}
+            types = {name: typed.get(name, pl.String) for name in names}
             for block in blocks(file, b'"', b""):
-                yield pl.scan_csv(block, has_header=False, schema=types).select(list(schema))
+                yield pl.scan_csv(block, has_header=False, schema=types).select(**columns)
 
-    def _spelled(self, names: list[str], path: Path, schema: Schema) -> dict[str, str]:
+    def _columns(
+        self, names: list[str], path: Path, schema: Schema, defaults: Mapping[str, object]
+    ) -> dict[str, pl.Expr]:
+        """Each column under the file's own spelling, or else its default."""
         fix = f"Use the table as {self.title} publishes it."
-        return {column: require_column(names, column, str(path), fix) for column in schema}
+        return {
+            column: pl.lit(defaults[column], dtype)
+            if column in defaults and not find_column(names, column, str(path))
+            else pl.col(require_column(names, column, str(path), fix))
+            for column, dtype in schema.items()
+        }
 
 
 def count_later_stays(stays: Sifted, patient: str) -> Sifted:

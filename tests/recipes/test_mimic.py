@@ -40,7 +40,7 @@ FILES = {
         1,10,2150-01-10 16:00:00,Heparin,Flushed""",
     "hosp/prescriptions.csv": """
         subject_id,hadm_id,starttime,stoptime,drug,drug_type,dose_val_rx,dose_unit_rx
-        1,10,2150-01-10 20:00:00,,Heparin,MAIN,5000,UNIT
+        1,10,2150-01-10 12:30:00,,Heparin,MAIN,5000,UNIT
         1,20,2152-06-01 02:00:00,,Heparin Sodium,MAIN,"5,000",UNIT""",
     "hosp/diagnoses_icd.csv": """
         subject_id,hadm_id,icd_code,icd_version
@@ -84,10 +84,9 @@ def test_billing_codes_keep_their_zeros_and_never_precede_what_they_describe(tab
     assert given(tables, "procedure") == [(10, 36, "procedure//00.40", None)]
 
 
-def test_drugs_are_those_given_or_ordered_where_nothing_was_charted(tables):
-    heparin = "drug//heparin"
-    expected = [(10, 1, heparin, None), (10, 3, heparin, None), (20, 2, heparin, 5000)]
-    assert given(tables, "drug") == expected
+def test_drugs_are_read_from_tables_without_their_optional_columns(tables):
+    assert given(tables, "drug") == [(10, 1, "drug//heparin", None), (20, 2, "drug//heparin", 5000)]
+    assert given(tables, "infusion") == [(10, 3, "infusion//heparin", None)]
 
 
 def test_age_follows_the_shifted_calendar_and_stays_share_their_patients_group(tables):

@@ -8,6 +8,7 @@ _AMOUNTS = {
     ("units", 1.0): "u iu unit units unit(s)",
     ("mEq", 1.0): "meq meq.",
     ("mmol", 1.0): "mmol",
+    ("packets", 1.0): "pkt packet packets",
     ("mL", 1.0): "ml cc millilitre millilitres milliliter milliliters",
     ("mL", 1000.0): "l litre litres liter liters",
 }
