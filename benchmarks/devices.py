@@ -20,15 +20,16 @@ from clef_recipes import icu
 def measure(dataset: Dataset, out: Path, settings: dict) -> dict:
     began = time.perf_counter()
     run = clef.fit(dataset, out=out, **settings)
-    figures = {"seconds": time.perf_counter() - began, "batch": run.options.batch_size}
-    for stage in ("forecasts", "effects"):
-        rounds = pl.read_csv(out / "logs" / f"{stage}.csv")
-        seconds = rounds["seconds"].diff().drop_nulls()  # the first round includes start-up
-        figures[f"{stage} steps"] = rounds["step"][-1]
-        figures[f"{stage} ms"] = 1000 * seconds.sum() / (rounds["step"][-1] - rounds["step"][0])
-        figures[f"{stage} waiting"] = (rounds["waiting"][1:] * seconds).sum() / seconds.sum()
-    validation = pl.read_csv(out / "logs" / "forecasts.csv")["val_relative_mae"].min()
-    return figures | {"validation": validation}
+    rounds = pl.read_csv(out / "logs" / "forecasts.csv")
+    seconds = rounds["seconds"].diff().drop_nulls()  # the first round includes start-up
+    return {
+        "seconds": time.perf_counter() - began,
+        "batch": run.options.batch_size,
+        "steps": rounds["step"][-1],
+        "ms": 1000 * seconds.sum() / (rounds["step"][-1] - rounds["step"][0]),
+        "waiting": (rounds["waiting"][1:] * seconds).sum() / seconds.sum(),
+        "validation": rounds["val_relative_mae"].min(),
+    }
 
 
 def parse(text: str) -> dict:

@@ -57,7 +57,6 @@ def waiting(records: list[dict]) -> Lines:
         share = mean(record["waiting"])
         yield {
             "Data": f"{title(record['data'])}, {record['subjects']:,} subjects",
-            "Learning": record["stage"],
             "Waiting": f"{share:.1%}",
             "Met": share < 0.1,
         }

@@ -20,11 +20,8 @@ def measure(scratch: Path, copies: int) -> Iterator[dict]:
         lazy = (tables[name].lazy() for name in cohorts.TABLES)
         dataset = write_dataset(Tables(*lazy), scratch / "copies", source="table")
     run = clef.fit(dataset, out=scratch / "run", max_steps=STEPS)
-    for stage in ("forecasts", "effects"):
-        rounds = pl.read_csv(run.path / "logs" / f"{stage}.csv")
-        yield {
-            "data": cohorts.labs(),
-            "subjects": dataset.subjects.height,
-            "stage": stage,
-            "waiting": rounds["waiting"].to_list(),
-        }
+    yield {
+        "data": cohorts.labs(),
+        "subjects": dataset.subjects.height,
+        "waiting": pl.read_csv(run.path / "logs" / "forecasts.csv")["waiting"].to_list(),
+    }

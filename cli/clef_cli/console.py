@@ -49,6 +49,13 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]
     results.print()
 
 
+def significant(number: float | None, digits: int = 3) -> str | None:
+    """Short, and never with an exponent for a number over 1."""
+    if number is None:
+        return None
+    return f"{number:,.0f}" if abs(number) >= 10**digits - 0.5 else f"{number:.{digits}g}"
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -10,7 +10,19 @@ import typer
 
 from clef.errors import ClefError
 from clef.extras import DISTRIBUTION
-from clef_cli import evaluate, fit, lab, predict, prepare, report, seqcf, simulate, spectra, tune
+from clef_cli import (
+    effects,
+    evaluate,
+    fit,
+    lab,
+    predict,
+    prepare,
+    report,
+    seqcf,
+    simulate,
+    spectra,
+    tune,
+)
 
 app = typer.Typer(
     help="What happens next, and what if we had acted? For patients and cells.",
@@ -25,6 +37,7 @@ app.add_typer(fit.app)
 app.add_typer(tune.app)
 app.add_typer(evaluate.app)
 app.add_typer(predict.app)
+app.add_typer(effects.app)
 app.add_typer(report.app)
 app.add_typer(lab.app)
 app.add_typer(spectra.app)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 MOST_ROWS = 30
+_FIGURES = ("factual", "edited", "difference", "lower", "upper")
 
 RunFolder = Annotated[Path, Argument(help="A run.")]
 Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
@@ -75,7 +76,8 @@ def edit(
     subjects: Subjects = None,
     codes: Codes = None,
     give: Annotated[
-        list[str] | None, Option(metavar="CODE@TIME[=DOSE]", help="Add a condition.")
+        list[str] | None,
+        Option(metavar="CODE@TIME[=DOSE]", help="Add a condition. A dose may have a unit: =40mEq."),
     ] = None,
     withhold: Annotated[
         list[str] | None, Option(metavar="CODE[@TIME]", help="Remove a code from a time on.")
@@ -151,25 +153,22 @@ def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
         save(result.plot_paths() if result.request.cells else result.plot(), plot)
 
 
-def _without_noise(variable: str, at: str, *figures: float) -> tuple[object, ...]:
-    """A difference of under a part in 100,000 is rounding, and is shown as none."""
-    least = abs(figures[0]) * 1e-5
-    return variable, at, *(figure if abs(figure) > least else 0.0 for figure in figures)
-
-
 def _print_summary(result: "Edited") -> None:
+    from clef.effects.verdicts import DETECTED, Verdict
+
     count = len(result.request.ids)
     who = f"subject {result.request.ids[0]}" if count == 1 else f"means of {count:,} subjects"
     for (plan,), rows in result.summary.group_by("plan", maintain_order=True):
         room = max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)
+        is_ranked = rows["verdict"].is_in([*DETECTED, Verdict.GUESS]).any()
         print_table(
-            f"{plan}: {who}, most affected first",
-            ["variable", "at", "factual", "edited", "difference", "95% from", "to"],
+            f"{plan}: {who}" + (", most affected first" if is_ranked else ""),
+            ["variable", "at", *_FIGURES[:3], "95% from", "to", "verdict"],
             (
-                _without_noise(*row)
+                row
                 for name in result.most_affected[:room]
                 for row in rows.filter(variable=name)
-                .select("variable", "at", "factual", "edited", "difference", "lower", "upper")
+                .select("variable", "at", *_FIGURES, "verdict")
                 .head(MOST_ROWS)
                 .rows()
             ),

@@ -15,6 +15,7 @@ class Limit:
 _FEWER_VARIABLES = "Check which column names the variable, or keep fewer variables."
 _FEWER_STEPS = "Check which column names the subject, round the times, or keep fewer variables."
 _FEWER_QUERIES = "Ask for fewer times, or for some of the subjects at a time."
+_FEWER_EFFECTS = "Name some with --code or --variable, or ask for fewer lags."
 
 VARIABLES = Limit(100_000, "variables", _FEWER_VARIABLES)
 CODES = Limit(1_000_000, "codes", "Check which column names the code, or merge rare codes.")
@@ -23,6 +24,7 @@ SUBJECT_VALUES = Limit(200_000_000, "steps times variables for one subject", _FE
 VALUES = Limit(100_000_000_000, "steps times variables", _FEWER_VARIABLES)
 QUERIES = Limit(20_000_000, "queries", _FEWER_QUERIES)
 RESULT_ROWS = Limit(200_000_000, "result rows (queries times variables)", _FEWER_QUERIES)
+EFFECT_ROWS = Limit(10_000_000, "effects (codes times variables times lags)", _FEWER_EFFECTS)
 
 
 def require_within(limit: Limit, count: int, place: str) -> None:

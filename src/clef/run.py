@@ -4,16 +4,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from clef.data.dataset import Dataset
 from clef.data.reading import TableSource
 from clef.editing.by_shard import predict_by_shard
 from clef.editing.edit import edit, predict
+from clef.editing.evidence import ask_effects
 from clef.editing.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
 from clef.editing.queries import Queries
 from clef.editing.request import Request
 from clef.editing.results import Edited, Prediction
+from clef.editing.when import TimeLike
+from clef.effects.evidence import EffectTable
 from clef.errors import ClefError
 from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.options import Options
@@ -45,8 +49,35 @@ class Run:
 
     @property
     def codes(self) -> pl.DataFrame:
-        """`code, description, subjects, dose`: training subjects, and their median dose."""
+        """`code, description, subjects, dose, unit`: training subjects, and their median dose."""
         return self.trained.schema.vocabulary.table.drop("vector")
+
+    def find_codes(self, *words: str) -> pl.DataFrame:
+        """`code, description, recipients, dose, unit` of the codes with any of these words.
+
+        A word may be part of a name or description, or a drug's brand or abbreviation. With no
+        word, all codes are listed. The commonest come first.
+        """
+        counts = np.zeros(self.codes.height, dtype=np.int64)
+        counts[: len(self.trained.recipients.count)] = self.trained.recipients.count
+        dose = pl.col("dose").cast(pl.String).cast(pl.Float64)  # so that 8.6 stays 8.6
+        table = self.codes.select(
+            "code", "description", pl.Series("recipients", counts), dose, "unit"
+        )
+        found = table[self.trained.schema.vocabulary.search(words)] if words else table
+        return found.sort("recipients", descending=True, maintain_order=True)
+
+    def effects(
+        self,
+        code: str | Iterable[str] = (),
+        variable: str | Iterable[str] = (),
+        at: TimeLike | Iterable[TimeLike] | None = None,
+    ) -> EffectTable:
+        """What one usual dose of each code does to each variable, at these lags after it.
+
+        With no code and no variable named, verdicts hold false discoveries to 5%.
+        """
+        return ask_effects(self.trained, _listed(code), _listed(variable), at)
 
     def trials(self) -> pl.DataFrame:
         """For a tuned run: `trial, state, relative_mae, rounds, seconds`, then the options."""
@@ -107,8 +138,7 @@ class Run:
         shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
         named = {name: shared + edits for name, edits in _named(plans).items()}
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        confined = [only] if isinstance(only, str) else only
-        return edit(self.trained, request, named or {_name(shared): shared}, confined, rollout)
+        return edit(self.trained, request, named or {_name(shared): shared}, _listed(only), rollout)
 
     def evaluate(
         self,
@@ -147,6 +177,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}: {self.options.encoder}, {self.options.mode})"
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _named(plans: Mapping[str, Plan] | Iterable[Plan]) -> dict[str, list[Edit]]:

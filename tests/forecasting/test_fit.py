@@ -24,7 +24,7 @@ def test_a_seed_reproduces_a_run_and_another_seed_does_not(ward_data, tmp_path):
     assert weights(first) == weights(again) != weights(other)
 
 
-@pytest.mark.parametrize("checkpoint", ["forecasts.ckpt", "effects.ckpt"])
+@pytest.mark.parametrize("checkpoint", ["forecasts.ckpt", "forecaster.safetensors"])
 def test_a_killed_fit_leaves_the_old_run_and_resumes_to_the_unbroken_result(
     run, ward, ward_data, tmp_path, checkpoint, caplog
 ):

@@ -6,8 +6,7 @@ from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
 from clef import ClefError, seqcf
-from clef.report.effect_map import EffectMap
-from clef.report.excerpt import Excerpt
+from clef.report.effects import plot_verdicts
 from clef_cli.main import app
 from clef_recipes import longcovid
 
@@ -38,15 +37,22 @@ def test_html_in_codes_and_ids_stays_text_and_val_stands_in_for_test(clinic_run,
     assert "<script" not in pictures
 
 
-def test_the_map_finds_a_real_effect_and_colours_only_clear_ones(icu_run):
-    sample = Excerpt.sample(icu_run.dataset(), "test", 50, icu_run.variables).first_steps(4)
-    effects = EffectMap.of(icu_run, sample)
-    insulin = effects.clearest.filter(code="insulin").row(0, named=True)
-    assert (insulin["variable"], insulin["upper"] < 0) == ("glucose", True)
-    assert effects.clearest.filter(pl.col("lower") * pl.col("upper") <= 0).is_empty()
-    assert not effects.table.filter(code="pantoprazole", variable="sodium")["clear"].any()
-    coloured = [panel.collections[0].get_array().compressed() for panel in effects.plot().axes[:2]]
-    assert sorted([*coloured[0], *coloured[1]]) == sorted(effects.clearest["size"])
+def test_the_page_shows_the_verdicts_of_clef_effects_and_says_each_thing_once(icu_run, tmp_path):
+    page, found = report(icu_run.path, tmp_path / "run.html"), icu_run.effects()
+    detected = found.clearest.filter(pl.col("verdict").is_in(["raises", "lowers"]))
+    [table] = [table for table in page("table") if "E-value" in table.text]
+    shown = [[cell.text for cell in row("td")] for row in table.tbody("tr")]
+    assert [(row[0], row[1], row[10]) for row in shown] == detected["code", "variable", "verdict"].rows()
+    assert ("insulin", "glucose", "lowers") in detected["code", "variable", "verdict"].rows()
+    paragraphs = [tag.text for tag in page("p")]
+    assert len(paragraphs) == len(set(paragraphs))
+
+
+def test_the_map_colours_only_detected_effects(icu_run):
+    found = icu_run.effects()
+    coloured = plot_verdicts(found).axes[0].collections[0].get_array().compressed()
+    verdicts = found.clearest["verdict"].to_list()
+    assert ((coloured > 0).sum(), (coloured < 0).sum()) == tuple(map(verdicts.count, ["raises", "lowers"]))
 
 
 def test_a_study_folder_gets_the_studys_page(tmp_path):

@@ -55,7 +55,6 @@ class TrajectoryDataModule(LightningDataModule):
         super().__init__()
         self.path, self.opened = Path(path), time.time()
         self._options, self.on_gpu = options or Options(), on_gpu
-        self._draw: Draw | None = None
         self._feeders: Rounds | Feeders | None = None
         self._held_out: dict[Mode, list[Examples]] = {}
 
@@ -89,7 +88,9 @@ class TrajectoryDataModule(LightningDataModule):
         self._require_transitions()
         shards = (shard.load() for shard in dataset.shards("train"))
         embedder = Embedder.chosen(self._options, dataset)
-        schema = Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes, embedder)
+        schema = Schema.fit(
+            shards, dataset.variables, dataset.clock, dataset.codes, embedder, dataset.dose_units
+        )
         again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
         programmes = Programmes.fit(again, schema.scaling)
         return replace(schema, programmes=programmes, columns=dataset.columns)
@@ -100,21 +101,20 @@ class TrajectoryDataModule(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         forecasts = partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
-        self._draw = self._draw or forecasts
         trainer = self.trainer
         left = trainer.max_steps - trainer.global_step if trainer else 0
-        return Loader(partial(self._round, self._draw), left if 0 < left < ROUND else ROUND)
+        return Loader(partial(self._round, forecasts), left if 0 < left < ROUND else ROUND)
 
     def val_dataloader(self) -> Loader:
         """One item in each process, however unevenly the examples divide: none is repeated."""
         share = self.held_out(self.options.mode)[self._own]
         return Loader(lambda: [share], 1)
 
-    def serving(self, draw: Draw | None = None, options: Options | None = None) -> Self:
-        """A twin that shares this one's schema and shards, for other examples or options."""
+    def serving(self, options: Options | None = None) -> Self:
+        """A twin that shares this one's schema and shards, for other options."""
         twin = copy(self)
         twin.rounds, twin.schema = self.rounds, self.schema
-        twin._draw, twin._options = draw, options or self._options
+        twin._options = options or self._options
         return twin
 
     @contextmanager

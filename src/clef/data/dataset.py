@@ -33,6 +33,7 @@ class Dataset:
     warmup: int
     fingerprint: str
     dose_units: dict[str, str]  # by code, where the recipe knows them
+    has_named_test: bool  # the splits came with the data, and were not drawn by Clef
     columns: Columns  # as the user's files name them
     summary: pl.DataFrame
     _shards: dict[str, list[Shard]]
@@ -52,6 +53,7 @@ class Dataset:
                 manifest["warmup"],
                 manifest["fingerprint"],
                 manifest["dose_units"],
+                manifest.get("has_named_test", True),  # where it is unknown, test stays unseen
                 Columns(**manifest["columns"]),
                 pl.DataFrame(manifest["summary"], SUMMARY_SCHEMA),
                 {

@@ -194,6 +194,11 @@ def generic_of(word: str) -> str | None:
     return _TYPED.get(" ".join(word.lower().replace("-", " ").split()))
 
 
+def names_of(generic: str) -> list[str]:
+    """A drug's brands and abbreviations."""
+    return [alias for alias, drug in _TYPED.items() if drug == generic]
+
+
 @cache
 def generic_name(written: str) -> str | None:
     """`2 ML VIAL : ONDANSETRON HCL 4 MG/2ML` and `Zofran` are both `ondansetron`."""

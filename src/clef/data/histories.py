@@ -96,8 +96,12 @@ class Histories:
         """With programmes, they are scored on all variables and only some are kept as targets."""
         if schema.programmes is None:
             return cls.of(trajectories, schema)
-        some = replace(trajectories, values=thinned(trajectories, seed))
-        kept = cls.of(some, replace(schema, programmes=None))
+        return cls.keeping(trajectories, schema, thinned(trajectories, seed))
+
+    @classmethod
+    def keeping(cls, trajectories: Trajectories, schema: Schema, values: np.ndarray) -> "Histories":
+        """With only these values [S, V], though any programmes are scored on all of them."""
+        kept = cls.of(replace(trajectories, values=values), replace(schema, programmes=None))
         return replace(kept, schema=schema, scores=_scores(trajectories, schema))
 
     @cached_property

@@ -54,7 +54,7 @@ def draw_examples(
     most, targets = TARGETS_A_STEP * max(len(origins), 256), origins + 1
     if mode is Mode.DELAYED:
         position = origins - histories.rows.offsets[histories.owners[origins]]
-        free_origins, free_targets = draw_jumps(histories, origins[position > 0], rng)
+        free_origins, free_targets = _draw_jumps(histories, origins[position > 0], rng)
         # Histories about as short as the warm-up get more jumps, to anywhere later.
         early = origins[(position >= (warmup + 1) // 2) & (position <= 2 * warmup)]
         room = _room(histories, early)
@@ -68,11 +68,11 @@ def draw_examples(
     return examples._replace(batch=examples.batch._replace(exposure=exposure))
 
 
-def draw_jumps(
-    histories: Histories, origins: np.ndarray, rng: np.random.Generator, longest: float = np.inf
+def _draw_jumps(
+    histories: Histories, origins: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The origins that have a step past the next, and such a step: near ones more often."""
-    room = np.minimum(_room(histories, origins), longest)
+    room = _room(histories, origins)
     origins, room = origins[room > 1], room[room > 1]
     return origins, origins + 1 + (room ** rng.random(len(room))).astype(np.int64)
 
@@ -83,7 +83,6 @@ def make_examples(
     targets: np.ndarray,
     most: int,
     rng: np.random.Generator,
-    cutoffs: np.ndarray | None = None,
 ) -> Examples:
     """Ask about up to `most` of the values measured at the target rows."""
     pair, variable = np.nonzero(histories.measured(targets) & (targets > origins)[:, None])
@@ -91,7 +90,7 @@ def make_examples(
         kept = np.sort(rng.choice(len(pair), most, replace=False, shuffle=False))
         pair, variable = pair[kept], variable[kept]
     times = histories.rows.times[targets]
-    pairs = Pairs(origins, times, times if cutoffs is None else cutoffs)
+    pairs = Pairs(origins, times, times)
     batch = make_batch(histories, pairs, pair, variable)
 
     scaling, origins = histories.schema.scaling, origins[pair]

@@ -49,6 +49,7 @@ class Schema:
         clock: Clock,
         codes: pl.DataFrame,
         embedder: Embedder | None = None,
+        dose_units: dict[str, str] | None = None,
     ) -> "Schema":
         """One pass over the training shards. Variables that they never measure are left out."""
         room = SAMPLED_VALUES // len(variables)
@@ -83,7 +84,7 @@ class Schema:
             float(longest_span),
             Scaling.fit([samples[index] for index in measured], counts[measured]),
             Statics.fit(pl.concat(subjects)),
-            Vocabulary.fit(codes, doses, embedder or Embedder()),
+            Vocabulary.fit(codes, doses, dose_units or {}, embedder or Embedder()),
         )
 
     def reach(self, mode: Mode) -> float:

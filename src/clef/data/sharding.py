@@ -62,6 +62,7 @@ def write_shards(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
         "warmup": warmup or tables.warmup or max(1, min(DEFAULT_WARMUP, int(np.median(steps)) - 1)),
         "fingerprint": hashlib.sha256(json.dumps(described).encode()).hexdigest(),
         "dose_units": dict(codes.select("code", "unit").drop_nulls().rows()),
+        "has_named_test": "split" in census.listed and census.listed["split"].is_not_null().any(),
         "columns": {role: names for role, names in asdict(tables.columns).items() if names},
         "summary": summary_table([tables.counts(), _losses(census, steps)]).to_dicts(),
         "shards": _numbered(written, folder),

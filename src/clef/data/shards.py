@@ -48,7 +48,7 @@ def shard_rows(trajectories: Trajectories) -> pl.DataFrame:
         (conditions.offsets, trajectories.doses),
     ]
     return trajectories.subjects.with_columns(
-        _cut(pl.Series(name, flat), bounds)
+        as_lists(pl.Series(name, flat), bounds)
         for name, (bounds, flat) in zip(_LISTS, lists, strict=True)
     )
 
@@ -69,7 +69,7 @@ def read_checked(path: Path, checksum: int) -> pl.DataFrame:
     return pl.read_parquet(content)
 
 
-def _cut(flat: pl.Series, bounds: np.ndarray) -> pl.Expr:
+def as_lists(flat: pl.Series, bounds: np.ndarray) -> pl.Expr:
     starts, lengths = pl.lit(pl.Series(bounds[:-1])), pl.lit(pl.Series(np.diff(bounds)))
     lists = pl.lit(flat.to_physical().implode()).list.slice(starts, lengths)
     if flat.dtype == pl.Categorical:  # a slice would lose the type

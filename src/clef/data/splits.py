@@ -25,7 +25,7 @@ def assign_splits(subjects: pl.DataFrame, seed: int) -> pl.DataFrame:
     Given splits are honoured. With none, groups go 70/15/15 to train, val and test.
     """
     subjects = subjects.sort("subject_id")
-    groups = _group_numbers(subjects)
+    groups = group_numbers(subjects)
     random = np.random.default_rng(seed)
     if "split" in subjects.columns and subjects["split"].is_not_null().any():
         splits = _given_splits(subjects, groups)
@@ -39,7 +39,7 @@ def assign_splits(subjects: pl.DataFrame, seed: int) -> pl.DataFrame:
     return pl.DataFrame([subjects["subject_id"], pl.Series("split", splits), *rest])
 
 
-def _group_numbers(subjects: pl.DataFrame) -> np.ndarray:
+def group_numbers(subjects: pl.DataFrame) -> np.ndarray:
     """A subject with no group is a group of its own."""
     row = pl.col("row")
     if "group" in subjects.columns:

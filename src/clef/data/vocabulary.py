@@ -1,5 +1,6 @@
 """The condition codes that a run knows, and how any code becomes an input."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from clef.data.code_tables import read_codes
+from clef.data.drug_names import generic_of, names_of
 from clef.data.embeddings.embedder import Embedder
 from clef.data.embeddings.words import WIDTH
 from clef.data.reading import TableSource, label_of
@@ -32,20 +34,28 @@ class Codes:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`code, description, subjects, dose, vector`, commonest first; `dose` is the median one."""
+    """`code, description, subjects, dose, unit, vector`, commonest first.
+
+    `dose` is the median one.
+    """
 
     table: pl.DataFrame
     embedder: Embedder = field(default_factory=Embedder)
+    described: frozenset[str] = frozenset()  # the codes that a user has supplied a description of
 
     @classmethod
-    def fit(cls, codes: pl.DataFrame, doses: pl.DataFrame, embedder: Embedder) -> "Vocabulary":
-        """From a dataset's codes, and a sample of `code, dose` from its training split."""
+    def fit(
+        cls, codes: pl.DataFrame, doses: pl.DataFrame, units: dict[str, str], embedder: Embedder
+    ) -> "Vocabulary":
+        """From a dataset's codes, a sample of `code, dose` from its training split, and units."""
         size = pl.col("dose").abs()
         usual = doses.drop_nans().filter(size > 0).group_by("code").agg(size.median())
+        unit = pl.col("code").replace_strict(units, default=None, return_dtype=pl.String)
         table = (
             codes.select("code", "description", "subjects")
             .filter(pl.col("subjects") > 0)
             .join(usual, on="code", how="left")
+            .with_columns(unit=unit)
             .sort("subjects", "code", descending=[True, False])
         )
         named = table.select("code", "description").rows()
@@ -57,13 +67,16 @@ class Vocabulary:
         return vocabulary.extended(codes) if embedder.model else vocabulary
 
     @cached_property
+    def common_count(self) -> int:
+        return int((self.table["subjects"] >= FEWEST_SUBJECTS_FOR_OWN_WEIGHTS).sum())
+
+    @property
     def slot_count(self) -> int:
-        common = (self.table["subjects"] >= FEWEST_SUBJECTS_FOR_OWN_WEIGHTS).sum()
-        return min(int(common), MOST_OWN_WEIGHTS)
+        return min(self.common_count, MOST_OWN_WEIGHTS)
 
     @property
     def common(self) -> Codes:
-        """The codes that have weights of their own."""
+        """The codes that have weights of their own in the forecaster."""
         return self.codes.take(np.arange(self.slot_count))
 
     @cached_property
@@ -79,7 +92,17 @@ class Vocabulary:
         """Able to embed the codes of a FASTA file, or of a table with vectors or descriptions."""
         codes = read_codes(source)
         taught = replace(self, embedder=self.embedder.taking(codes, label_of(source, "codes")))
-        return taught if taught.embedder.is_catalogued else taught.extended(codes)
+        return taught if taught.embedder.is_catalogued else taught.describing(codes)
+
+    def describing(self, named: pl.DataFrame) -> "Vocabulary":
+        """Extended by codes that the user has supplied, which may therefore borrow an effect."""
+        return replace(self.extended(named), described=self.described | set(named["code"]))
+
+    def may_borrow(self, row: int) -> bool:
+        """The words of a name alone are too little to guess an effect from."""
+        code, embedder = self.table["code"][row], self.embedder
+        is_supplied = code in self.described or embedder.kind != "words"
+        return is_supplied and bool(self.codes.vectors[row].any())
 
     def extended(self, named: pl.DataFrame) -> "Vocabulary":
         """With each new code of a `code, description` table that can be given an embedding."""
@@ -90,7 +113,7 @@ class Vocabulary:
         trained = self.table.filter(pl.col("subjects") > 0).select("code", "description")
         vectors = self.embedder.embed(unseen.rows(), trained.rows())
         rows = [
-            (code, description, 0, None, vector.tolist())
+            (code, description, 0, None, None, vector.tolist())
             for (code, description), vector in zip(unseen.rows(), vectors, strict=True)
             if vector is not None
         ]
@@ -98,7 +121,10 @@ class Vocabulary:
         return replace(self, table=pl.concat([self.table, added])) if rows else self
 
     def find(self, name: str) -> int:
-        """The row of the one code that this is: whole, past its namespace, or by description."""
+        """The row of the one code that this names.
+
+        It may be whole, past its namespace, a description, or a drug's brand or abbreviation.
+        """
         rows = self._rows_named(name)
         if len(rows) == 1:
             return rows[0]
@@ -110,21 +136,45 @@ class Vocabulary:
         if codes.is_empty():
             raise ClefError(f"Can't edit {name!r}: this run was trained with no conditions.")
         raise ClefError(
-            f"This run has no code {name!r}. The nearest are {nearest(name, codes)}. If it is a "
-            f"new one, give its {self.embedder.material} in a file with --codes."
+            f"This run has no code {name!r}. The nearest are {nearest(name, codes)}; `clef codes` "
+            f"searches them all. If it is a new one, give its {self.embedder.material} in a file "
+            "with --codes."
         )
 
     def is_new(self, name: str, description: str | None) -> bool:
-        """True unless the name is a known code or, with no description, a likely slip for one."""
+        """True for an unknown code that comes with a description, or that the embeddings cover."""
         if self._rows_named(name):
             return False
-        if self.embedder.lists(name):
+        if description or self.embedder.lists(name):
             return True
-        return bool(description) or not get_close_matches(name.casefold(), self._aliases, 1, 0.8)
+        return self.embedder.kind == "hierarchy" and not get_close_matches(
+            name.casefold(), self._aliases, 1, 0.8
+        )
+
+    def search(self, words: Iterable[str]) -> np.ndarray:
+        """The rows whose code or description has any of the words, or that drug by another name."""
+        text = pl.concat_str(
+            "code", "description", separator=" ", ignore_nulls=True
+        ).str.to_lowercase()
+        found = pl.lit(False)
+        for word in words:
+            generic = generic_of(word.split("//")[-1])
+            # A short abbreviation is looked for as a whole word, as it lies within many others.
+            spellings = {word.strip().lower(), generic, *names_of(generic or word.strip().lower())}
+            for spelling in filter(None, spellings):
+                is_part = spelling == word.strip().lower() and not generic
+                escaped = pl.escape_regex(spelling)
+                found |= text.str.contains(escaped if is_part else rf"\b{escaped}\b")
+        return np.flatnonzero(self.table.with_columns(found=found)["found"])
 
     def _rows_named(self, name: str) -> list[int]:
-        exact = self.table["code"].index_of(name)
-        return self._aliases.get(name.casefold(), []) if exact is None else [exact]
+        if (exact := self.table["code"].index_of(name)) is not None:
+            return [exact]
+        namespace, _, word = name.casefold().rpartition("//")
+        generic = generic_of(word) or word
+        spellings = [word, generic, *names_of(generic)]
+        named = (self._aliases.get(f"{namespace}//{s}" if namespace else s) for s in spellings)
+        return next(filter(None, named), [])
 
     @cached_property
     def _aliases(self) -> dict[str, list[int]]:

@@ -1,6 +1,7 @@
 """Saying when a question lies outside the training data."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from operator import add
@@ -10,7 +11,11 @@ import numpy as np
 from clef.data.batches import Pairs
 from clef.data.histories import Histories
 from clef.data.schema import Schema
+from clef.effects.differences import Course, Differences
+from clef.effects.format1 import CONVERTED
+from clef.effects.responses import Obstacle
 from clef.options import Mode
+from clef.training.trained import Trained
 
 log = logging.getLogger(__name__)
 MOST_VARIABLES_NAMED = 5
@@ -51,6 +56,49 @@ class Doubts:
                     f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? "
                     "Such a value is ignored unless the one before it agrees."
                 )
+
+
+def about_effects(
+    trained: Trained,
+    histories: Histories,
+    origins: np.ndarray,
+    course: Course,
+    found: Differences,
+    free: np.ndarray,
+) -> Iterator[str]:
+    """On the codes that a plan gives or withholds, as far as they bear on the `free` variables."""
+    schema, changed = histories.schema, course.changed
+    if found.codes and trained.effects.is_converted:
+        yield CONVERTED
+    for known in found.codes:
+        name = schema.vocabulary.table["code"][known.code]
+        if known.is_guess:
+            yield (
+                f"{name!r} has too few recipients, or none, for an effect of its own: this one is "
+                "a guess from codes with similar embeddings."
+            )
+        elif known.responses:
+            owners = np.unique(changed.owner[changed.code == known.code])
+            yield from trained.recipients.cautions(histories, origins[owners], known.code)
+        reasons: dict[str, list[int]] = defaultdict(list)
+        for variable, obstacle in known.obstacles.items():
+            reasons[obstacle].append(variable)
+        if gaps := [
+            gap for gap in found.gaps if gap.code == known.code and free[gap.variables].any()
+        ]:
+            shortest, longest = zip(*(gap.reach for gap in gaps), strict=True)
+            seen = f"it is known from {max(shortest):.3g} to {min(longest):.4g}{schema.clock.unit}"
+            reasons[f"{Obstacle.UNSEEN_LAG} ({seen} after a dose)"] = [
+                v for gap in gaps for v in gap.variables
+            ]
+        for reason, variables in reasons.items():
+            if named := [schema.variables[v] for v in variables if free[v]]:
+                yield f"The effect of {name!r} on {_listed(named)} cannot be estimated: {reason}."
+
+
+def _listed(names: list[str]) -> str:
+    rest = len(names) - MOST_VARIABLES_NAMED
+    return ", ".join(names[:MOST_VARIABLES_NAMED]) + f" and {rest:,} more" * (rest > 0)
 
 
 def said(cautions: Iterable[str]) -> list[str]:

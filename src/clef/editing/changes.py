@@ -2,15 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from clef.data.dose_units import conversion
 from clef.data.doses import Doses
 from clef.data.histories import Histories
 from clef.editing.plans import Edit, Give, Scale, Withhold
 from clef.editing.request import Request, variable_index
+from clef.effects.differences import Course
+from clef.errors import ClefError
+
+LIKELY_UNIT_SLIP = 50  # times the usual dose, or that share of it
 
 
 class Factor(NamedTuple):
@@ -23,7 +28,7 @@ class Factor(NamedTuple):
 class Changes:
     given: Doses
     withheld: Doses
-    course: Doses  # every dose of the edited world, recorded ones too
+    course: Course  # every dose of either arm
     factors: list[Factor]
     start: np.ndarray  # [N] each subject's earliest edit; infinite where there is none
     cautions: list[str]
@@ -56,19 +61,16 @@ class Changes:
                         f"'{edit}' changes nothing: no subject has that code from then on."
                     )
                 continue
-            cautions.extend(_dose_cautions(edit, schema.vocabulary.table["dose"][code]))
-            dose = np.array([np.nan if edit.dose is None else edit.dose])
-            _, amount = schema.vocabulary.encode(schema.vocabulary.table["code"][[code]], dose)
+            dose, doubts = _dose(edit, schema.vocabulary.table.row(code, named=True))
+            cautions.extend(doubts)
+            _, amount = schema.vocabulary.encode(
+                schema.vocabulary.table["code"][[code]], np.array([dose])
+            )
             ones = np.ones_like(subjects)
             given.append(Doses(subjects, at, code * ones, amount * ones))
         recorded, added = Doses.recorded(histories), Doses.joined(given)
-        course = Doses.joined([recorded.take(~withheld), added.take(added.amount > 0)])
+        course = Course.of(recorded, withheld, added)
         return cls(added, recorded.take(withheld), course, factors, start, cautions)
-
-    @property
-    def doses(self) -> Doses:
-        """Those given or withheld."""
-        return Doses.joined([self.given, self.withheld])
 
 
 def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
@@ -82,11 +84,31 @@ def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
     return pl.DataFrame(named, {"code": pl.String, "description": pl.String}, orient="row")
 
 
-def _dose_cautions(edit: Give, usual: float | None) -> list[str]:
-    if not edit.dose:
-        return []
+def _dose(edit: Give, known: dict[str, Any]) -> tuple[float, list[str]]:
+    """The dose in the code's own unit, or NaN for the usual one. Also any caution."""
+    (dose, typed_unit), usual, unit = edit.measure, known["dose"], known["unit"]
+    if not dose:
+        return np.nan if dose is None else 0.0, []
     if usual is None:
-        return [f"The training data has no doses of {edit.code!r}, so the dose is ignored."]
-    if not 0.2 <= edit.dose / usual <= 5:
-        return [f"The dose in '{edit}' is far from the usual one in training, {usual:g}."]
-    return []
+        return np.nan, [f"The training data has no doses of {edit.code!r}, so the dose is ignored."]
+    usually = f"{usual:g} {unit}" if unit else f"{usual:g}"
+    if typed_unit:
+        if not unit:
+            raise ClefError(
+                f"Can't convert the dose in '{edit}': this run has no unit for {known['code']!r}. "
+                f"Write the dose as the data does, with no unit. The usual one is {usually}."
+            )
+        if (factor := conversion(typed_unit, unit)) is None:
+            raise ClefError(
+                f"Can't convert the dose in '{edit}' to {unit}, the unit of {known['code']!r}. "
+                f"Write it in {unit}. The usual dose is {usually}."
+            )
+        dose *= factor
+    elif unit and not 1 / LIKELY_UNIT_SLIP < dose / usual < LIKELY_UNIT_SLIP:
+        raise ClefError(
+            f"In '{edit}' the dose would be {dose:g} {unit}, and the usual one is {usually}. "
+            f"Write it with its unit, as in ={usual:g}{unit}."
+        )
+    if not 0.2 <= dose / usual <= 5:
+        return dose, [f"The dose in '{edit}' is far from the usual one in training, {usually}."]
+    return dose, []

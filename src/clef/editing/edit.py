@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from clef.data.batches import Pairs
-from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.editing.cautions import Doubts, said
+from clef.editing.cautions import Doubts, about_effects, said
 from clef.editing.changes import Changes, Factor, new_codes
-from clef.editing.forecast import Outlook, Spans, forecast, forecast_with_traits, total_effect
+from clef.editing.forecast import Outlook, forecast
+from clef.editing.intervals import Interval
+from clef.editing.intervene import effects_of, moved
 from clef.editing.plans import Edit
 from clef.editing.request import Request, variable_index
 from clef.editing.results import Arm, Edited, Prediction
 from clef.editing.rollout import roll_out
+from clef.effects.differences import Queries
 from clef.training.trained import Trained
 
 
@@ -40,7 +41,8 @@ def edit(
 ) -> Edited:
     """All plans share one factual arm, which ignores measurements after the earliest edit."""
     every_edit = [edit for edits in plans.values() for edit in edits]
-    request = replace(request, schema=request.schema.knowing(new_codes(every_edit, request)))
+    vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
+    request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
     schema, subject, time = request.schema, request.subject, request.time
     columns = [variable_index(name, schema.variables, "--only") for name in only]
     free = np.isin(np.arange(len(schema.variables)), columns) | (not columns)
@@ -53,33 +55,41 @@ def edit(
     mode = trained.options.mode
     cautions = list(Doubts.of(histories, pairs, mode).cautions(schema, mode))
 
-    # A rollout needs this pass only for the traits, and only if a plan has doses.
-    direct = cache(lambda: forecast_with_traits(trained, histories, pairs))
     if rollout:
         baseline = roll_out(trained, request, start)
     else:
-        baseline = direct()[0], histories.anchors(pairs.origins)
-    factual = _arm(histories, *baseline)
-    arms, recorded = {}, Doses.recorded(histories)
+        baseline = forecast(trained, histories, pairs), histories.anchors(pairs.origins)
+    factual, group = _arm(histories, *baseline), request.groups.of_query
+    arms, intervals = {}, {}
     for name, plan in changes.items():
         factors = _factors(plan.factors, request, once=rollout)
         outlook, anchors = baseline
         if rollout and plan.factors:
             outlook, anchors = roll_out(trained, request, start, factors, free, factual.value)
-        effects, doses = None, plan.doses
-        if len(doses.code):
-            spans, traits = Spans(subject, plan.start[subject], time), direct()[1]
-            effects = total_effect(trained, schema, plan.course, spans, traits)
-            effects -= total_effect(trained, schema, recorded, spans, traits)
-        arm = _arm(histories, outlook, anchors, effects, factors)
         # To the last bit, where an edit has no say.
         touched = free & (time > plan.start[subject])[:, None]
-        arms[name] = Arm(*(np.where(touched, *both) for both in zip(arm, factual, strict=True)))
+        undosed = (
+            _where(touched, _arm(histories, outlook, anchors, None, factors), factual)
+            if plan.factors
+            else factual
+        )
+        found = effects_of(
+            trained, histories, last_known, plan.course, Queries(subject, time, group)
+        )
+        arms[name] = undosed
+        if found.codes:
+            arms[name] = _where(
+                touched, _arm(histories, outlook, anchors, found.mean, factors), factual
+            )
+        scaled = undosed.value - factual.value if plan.factors else None
+        intervals[name] = Interval.of(request.groups, scaled, found, factors, free)
         cautions.extend(plan.cautions)
-        for code in np.unique(doses.code):
-            owners = np.unique(doses.owner[doses.code == code])
-            cautions.extend(trained.recipients.cautions(histories, last_known[owners], int(code)))
-    return Edited(request, factual, arms, changes, said(cautions))
+        cautions.extend(about_effects(trained, histories, last_known, plan.course, found, free))
+    return Edited(request, factual, arms, intervals, changes, free, said(cautions))
+
+
+def _where(touched: np.ndarray, edited: Arm, factual: Arm) -> Arm:
+    return Arm(*(np.where(touched, *both) for both in zip(edited, factual, strict=True)))
 
 
 def _arm(
@@ -90,18 +100,14 @@ def _arm(
     factors: np.ndarray | None = None,
 ) -> Arm:
     scaling = histories.schema.scaling
-    moved = np.zeros((1, *anchors.shape)) if effects is None else effects.transpose(1, 0, 2)
-    if programmes := histories.schema.programmes:  # expression saturates, and effects only add
-        moved = np.minimum(moved, np.maximum(programmes.highest - outlook.level, 0))
-    values = [scaling.to_values(level + moved[0]) for level in outlook]
-    values.append(
-        scaling.to_values(outlook.level + moved[1:]) if len(moved) > 1 else values[0][None]
-    )
+    values = [scaling.to_values(level) for level in outlook]
+    if effects is not None:
+        values = [moved(histories.schema, each, effects) for each in values]
     concept = scaling.concepts(values[0], anchors)
     if factors is not None and (factors != 1).any():
         values, concept = [scaling.rescale(v, factors) for v in values], concept * factors
-    value, lower, upper, replicates = values
-    return Arm(value, lower, upper, concept, replicates)
+    value, lower, upper = values
+    return Arm(value, lower, upper, concept)
 
 
 def _factors(factors: list[Factor], request: Request, once: bool) -> np.ndarray:

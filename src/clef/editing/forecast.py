@@ -1,4 +1,4 @@
-"""Running the trained networks over any number of pairs, a bounded batch at a time."""
+"""Running the forecaster over any number of pairs, a bounded batch at a time."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,28 +8,13 @@ import numpy as np
 import torch
 
 from clef.data.batches import Pairs, make_batch, window_starts
-from clef.data.doses import Doses, Given, Links
-from clef.data.exposure import CodeTensors
 from clef.data.histories import Histories
-from clef.data.schema import Schema
-from clef.data.trajectories import ranges
-from clef.data.treatments import REPLICATES
-from clef.model.effects import TRAITS, context_of
 from clef.model.memory import reuse_freed_memory
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 14_000  # larger, and the activations are no longer reused: see model.memory
 STEPS_A_BATCH = 7000
-LINKS_A_BATCH = 100_000
 MOST_THREADS = 8  # more would queue for the interpreter
-
-
-class Spans(NamedTuple):
-    """Stretches of time, each within one owner's doses: from `since` to just before `until`."""
-
-    owner: np.ndarray
-    since: np.ndarray
-    until: np.ndarray
 
 
 class Outlook(NamedTuple):
@@ -41,17 +26,9 @@ class Outlook(NamedTuple):
 
 
 def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
-    return forecast_with_traits(trained, histories, pairs)[0]
-
-
-def forecast_with_traits(
-    trained: Trained, histories: Histories, pairs: Pairs
-) -> tuple[Outlook, torch.Tensor]:
-    """Also [P, TRAITS]: what in each history makes conditions act more or less."""
     variables, typical = len(trained.schema.variables), trained.schema.scaling.change
     change = np.empty((len(pairs.times), variables), dtype=np.float32)
     spread = np.empty((2, *change.shape), dtype=np.float32)
-    traits = np.empty((len(change), TRAITS), dtype=np.float32)
 
     @torch.inference_mode()
     def answer(rows: np.ndarray) -> None:
@@ -60,7 +37,6 @@ def forecast_with_traits(
         found = trained.forecaster(batch)
         change[rows] = found.change.mean(0).view(-1, variables).numpy()
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
-        traits[rows] = trained.effects.traits(context_of(batch, found.history)).numpy()
 
     reuse_freed_memory()
     batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
@@ -68,7 +44,7 @@ def forecast_with_traits(
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())
     level = histories.levels(pairs.origins) + change * typical
     down, up = spread * (typical * trained.stretch)
-    return Outlook(level, level - down, level + up), torch.from_numpy(traits)
+    return Outlook(level, level - down, level + up)
 
 
 def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], threads: int) -> None:
@@ -98,26 +74,3 @@ def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator
         stop = min(start + most, int(np.searchsorted(steps, steps[start] + STEPS_A_BATCH, "right")))
         yield order[start:stop]
         start = stop
-
-
-@torch.inference_mode()
-def total_effect(
-    trained: Trained, schema: Schema, course: Doses, spans: Spans, traits: torch.Tensor
-) -> np.ndarray:
-    """[spans, R, V] the change in level, at each span's end, due to the doses within it."""
-    timeline = course.timeline(int(spans.owner.max()) + 1)
-    starts, stops = (timeline.search(spans.owner, time) for time in (spans.since, spans.until))
-    total = np.zeros((len(starts), REPLICATES, len(schema.variables)), dtype=np.float32)
-    work = np.cumsum(np.maximum(stops - starts, 0)) // LINKS_A_BATCH
-    for rows in np.split(np.arange(len(starts)), np.flatnonzero(np.diff(work)) + 1):
-        span, linked = ranges(starts[rows], stops[rows])
-        if not len(span):
-            continue
-        distinct, dose = np.unique(linked, return_inverse=True)
-        given = Given.of(course, timeline, distinct, schema)
-        used, code = given.code.unique(return_inverse=True)
-        codes = CodeTensors.of(schema.vocabulary.codes.take(used.numpy()))
-        lags = (spans.until[rows][span] - course.time[linked]) / schema.tick
-        links = Links.of(span, dose, lags, len(rows))
-        total[rows] = trained.effects(traits[rows], codes, given._replace(code=code), links)
-    return total * schema.scaling.change.astype(np.float32)

@@ -10,19 +10,30 @@ from typing import Any
 from clef.editing.when import TimeLike
 from clef.errors import ClefError
 
+_DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Give:
-    """Give a code, by default at its usual dose. `description` helps to place an unseen code."""
+    """Give a code, by default at its usual dose. `description` helps to place an unseen code.
+
+    A dose is a number in the code's own unit, or text with a unit, such as `"2 g"`.
+    """
 
     code: str
     at: TimeLike | None = None
-    dose: float | None = None
+    dose: float | str | None = None
     description: str | None = None
 
     def __post_init__(self) -> None:
         if self.dose is not None:
-            _require_amount(self.dose, f"The dose of {self.code!r}", "10")
+            _require_amount(self.measure[0], f"The dose of {self.code!r}", "10 or 40mEq")
+
+    @property
+    def measure(self) -> tuple[Any, str]:
+        """The dose as a number, and any unit that it was typed with."""
+        typed = _DOSE.fullmatch(self.dose.strip()) if isinstance(self.dose, str) else None
+        return (float(typed[1]), typed[2] or "") if typed else (self.dose, "")
 
     @classmethod
     def parse(cls, text: str) -> "Give":
@@ -39,7 +50,7 @@ class Give:
         return cls(code.strip(), time.strip(), _number(dose) if equals else None)
 
     def __str__(self) -> str:
-        dose = "" if self.dose is None else f"={self.dose:g}"
+        dose = "" if self.dose is None else "={:g}{}".format(*self.measure)
         return f"give {self.code}{_suffix(self.at)}{dose}"
 
 

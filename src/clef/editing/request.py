@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from clef.data.tables import (
     read_subjects,
     same_id_type,
 )
-from clef.data.trajectories import Trajectories, positions
+from clef.data.trajectories import Trajectories, offsets, positions
 from clef.editing import queries
 from clef.editing.cells import cell_tables
 from clef.editing.queries import Queries
@@ -27,6 +28,23 @@ from clef.editing.when import TimeLike, When
 from clef.errors import ClefError, nearest
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """G sets of queries that have one label, in the order of their mean times."""
+
+    labels: pl.Series
+    of_query: np.ndarray  # [Q]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.of_query)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """[Q, V] to [G, V]."""
+        order = np.argsort(self.of_query, kind="stable")
+        return np.add.reduceat(values[order], offsets(self.sizes)[:-1]) / self.sizes[:, None]
 
 
 @dataclass(frozen=True)
@@ -111,6 +129,12 @@ class Request:
     def ids(self) -> pl.Series:
         return self.trajectories.subjects["subject_id"]
 
+    @cached_property
+    def groups(self) -> Groups:
+        frame = pl.DataFrame({"label": self.label, "time": self.time})
+        labels = frame.group_by("label").mean().sort("time", "label")["label"]
+        return Groups(labels, positions(self.label, labels))
+
     def times_of(self, time: TimeLike) -> np.ndarray:
         """[N] what a time as the user wrote it means for each subject."""
         when = When.parse(time, self.time_type)
@@ -130,7 +154,13 @@ class Request:
             "time": self.as_written(self.time).gather(query),
             "variable": variables.gather(variable),
         }
-        return pl.DataFrame(keys | {name: array.reshape(-1) for name, array in columns.items()})
+        return pl.DataFrame(
+            keys
+            | {
+                name: pl.Series(array.reshape(-1), nan_to_null=True)
+                for name, array in columns.items()
+            }
+        )
 
 
 def last_measured(trajectories: Trajectories) -> np.ndarray:

@@ -10,20 +10,21 @@ import polars as pl
 
 from clef.editing.cells import edited_anndata, prediction_anndata
 from clef.editing.changes import Changes
+from clef.editing.intervals import Interval
 from clef.editing.request import Request
+from clef.effects.verdicts import DETECTED, Verdict, verdicts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class Arm(NamedTuple):
-    """[Q, V], in the data's own units."""
+    """[Q, V], in the data's own units. NaN where an effect cannot be estimated."""
 
     value: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     concept: np.ndarray
-    replicates: np.ndarray  # [any, Q, V] the value under effects estimated on half the subjects
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +66,9 @@ class Edited:
     request: Request
     factual: Arm
     arms: dict[str, Arm]  # by plan
+    intervals: dict[str, Interval]
     changes: dict[str, Changes]
+    free: np.ndarray  # [V] false for a variable that `only` keeps at the factual
     cautions: list[str]
 
     @cached_property
@@ -87,36 +90,32 @@ class Edited:
 
     @cached_property
     def summary(self) -> pl.DataFrame:
-        """`plan, at, variable, subjects, factual, edited, difference, lower, upper`: cohort means.
+        """`plan, at, variable, subjects, factual, edited, difference, lower, upper, verdict`.
 
-        The 95% interval of the difference joins the spread between these subjects with the
-        uncertainty of the fitted effects.
+        These are means over the subjects, with the 95% interval of the difference.
         """
-        request, variables = self.request, self.request.schema.variables
-        labels, group = np.unique(request.label.to_numpy(), return_inverse=True)
-        tables = []
+        groups, variables = self.request.groups, pl.Series(self.request.schema.variables)
+        group, variable = np.divmod(np.arange(len(groups.labels) * len(variables)), len(variables))
+        tables, factual = [], groups.means(self.factual.value).ravel()
         for name, arm in self.arms.items():
-            for index in np.argsort(np.bincount(group, request.time) / np.bincount(group)):
-                rows = group == index
-                count, factual = int(rows.sum()), self.factual.value[rows]
-                differences = arm.value[rows] - factual
-                mean = differences.mean(0)
-                margin = np.hypot(
-                    _margin(differences) / np.sqrt(count), _margin(arm.replicates[:, rows].mean(1))
-                )
-                columns = {
-                    "plan": name,
-                    "at": labels[index],
-                    "variable": variables,
-                    "subjects": count,
-                    "factual": factual.mean(0),
-                    "edited": arm.value[rows].mean(0),
-                    "difference": mean,
-                    "lower": mean - margin,
-                    "upper": mean + margin,
-                }
-                tables.append(pl.DataFrame(columns))
-        return pl.concat(tables)
+            difference = groups.means(arm.value - self.factual.value).ravel()
+            lower, upper = (bound.ravel() for bound in self.intervals[name])
+            verdict = verdicts(difference, lower, upper)
+            columns = {
+                "plan": name,
+                "at": groups.labels.gather(group),
+                "variable": variables.gather(variable),
+                "subjects": groups.sizes[group],
+                "factual": factual,
+                "edited": factual + difference,
+                "difference": difference,
+                # A value that stops at its floor has moved less than the effect would take it.
+                "lower": np.minimum(lower, difference),
+                "upper": np.maximum(upper, difference),
+                "verdict": verdict,
+            }
+            tables.append(pl.DataFrame(columns))
+        return pl.concat(tables).fill_nan(None)
 
     def to_anndata(self) -> Any:
         """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""
@@ -131,13 +130,20 @@ class Edited:
 
     @cached_property
     def most_affected(self) -> list[str]:
-        """The variables, by how far the plans move them against their usual spread."""
-        scaling = self.request.schema.scaling
-        factual = scaling.to_levels(self.factual.value)
-        moved = sum(
-            np.abs(scaling.to_levels(a.value) - factual).mean(0) for a in self.arms.values()
+        """The variables that the plans may move.
+
+        Those with a detected or guessed change come first, by its size in standard deviations.
+        Noise ranks nothing, so the others follow in the run's order.
+        """
+        schema, shape = self.request.schema, (-1, len(self.free))
+        verdict, factual, edited = (
+            self.summary[name].to_numpy().reshape(shape)
+            for name in ("verdict", "factual", "edited")
         )
-        return [self.request.schema.variables[i] for i in np.argsort(-moved, kind="stable")]
+        sizes = np.abs(schema.scaling.to_levels(edited) - schema.scaling.to_levels(factual))
+        sizes = np.where(np.isin(verdict, [*DETECTED, Verdict.GUESS]), sizes, 0).mean(0)
+        is_unknown = (verdict == Verdict.CANNOT_BE_ESTIMATED).all(0)
+        return [schema.variables[i] for i in np.lexsort((is_unknown, -sizes)) if self.free[i]]
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
         """A subject's factual and edited futures or, for a cohort, the mean differences."""
@@ -150,12 +156,3 @@ class Edited:
 
     def __repr__(self) -> str:
         return repr(self.table)
-
-
-def _margin(samples: np.ndarray) -> np.ndarray | float:
-    """Student's 95% margin for one more draw from the distribution of these rows."""
-    from scipy.special import stdtrit  # a third of a second, which `predict` is spared
-
-    if len(samples) < 2:
-        return 0.0
-    return stdtrit(len(samples) - 1, 0.975) * (samples - samples[0]).std(0, ddof=1)

@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 
 from clef.data.batches import Pairs
-from clef.data.doses import COMPANY_TICKS, Doses
+from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.data.trajectories import Trajectories, positions, ranges
-from clef.editing.forecast import Spans, forecast_with_traits, total_effect
+from clef.data.schema import Schema
+from clef.data.trajectories import Trajectories, positions
+from clef.editing.forecast import forecast
+from clef.editing.intervene import moved, planned_changes
 from clef.editing.when import shifted
 from clef.evaluation.baselines import as_rows, last_values
 from clef.training.trained import Trained
@@ -97,34 +99,27 @@ def _answer(
     untreated, of_row = _distinct(rows, ["subject", "start", "time"])
     planned, plan_of_row = _distinct(rows, ["subject", "start", "time", "plan"])
     pairs = _pairs(histories, untreated)
-    outlook, traits = forecast_with_traits(trained, histories, pairs)
-    level = outlook.level[of_row, column]
+    values = schema.scaling.to_values(forecast(trained, histories, pairs).level)[of_row, column]
     if plans is not None:
         pair = np.empty(planned.height, dtype=np.int64)
         pair[plan_of_row] = of_row
-        spans = Spans(np.arange(planned.height), pairs.cutoffs[pair], pairs.times[pair])
-        course = _courses(histories, planned, plans)
-        effects = total_effect(trained, schema, course, spans, traits[pair])
-        level = level + effects[plan_of_row, 0, column]
+        doses = _planned_doses(schema, planned, plans)
+        changes = planned_changes(trained, histories, pairs.take(pair), doses)
+        values = moved(schema, values, changes[plan_of_row, column], column)
     return rows.with_columns(
-        estimate=schema.scaling.to_values(level, column),
+        estimate=values,
         no_change=last_values(recorded, histories, pairs.origins)[of_row, column],
     )
 
 
-def _courses(histories: Histories, planned: pl.DataFrame, plans: pl.DataFrame) -> Doses:
-    """For each row of `planned` as an owner: the doses shortly before its start, then its plan."""
-    schema, conditions = histories.schema, histories.conditions
-    subject, start = planned["subject"].to_numpy(), planned["start"].to_numpy()
-    lately = conditions.search(subject, start - COMPANY_TICKS * schema.tick)
-    owner, before = ranges(lately, conditions.search(subject, start))
+def _planned_doses(schema: Schema, planned: pl.DataFrame, plans: pl.DataFrame) -> Doses:
+    """Each row of `planned` owns the doses of its plan."""
     given = planned.with_row_index("owner").join(plans, on="plan")
     code, amount = schema.vocabulary.encode(
         given["code"], given["value"].cast(pl.Float64).to_numpy()
     )
     time = shifted(given["start"].to_numpy(), given["delay"].to_numpy(), schema.clock)
-    added = Doses(given["owner"].to_numpy(), time, code, amount).take(code >= 0)
-    return Doses.joined([Doses.recorded(histories).take(before)._replace(owner=owner), added])
+    return Doses(given["owner"].to_numpy(), time, code, amount).take(code >= 0)
 
 
 def _distinct(rows: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, np.ndarray]:

@@ -8,8 +8,9 @@ from clef.data.doses import Doses
 from clef.data.histories import Histories
 from clef.data.schema import Schema
 from clef.data.tables import ZERO_SHOT
-from clef.data.trajectories import Timeline, Trajectories, offsets, positions
-from clef.editing.forecast import Spans, forecast, forecast_with_traits, total_effect
+from clef.data.trajectories import Timeline, Trajectories, offsets, positions, ranges
+from clef.editing.forecast import forecast
+from clef.editing.intervene import moved, planned_changes
 from clef.evaluation.baselines import as_rows, last_values
 from clef.options import Mode
 from clef.training.trained import Trained
@@ -87,12 +88,16 @@ def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
 
 def _forecasts(trained: Trained, histories: Histories, pairs: Pairs) -> list[np.ndarray]:
     """[P, V] values with the conditions since each cutoff observed, and with them given."""
-    spans = Spans(histories.owners[pairs.origins], pairs.cutoffs, pairs.times)
-    without, traits = forecast_with_traits(trained, histories, pairs)
-    effects = total_effect(trained, histories.schema, Doses.recorded(histories), spans, traits)
-    observed = forecast(trained, histories, pairs._replace(cutoffs=pairs.times)).level
-    given = without.level + effects[:, 0]
-    return [histories.schema.scaling.to_values(levels) for levels in (observed, given)]
+    schema, subjects = histories.schema, histories.owners[pairs.origins]
+    pair, dose = ranges(
+        *(histories.conditions.search(subjects, t) for t in (pairs.cutoffs, pairs.times))
+    )
+    doses = Doses.recorded(histories).take(dose)._replace(owner=pair)
+    observed, without = (
+        schema.scaling.to_values(forecast(trained, histories, asked).level)
+        for asked in (pairs._replace(cutoffs=pairs.times), pairs)
+    )
+    return [observed, moved(schema, without, planned_changes(trained, histories, pairs, doses))]
 
 
 def _spliced(before: Trajectories, start: np.ndarray, after: Trajectories) -> Trajectories:

@@ -161,10 +161,9 @@ class RunSource:
     def _codes(self) -> pl.DataFrame:
         about = pl.when(pl.col("description") != pl.col("code")).then("description")
         count = pl.format("{} training subjects", "subjects")
-        units = self.directory.dataset.dose_units
         return self.run.codes.select(
             "dose",
-            unit=pl.col("code").replace_strict(units, default="", return_dtype=pl.String),
+            pl.col("unit").fill_null(""),
             value="code",
             detail=pl.concat_str(about, count, separator="; ", ignore_nulls=True),
         )
@@ -232,7 +231,7 @@ def _panel(
     changes = result.summary.filter(variable=variable)
 
     def planned(name: str) -> dict[str, Any]:
-        change = changes.filter(plan=name).select("difference", "lower", "upper")
+        change = changes.filter(plan=name).select("difference", "lower", "upper", "verdict")
         return curve(result.arms[name]) | {"change": change.to_dict(as_series=False)}
 
     return panel | {

@@ -31,7 +31,6 @@ class Forecast(NamedTuple):
 
     change: Tensor  # [M, N] from the last value
     spread: Tensor  # [N, 2] down and up
-    history: Tensor  # [S, width] h_x
 
 
 class Forecaster(nn.Module):
@@ -78,8 +77,7 @@ class Forecaster(nn.Module):
         # Responses are differences of running totals, which half precision would lose.
         with torch.autocast(batch.gap.device.type, enabled=False):
             exposed = self.conditions(batch.exposure)
-        encoded = self.encode(batch.steps, exposed)
-        history = encoded.index_select(0, batch.origin)
+        history = self.encode(batch.steps, exposed).index_select(0, batch.origin)
         # index_select sums its gradients in a fixed order, which plain indexing does not.
         before = exposed.total.index_select(0, batch.steps.moment[batch.origin])
         in_gap = exposed.total.index_select(0, batch.moment) - before
@@ -106,7 +104,7 @@ class Forecaster(nn.Module):
             change = (level - batch.state[:, LEVEL]) / self.typical_change[batch.variable] + due
         if self.drift:  # a silent gene is then forecast at zero, and not just above it
             change = change.maximum(batch.standing[:, TO_FLOOR])
-        return Forecast(change, self.spread(history.detach(), batch), encoded)
+        return Forecast(change, self.spread(history.detach(), batch))
 
     def _concept_change(self, outputs: Tensor, batch: Batch, response: Tensor) -> Tensor:
         if not self.drift:

@@ -25,11 +25,6 @@ class Loadings(nn.Module):
             self.register_buffer("reach", principal.norm(dim=1, keepdim=True), persistent=False)
             self.correction = nn.Parameter(torch.zeros_like(principal))
 
-    def forward(self, channels: Tensor) -> Tensor:
-        """[..., C] to [..., V]."""
-        matrix = self._matrix()
-        return channels if matrix is None else channels @ matrix.T
-
     def pick(self, channels: Tensor, row: Tensor, variable: Tensor) -> Tensor:
         """[rows, C, ...] to [N, ...]: each target's variable in its row."""
         if (matrix := self._matrix()) is None:

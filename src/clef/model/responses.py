@@ -1,4 +1,4 @@
-"""Response curves: what each condition does to each variable, lag by lag."""
+"""Response curves: what seeing each condition foretells of each variable, lag by lag."""
 
 import torch
 from torch import Tensor, nn
@@ -42,26 +42,11 @@ class Responses(nn.Module):
         return blocks
 
     @torch.no_grad()
-    def shrink(self, amount: float | Tensor, evidence: Tensor) -> Tensor:
+    def shrink(self, amount: float, evidence: Tensor) -> None:
         """Soft-threshold each curve, sparing it the further it stands out of the noise.
 
         `evidence` is how well each knot is measured against its curve's best, from 0 to 1.
-        Returns how far each curve was spared, from 0 to 1.
         """
         size = (self.own.abs() * evidence).amax(1, keepdim=True) / self.clear_size
         doubt = 1 / (1 + size**4)
         self.own.sub_(self.own.clamp(-amount * doubt, amount * doubt))
-        return 1 - doubt
-
-    @torch.no_grad()
-    def smooth(self, amount: float, evidence: Tensor) -> None:
-        """Pull each knot towards a better measured neighbour, the harder the less data it has.
-
-        Never the other way, which would flatten every peak.
-        """
-        rise = self.own.diff(dim=1) / 3
-        early, late = slice(None, -1), slice(1, None)
-        for moved, fixed, pull in [(early, late, rise), (late, early, -rise)]:
-            own, other = evidence[:, moved], evidence[:, fixed]
-            reach = amount * (1 - own / other.clamp(min=1e-9)).relu() / (own + 0.02)
-            self.own[:, moved] += pull.clamp(-reach, reach)

@@ -31,7 +31,7 @@ def write_manifest(folder: str | Path, kind: str, version: int, content: Mapping
 
 
 def read_manifest(folder: str | Path, kind: str, version: int) -> dict[str, Any]:
-    """The content given to `write_manifest`, if the folder is whole and this Clef can read it."""
+    """What `write_manifest` was given, if the folder is whole and this Clef can read it."""
     folder = Path(folder)
     recover(folder)
     remedy = f"Make one with `{MADE_BY[kind]}`."
@@ -40,7 +40,7 @@ def read_manifest(folder: str | Path, kind: str, version: int) -> dict[str, Any]
     if not (folder / MANIFEST).is_file():
         raise ClefError(f"{folder} is not a Clef {kind}: it has no {MANIFEST}. {remedy}")
     content = read_json(folder / MANIFEST)
-    found_kind, found_version = content.pop("kind", None), content.pop("format_version", None)
+    found_kind, found_version = content.pop("kind", None), content.get("format_version")
     if not isinstance(found_version, int):
         raise ClefError(
             f"{folder / MANIFEST} is cut short or is not Clef's. Copy the {kind} again."

@@ -8,10 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from clef.data.dataset import Dataset
+from clef.effects.verdicts import DETECTED
 from clef.evaluation.evaluate import Evaluation
 from clef.options import Mode
 from clef.outputs import check_output
-from clef.report.effect_map import LEAST_SIZE, EffectMap
+from clef.report.effects import plot_verdicts
 from clef.report.excerpt import Excerpt
 from clef.report.page import PAGE_SUFFIXES, Page
 from clef.report.scores import plot_recovery
@@ -23,7 +24,6 @@ CAVEAT = (
     "that drove treatment was measured, so do not base anyone's care on it."
 )
 EXAMPLES = 3
-SAMPLED_VALUES = 50_000  # subjects times variables, for the map of effects
 _HEADINGS = {
     "relative_mae": "relative MAE",
     "lower": "95% from",
@@ -33,7 +33,7 @@ _HEADINGS = {
     "r2": "R²",
     "coverage": "90% coverage",
     "no_change_rmse": "RMSE of no change",
-    "size": "in standard deviations",
+    "e_value": "E-value",
 }
 
 
@@ -49,9 +49,8 @@ def run_report(run: Run, dataset: Dataset, split: str | None, out: str | Path) -
     page = Page(run.path.resolve().name, subtitle).note(CAVEAT)
     _accuracy(page, scores)
     _counterfactuals(page, scores)
-    count = min(max(SAMPLED_VALUES // len(run.variables), 20), 200)
     with _cautions_unlogged():
-        _effects(page, run, Excerpt.sample(dataset, split, count, run.variables), dataset.warmup)
+        _effects(page, run)
         _examples(page, run, Excerpt.sample(dataset, split, EXAMPLES, run.variables), scores)
     page.write(out)
 
@@ -96,26 +95,32 @@ def _counterfactuals(page: Page, scores: Evaluation) -> None:
     page.table(_headed(known.errors), "A ratio below 1 beats forecasting no change.")
 
 
-def _effects(page: Page, run: Run, sample: Excerpt, warmup: int) -> None:
+def _effects(page: Page, run: Run) -> None:
     page.heading("Which conditions move which variables")
     if run.codes.is_empty():
         page.paragraph("This run was trained with no conditions.")
         return
-    effects = EffectMap.of(run, sample.first_steps(warmup))
+    found = run.effects()
+    for caution in found.cautions:
+        page.note(caution)
+    counts = found.clearest["verdict"].value_counts(sort=True).rows()
     page.paragraph(
-        f"Each of the commonest codes ({effects.table['code'].n_unique()} of {run.codes.height:,}) "
-        f"was given, at the usual dose, to {sample.subjects.height:,} subjects at the end of their "
-        "warm-up. A coloured cell has a 95% interval that leaves out 0. A dot's interval holds 0, "
-        f"or its effect is under {LEAST_SIZE:g} standard deviations. Up to 1 in 20 cells with no "
-        "real effect may be coloured by chance."
+        "These are the verdicts of `clef effects`, on one usual dose for the average recipient. "
+        f"Of {found.clearest.height:,} pairs of a code and a variable: "
+        f"{', '.join(f'{count:,} {verdict}' for verdict, count in counts)}. "
+        'False discoveries are held to 5%. "Not detected" does not mean that there is no effect.'
     )
-    page.figure(effects.plot(), "Mean change against not giving it, by time since it was given.")
-    if effects.clearest.height:
-        page.table(_headed(effects.clearest), "Clear effects, largest first.", 40)
+    page.figure(found.plot(), "The clearest effects, and their curves with 95% bands.")
+    page.figure(
+        plot_verdicts(found),
+        "Each pair at its clearest lag. A dot is not detected, and a blank cannot be estimated.",
+    )
+    detected = found.clearest.filter(pl.col("verdict").is_in(DETECTED))
+    if detected.height:
+        shown = detected.drop("imbalance", "p_value", "q_value")
+        page.table(_headed(shown), "Detected effects, the clearest first.", 40)
     else:
-        page.paragraph("No effect is clear.")
-    if effects.cautions:
-        page.table(pl.DataFrame({"Where the data is thin": effects.cautions}))
+        page.paragraph("No effect is detected.")
 
 
 def _examples(page: Page, run: Run, sample: Excerpt, scores: Evaluation) -> None:
@@ -141,7 +146,7 @@ def _headed(table: pl.DataFrame) -> pl.DataFrame:
 @contextmanager
 def _cautions_unlogged() -> Iterator[None]:
     """They are about the page's own questions, so they belong on the page."""
-    log = getLogger("clef.editing.edit")
+    log = getLogger("clef.editing.cautions")
     before, log.disabled = log.disabled, True
     try:
         yield

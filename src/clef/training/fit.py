@@ -14,16 +14,17 @@ from safetensors.torch import load_model
 
 from clef.data.datamodule import TrajectoryDataModule
 from clef.data.dataset import Dataset
+from clef.effects.estimate import estimate_effects
+from clef.effects.recipients import Recipients
+from clef.effects.records import Cohort
 from clef.errors import ClefError
-from clef.model.effects import Effects
 from clef.model.forecaster import Forecaster
 from clef.options import FILES, Accelerator, Head, Mode, Options
 from clef.outputs import check_folder, newest, replacing_folder
 from clef.run import Run
 from clef.training.calibration import calibrate
 from clef.training.hardware import Hardware, launched
-from clef.training.stages import EFFECTS, FORECASTER, quietly, train_stages
-from clef.training.support import Recipients
+from clef.training.stages import FORECASTER, quietly, train_forecaster
 from clef.training.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -100,20 +101,23 @@ def write_run(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -
     """Train what `scratch` still lacks, and write the run in the folder around it."""
     dataset, schema, options = module.dataset, module.schema, module.options
     module.held_out(options.mode)  # once, rather than in every process
-    hardware.run(partial(train_stages, module, scratch))
+    if not (scratch / FORECASTER).exists():
+        hardware.run(partial(train_forecaster, module, scratch))
     modes = dict.fromkeys([options.mode, Mode.IMMEDIATE])
     held_out = [examples for mode in modes for examples in module.held_out(mode)]
     with quietly():
-        forecaster, effects = Forecaster(schema, options).eval(), Effects(schema, options.width)
+        forecaster = Forecaster(schema, options).eval()
     load_model(forecaster, scratch / FORECASTER)
-    load_model(effects, scratch / EFFECTS)
+    if schema.vocabulary.table.height:
+        log.info("Estimating effects.")
+    cohort = Cohort(dataset, schema)
     Trained(
         schema,
         options,
         forecaster,
-        effects,
+        estimate_effects(cohort),
         calibrate(forecaster, held_out, len(schema.variables)),
-        Recipients.of(map(module.rounds.read, dataset.shards("train")), schema),
+        Recipients.of((records.histories for records in cohort), schema),
         dataset.path.resolve(),
         dataset.fingerprint,
     ).write(scratch.parent)

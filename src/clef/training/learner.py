@@ -1,4 +1,4 @@
-"""The optimisation that forecasts and effects share."""
+"""How the forecaster is optimised. `clef.training.forecasting` says what for."""
 
 from copy import deepcopy
 from itertools import count
@@ -47,9 +47,7 @@ class Learner(LightningModule):
         self.register_buffer("damping", torch.tensor(1.0))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        responses = [
-            m.own for m in self.model.modules() if isinstance(m, Responses) and m.own.ndim > 2
-        ]
+        responses = [m.own for m in self.model.modules() if isinstance(m, Responses)]
         rest = [
             weight
             for weight in self.parameters()
@@ -76,11 +74,11 @@ class Learner(LightningModule):
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
 
-    def loss(self, examples: Any) -> Tensor:
+    def loss(self, examples: Examples) -> Tensor:
         """The mean over one part of a batch."""
         raise NotImplementedError
 
-    def training_step(self, parts: list[Any]) -> Tensor:
+    def training_step(self, parts: list[Examples]) -> Tensor:
         losses, trainer = [], self.trainer
         for part, examples in zip(count(trainer.global_rank, trainer.world_size), parts):
             self._seed_dropout(part)
@@ -125,7 +123,7 @@ class Learner(LightningModule):
         size = state.get("exp_avg_sq", torch.zeros_like(responses.own)).sqrt()
         return size / size.amax(1, keepdim=True).clamp(min=1e-20)
 
-    def noise_level(self, standard_errors: Any) -> Any:
+    def noise_level(self, standard_errors: float) -> float:
         """The mean Adam step of a weight whose gradient is this many standard errors from zero.
 
         Batches hold different subjects, so Adam's normaliser is the spread between subjects.

@@ -1,11 +1,10 @@
-"""The two stages of training, forecasts and then effects, as every process runs them."""
+"""Training the forecaster, as every process runs it."""
 
 import logging
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from pickle import UnpicklingError
@@ -15,45 +14,34 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
-from safetensors.torch import load_model, save_model
+from safetensors.torch import save_model
 from torch import nn
 
 from clef.data.datamodule import TrajectoryDataModule
-from clef.data.treatments import draw_effect_examples
 from clef.errors import ClefError
-from clef.model.effects import Effects
-from clef.model.forecaster import Forecaster
 from clef.model.memory import reuse_freed_memory
-from clef.options import PRECISIONS
 from clef.outputs import replacing_file
-from clef.training.estimation import Estimation
 from clef.training.forecasting import Forecasting
 from clef.training.hardware import Hardware
 from clef.training.learner import Learner
 from clef.training.progress import Reporter
 
 log = logging.getLogger(__name__)
-FEW_EFFECT_STEPS, MOST_EFFECT_STEPS = 350, 1200
 SECONDS_A_CHECKPOINT = 10  # one after every round would take a tenth of the time
 LIGHTNING = ("lightning.pytorch", "lightning.fabric")
-FORECASTER, EFFECTS = "forecaster.safetensors", "effects.safetensors"
+FORECASTER = "forecaster.safetensors"
 
 
-def train_stages(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -> None:
-    """Leave both networks' weights in `scratch`, going on from whatever is there."""
-    has_forecaster = (scratch / FORECASTER).exists()
+def train_forecaster(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -> None:
+    """Leave the forecaster's weights in `scratch`, going on from any checkpoint there."""
     with quietly(), module.fed_by(hardware.feeders * module.is_worth_feeding) as fed:
-        learner = forecasting(fed)
-        if has_forecaster:
-            load_model(learner.best, scratch / FORECASTER)
-        else:
-            _train_resumably(learner, fed, "forecasts", scratch, hardware)
-            if not hardware.rank:
-                _say_score(float(learner.best_score))
-                save_weights(learner.best, scratch / FORECASTER)
-        effects = _learn_effects(fed, learner.best, scratch, hardware)
+        learner, csv = forecasting(fed), scratch.parent / "logs" / "forecasts.csv"
+        reporter = Reporter("learning forecasts", csv, learner.steps, fed.opened, not hardware.rank)
+        with closing(reporter):
+            train(learner, fed, hardware, [reporter], scratch / "forecasts.ckpt")
         if not hardware.rank:
-            save_weights(effects, scratch / EFFECTS)
+            _say_score(float(learner.best_score))
+            save_weights(learner.best, scratch / FORECASTER)
 
 
 def forecasting(module: TrajectoryDataModule) -> Forecasting:
@@ -122,33 +110,6 @@ def _say_score(score: float) -> None:
     log.info("Validation relative MAE: %.3f", score)
     if score > 1.05:
         log.warning("This run forecasts worse than the last value does. Try fit's defaults.")
-
-
-def _learn_effects(
-    module: TrajectoryDataModule, forecaster: Forecaster, scratch: Path, hardware: Hardware
-) -> Effects:
-    options = module.options
-    assert options.max_steps
-    torch.manual_seed(options.seed)
-    steps = min(options.max_steps * 2 // 3 + 1, MOST_EFFECT_STEPS)
-    if not module.schema.vocabulary.slot_count:
-        return Effects(module.schema, options.width)
-    if steps < FEW_EFFECT_STEPS and not hardware.rank:
-        log.info("With so few --max-steps, the effects in an edit will come out too small.")
-    learner = Estimation(module.schema, options, forecaster, steps, module.batches_a_pass)
-    exact = replace(hardware, precision=PRECISIONS["32"])  # effects are small differences
-    _train_resumably(learner, module.serving(draw_effect_examples), "effects", scratch, exact)
-    return learner.average
-
-
-def _train_resumably(
-    learner: Learner, module: TrajectoryDataModule, stage: str, scratch: Path, hardware: Hardware
-) -> None:
-    csv = scratch.parent / "logs" / f"{stage}.csv"
-    with closing(
-        Reporter(f"learning {stage}", csv, learner.steps, module.opened, not hardware.rank)
-    ) as reporter:
-        train(learner, module, hardware, [reporter], scratch / f"{stage}.ckpt")
 
 
 class _WholeCheckpoints(TorchCheckpointIO):

@@ -12,18 +12,21 @@ from safetensors.torch import load, save
 from clef.data.embeddings.embedder import Embedder
 from clef.data.schema import Schema
 from clef.data.vocabulary import Vocabulary
+from clef.effects import format1
+from clef.effects.fitted import Effects
+from clef.effects.recipients import Recipients
 from clef.errors import ClefError
-from clef.model.effects import Effects
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
-from clef.training.support import Recipients
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = "weights.safetensors"
 CODES = "codes.parquet"
+EFFECTS = "effects.parquet"
 MOMENT = "moment"
+FORECASTER = "forecaster."  # begins the names of its weights
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,13 @@ class Trained:
     fingerprint: str
 
     def write(self, folder: Path) -> None:
-        networks = torch.nn.ModuleDict({"forecaster": self.forecaster, "effects": self.effects})
         arrays = {"stretch": self.stretch, **asdict(self.recipients)}
-        tensors = networks.state_dict() | {name: torch.tensor(a) for name, a in arrays.items()}
+        tensors = self.forecaster.state_dict(prefix=FORECASTER) | {
+            name: torch.tensor(a) for name, a in arrays.items()
+        }
         (folder / WEIGHTS).write_bytes(save(tensors))
         self.schema.vocabulary.table.write_parquet(folder / CODES)
+        self.effects.write(folder / EFFECTS)
         content = {
             "options": asdict(self.options),
             "dataset": str(self.dataset),
@@ -59,17 +64,33 @@ class Trained:
         manifest = read_manifest(folder, "run", FORMAT_VERSION)
         try:
             codes = pl.read_parquet(folder / CODES, glob=False)
+            if is_format_1 := manifest["format_version"] == 1:
+                codes = codes.select(
+                    pl.exclude("vector"), pl.lit(None, pl.String).alias("unit"), "vector"
+                )
             embedder = Embedder.read(folder, manifest["embedder"])
             schema = Schema.from_json(manifest["schema"], Vocabulary(codes, embedder))
             options = Options(**manifest["options"])
             if (folder / MOMENT).is_dir():
                 options = replace(options, moment_model=str(folder / MOMENT))
             tensors = load((folder / WEIGHTS).read_bytes())
-            stretch, low, high = (tensors.pop(name).numpy() for name in ("stretch", "low", "high"))
+            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
             with torch.random.fork_rng(devices=[]):
-                forecaster, effects = Forecaster(schema, options), Effects(schema, options.width)
-            networks = torch.nn.ModuleDict({"forecaster": forecaster, "effects": effects})
-            networks.eval().requires_grad_(False).load_state_dict(tensors)
+                forecaster = Forecaster(schema, options).eval().requires_grad_(False)
+            weights = {
+                n.removeprefix(FORECASTER): t
+                for n, t in tensors.items()
+                if n.startswith(FORECASTER)
+            }
+            forecaster.load_state_dict(weights)
+            if is_format_1:
+                effects, count = format1.converted(arrays, schema), codes["subjects"].to_numpy()
+            else:
+                effects, count = Effects.read(folder / EFFECTS), arrays["count"]
+            stretch, recipients = (
+                arrays["stretch"],
+                Recipients(count, arrays["low"], arrays["high"]),
+            )
             source = Path(manifest["dataset"]), manifest["fingerprint"]
         except ClefError:
             raise
@@ -86,4 +107,4 @@ class Trained:
             raise ClefError(
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error
-        return cls(schema, options, forecaster, effects, stretch, Recipients(low, high), *source)
+        return cls(schema, options, forecaster, effects, stretch, recipients, *source)

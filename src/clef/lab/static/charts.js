@@ -22,7 +22,9 @@ export const loadPlotly = () => (loading ??= new Promise((onload, fail) => {
 // Plotly reads some HTML in its labels.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
-function band(x, { lower, upper }, { colour }) {
+function band(times, curve, { colour }) {
+  const known = (_, at) => curve.lower[at] != null;
+  const [x, lower, upper] = [times, curve.lower, curve.upper].map((series) => series.filter(known));
   return {
     x: [...x, ...x.toReversed()], y: [...upper, ...lower.toReversed()], hoverinfo: "skip",
     mode: "lines", fill: "toself", fillcolor: `${colour}22`, line: { width: x.length > 1 ? 0 : 2, color: colour },
@@ -45,8 +47,8 @@ function points({ time, value }, kept, style) {
 }
 
 /** True where a plan's curve can be told from the factual one by eye. */
-export const departs = ({ value, lower, upper }, plan) =>
-  Boolean(plan?.value.some((edited, at) => Math.abs(edited - value[at]) > (upper[at] - lower[at]) / 200));
+const departs = ({ value, lower, upper }, plan) =>
+  Boolean(plan?.value.some((edited, at) => edited != null && Math.abs(edited - value[at]) > (upper[at] - lower[at]) / 200));
 
 export function drawChart(element, { measured, factual, plans }, x, { range, timeLabel, unit }) {
   const moved = plans.flatMap((plan, index) => (departs(factual, plan) ? [[plan, PLANS[index]]] : []));

@@ -1,12 +1,21 @@
 // The answer of the trajectory view: a chart for each variable, and the plans side by side.
 
-import { FACTUAL, PLANS, departs, drawChart, loadPlotly } from "./charts.js";
+import { FACTUAL, PLANS, drawChart, loadPlotly } from "./charts.js";
 import { button, count, field, fill, h, number, options, signed, svg, table } from "./dom.js";
 
 const key = ({ name, colour, dash }) => h("span", { class: "key" },
   svg("svg", { width: 24, height: 8, "aria-hidden": "true" },
     svg("path", { d: "M0 4H24", stroke: colour, "stroke-width": 2.5, "stroke-dasharray": dash === "solid" ? null : dash })),
   name);
+
+const DETECTED = ["raises", "lowers"];
+
+/** The strongest thing that any plan's verdicts say of a variable, at any query. */
+function overall(plans) {
+  const said = new Set(plans.flatMap((plan) => plan?.change.verdict.filter((_, at) => plan.change.difference[at] !== 0) ?? []));
+  const detected = DETECTED.filter((verdict) => said.has(verdict)).join(" and ");
+  return detected || (["guess", "not detected", "cannot be estimated"].find((verdict) => said.has(verdict)) ?? "");
+}
 
 /** `actions` has `scale(variable)` and `turnTo(page)`. */
 export function futures({ units, timeLabel }, actions) {
@@ -45,12 +54,14 @@ export function futures({ units, timeLabel }, actions) {
   function compare() {
     const at = readAt.value === "" ? peak() : Number(readAt.value);
     const used = PLANS.filter((_, index) => last.panels[0].plans[index]);
-    const value = (curve) =>
+    const value = (curve) => curve.value[at] == null ? "–" :
       [h("data", { value: curve.value[at] }, number(curve.value[at])), h("small", {}, ` (${number(curve.lower[at], 3)} to ${number(curve.upper[at], 3)})`)];
-    const change = ({ difference, lower, upper }, width) => {
+    const change = ({ difference, lower, upper, verdict }, width) => {
+      if (difference[at] == null) return h("small", {}, verdict[at]);
       const decimals = Math.min(8, Math.max(0, 2 - Math.floor(Math.log10(width || 1))));
-      const [middle, low, high] = [difference, lower, upper].map((series) => signed(series[at], decimals));
-      return [h(lower[at] > 0 || upper[at] < 0 ? "b" : "span", {}, middle), low !== high && h("small", {}, ` (${low} to ${high})`)];
+      const [middle, low, high] = [difference, lower, upper].map((series) => signed(series[at] ?? 0, decimals));
+      return [h(DETECTED.includes(verdict[at]) ? "b" : "span", {}, middle),
+        h("small", {}, low === high ? "" : ` (${low} to ${high})`, middle === signed(0, decimals) && low === high ? "" : ` ${verdict[at]}`)];
     };
     fill(comparison, table(
       [`At +${number(last.offsets[at])} ${units.time ?? ""}`, key(FACTUAL), ...used.flatMap((look) => [key(look), "Change"])],
@@ -80,11 +91,11 @@ export function futures({ units, timeLabel }, actions) {
     while (cards.length < panels.length) cards.push(makeCard());
     cards.forEach((card, index) => (card.element.hidden = index >= panels.length));
     await Promise.all(panels.map((panel, index) => {
-      const card = cards[index], { variable, factual, plans } = panel;
+      const card = cards[index], { variable, plans } = panel;
       card.variable = card.title.textContent = card.title.title = variable;
       card.scale.ariaLabel = `Scale ${variable}`;
       card.chart.ariaLabel = `History and futures of ${variable}. The table below has the numbers.`;
-      card.verdict.textContent = edited && !plans.some((plan) => departs(factual, plan)) ? "no visible change" : "";
+      card.verdict.textContent = overall(plans);
       return drawChart(card.chart, panel, offsets, { range, timeLabel, unit: units[variable] ?? "value as recorded" });
     }));
   }

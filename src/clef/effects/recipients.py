@@ -1,4 +1,4 @@
-"""Who received each code in training, to say when an edit is asked of others."""
+"""Who received each code, to say when an edit is asked of others."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,35 +15,36 @@ STRONG_PROGRAMMES = 4
 
 @dataclass(frozen=True)
 class Recipients:
-    """[common codes, V + F]: the range of last levels and static features when a code was given."""
-
+    count: np.ndarray  # [codes]
+    # [common codes, V + F] the range of last levels and static features when a code was given
     low: np.ndarray
     high: np.ndarray
 
     @classmethod
-    def of(cls, training: Iterable[Histories], schema: Schema) -> "Recipients":
-        shape = (schema.vocabulary.slot_count, len(schema.channels) + schema.statics.width)
+    def of(cls, parts: Iterable[Histories], schema: Schema) -> "Recipients":
+        vocabulary = schema.vocabulary
+        count = np.zeros(vocabulary.table.height, dtype=np.int64)
+        shape = (vocabulary.common_count, len(schema.channels) + schema.statics.width)
         low, high = np.full(shape, np.inf, np.float32), np.full(shape, -np.inf, np.float32)
-        for histories in training:
-            rows = histories.last_rows(histories.conditions.owners, histories.conditions.times)
+        for histories in parts:
+            owners = histories.conditions.owners
+            had = np.unique(owners * len(count) + histories.codes) % len(count)
+            count += np.bincount(had, minlength=len(count))
+            rows = histories.last_rows(owners, histories.conditions.times)
             for code in np.unique(histories.codes[histories.codes < shape[0]]):
                 states = _states(histories, np.unique(rows[histories.codes == code]))
                 low[code] = np.fmin(low[code], np.fmin.reduce(states))
                 high[code] = np.fmax(high[code], np.fmax.reduce(states))
-        return cls(low, high)
+        return cls(count, low, high)
 
     def cautions(self, histories: Histories, origins: np.ndarray, code: int) -> Iterator[str]:
-        """About giving or withholding a code after these histories, one for each subject."""
+        """About a code with effects of its own, edited after these histories: one a subject."""
         schema = histories.schema
-        name, count = (schema.vocabulary.table[column][code] for column in ("code", "subjects"))
-        if code >= schema.vocabulary.slot_count:
-            yield (
-                f"{name!r} has {count or 'no'} training subjects and no response of its own: "
-                "its effect is a guess from codes with similar embeddings."
-            )
-            return
+        name, count = schema.vocabulary.table["code"][code], self.count[code]
         if count < FEW_SUBJECTS:
             yield f"Only {count} training subjects had {name!r}: its effect is poorly known."
+        if code >= len(self.low):
+            return
         low, high = self.low[code], self.high[code]
         # A small sample's range falls short of its population's.
         margin = np.maximum(high - low, 0) * 2 / np.sqrt(count)

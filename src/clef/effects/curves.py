@@ -1,0 +1,155 @@
+"""The model of a dose's effect, as columns of a linear regression.
+
+    effect = amount * (curve(lag) + slope(lag) * level + pilot(lag, level) * (gains . modifiers))
+
+`curve` and `slope` are piecewise linear between knots, and `level` is the variable's last value,
+standardised among recipients. `pilot` is a first estimate of the effect, held fixed so that the
+model stays linear.
+
+Shapes: J knots, T terms of a curve, P terms of all curves, D doses, M modifiers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # loads scipy.sparse on first use, which a forecast is spared
+
+from clef.data.doses import Doses
+from clef.data.trajectories import offsets, offsets_of, ranges
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The terms that one code has on one outcome: J of the curve, J of the slope, then M gains."""
+
+    code: int
+    knots: np.ndarray  # [J] lags
+    centre: float = 0.0  # of the recipients' last values
+    spread: float = 0.0  # likewise; 0 for a curve with no slope
+    pilot: np.ndarray | None = None  # [2, J] its curve and slope
+    gain_count: int = 0
+
+    @property
+    def gains_start(self) -> int:
+        return len(self.knots) * (2 if self.spread else 1)
+
+    @property
+    def size(self) -> int:
+        return self.gains_start + self.gain_count
+
+
+class Links(NamedTuple):
+    """Each adds a dose, some lag after it was given, to a row. They are sorted by row."""
+
+    row: np.ndarray
+    dose: np.ndarray
+    lag: np.ndarray
+    row_count: int
+
+    @classmethod
+    def of(cls, doses: Doses, starts: np.ndarray, stops: np.ndarray, times: np.ndarray) -> "Links":
+        """From each row, at its time, to the doses `[start, stop)`."""
+        row, dose = ranges(starts, stops)
+        return cls(row, dose, times[row] - doses.time[dose], len(times))
+
+    def where(self, kept: np.ndarray) -> "Links":
+        return Links(self.row[kept], self.dose[kept], self.lag[kept], self.row_count)
+
+
+class Basis:
+    """Several codes' curves side by side, in the order of their codes."""
+
+    def __init__(self, curves: Sequence[Curve]) -> None:
+        self.curves = curves
+        self.codes = np.array([curve.code for curve in curves])
+        self.starts = offsets(np.array([curve.size for curve in curves]))
+        self.size = int(self.starts[-1])
+        counts = np.array([len(curve.knots) for curve in curves])
+        self._bounds = offsets(counts)
+        self._knots = np.concatenate([curve.knots for curve in curves])
+        self._centres, spreads = np.array([(c.centre, c.spread) for c in curves]).T
+        self._per_level = np.divide(1, spreads, where=spreads > 0, out=np.zeros(len(curves)))
+        self._to_slope = np.where(spreads > 0, counts, 0)
+        self._is_piloted = np.array([curve.pilot is not None for curve in curves])
+
+    def columns(self, slot: int) -> slice:
+        return slice(self.starts[slot], self.starts[slot + 1])
+
+    def matrix(
+        self, links: Links, doses: Doses, levels: np.ndarray, modifiers: np.ndarray | None = None
+    ) -> "scipy.sparse.csr_array":
+        """[rows, P], given each dose's last value [D] (or NaN) and its modifiers [D, M].
+
+        Every dose's code must have a curve here.
+        """
+        slots = np.searchsorted(self.codes, doses.code)
+        level = self.standardised(levels, slots)[links.dose]
+        slot, amount = slots[links.dose], doses.amount[links.dose]
+        knot, share = self._between(slot, links.lag)
+        columns = np.empty((len(slot), 4), dtype=np.int32)
+        columns[:, 0] = knot + (self.starts - self._bounds)[slot]
+        columns[:, 1] = columns[:, 0] + (share > 0)
+        columns[:, 2:] = columns[:, :2] + self._to_slope[slot, None]
+        entries = np.empty(columns.shape)
+        entries[:, 0], entries[:, 1] = amount * (1 - share), amount * share
+        entries[:, 2:] = entries[:, :2] * level[:, None]
+        terms = _by_rows(entries, columns, links.row, (links.row_count, self.size))
+        if modifiers is None or not self._is_piloted.any():
+            return terms
+        gained = self._is_piloted[slot]
+        pilot = (entries[gained] * self.pilots()[columns[gained]]).sum(1)
+        shape = (links.row_count, len(slots))
+        by_dose = _by_rows(pilot[:, None], links.dose[gained, None], links.row[gained], shape)
+        dose, count = np.flatnonzero(self._is_piloted[slots]), modifiers.shape[1]
+        gains = self.starts[slots[dose] + 1, None] - count + np.arange(count)
+        return terms + by_dose @ _by_rows(modifiers[dose], gains, dose, (len(slots), self.size))
+
+    def standardised(self, levels: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """A level that was never measured counts as the average recipient's."""
+        return np.where(np.isnan(levels), 0, levels - self._centres[slots]) * self._per_level[slots]
+
+    def pilots(self) -> np.ndarray:
+        """[P] the coefficients that give the pilot estimates."""
+        coefficients = np.zeros(self.size)
+        for curve, start in zip(self.curves, self.starts, strict=False):
+            if curve.pilot is not None:
+                count = curve.gains_start
+                coefficients[start : start + count] = curve.pilot.ravel()[:count]
+        return coefficients
+
+    def _between(self, slot: np.ndarray, lag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The knot before each lag, and the share that falls to the next. Curves end level."""
+        first, last = self._knots[self._bounds[:-1]], self._knots[self._bounds[1:] - 1]
+        apart = 2 * last.max() * np.arange(len(last))  # lays the curves end to end
+        axis = self._knots + np.repeat(apart, np.diff(self._bounds))
+        place = np.interp(
+            lag.clip(first[slot], last[slot]) + apart[slot], axis, np.arange(len(axis))
+        )
+        knot = place.astype(np.int64)
+        return knot, place - knot
+
+
+def interpolation(lags: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """[lags, J] what each knot counts for at these lags."""
+    place = np.interp(lags, knots, np.arange(len(knots)))
+    return np.maximum(1 - np.abs(place[:, None] - np.arange(len(knots))), 0)
+
+
+def summing(
+    rows: np.ndarray, row_count: int, weights: np.ndarray | None = None
+) -> "scipy.sparse.csr_array":
+    """[row_count, n] the matrix that adds each of n items, times its weight, to its row."""
+    weights = np.ones(len(rows)) if weights is None else weights
+    return scipy.sparse.csr_array(
+        (weights, rows, np.arange(len(rows) + 1)), (len(rows), row_count)
+    ).T
+
+
+def _by_rows(
+    entries: np.ndarray, columns: np.ndarray, rows: np.ndarray, shape: tuple[int, int]
+) -> "scipy.sparse.csr_array":
+    """From entries [n, any] whose rows [n] are sorted. Repeated ones add up."""
+    starts = offsets_of(rows, shape[0]) * entries.shape[1]
+    return scipy.sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape)

@@ -1,0 +1,171 @@
+"""The table of `clef effects`: each code's effect on each variable, with what it rests on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from clef.data.schema import Schema
+from clef.effects.curves import interpolation
+from clef.effects.fitted import Effects
+from clef.effects.lookup import look_up
+from clef.effects.responses import Obstacle, Response, standard_errors
+from clef.effects.verdicts import (
+    DETECTED,
+    LEVEL,
+    Verdict,
+    e_values,
+    margins,
+    p_values,
+    q_values,
+    verdicts,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+USUAL_LAGS = 5
+NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
+SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
+_FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
+
+
+@dataclass(frozen=True, repr=False)
+class EffectTable:
+    table: pl.DataFrame
+    controls_false_discoveries: bool
+    cautions: list[str]
+    effects: Effects
+    schema: Schema
+
+    @cached_property
+    def clearest(self) -> pl.DataFrame:
+        """Each code and variable at the lag with the most evidence, the clearest first."""
+        ranked = self.table.sort(
+            ~pl.col("verdict").is_in(DETECTED),
+            "p_value",
+            pl.col("estimate").is_null(),
+            nulls_last=True,
+            maintain_order=True,
+        )
+        return ranked.unique(["code", "variable"], keep="first", maintain_order=True)
+
+    def curve(self, code: str, variable: str, points: int = 60) -> pl.DataFrame:
+        """The table's columns along one whole curve, at its knots and between them."""
+        row, column = self.schema.vocabulary.find(code), self.schema.variables.index(variable)
+        lags = np.ones(1)
+        for response in look_up(self.effects, self.schema, row).responses:
+            if column in response.variables:
+                knots = response.curve.knots
+                lags = np.union1d(knots, np.geomspace(knots[0], knots[-1], points))
+        return effect_table(self.effects, self.schema, [row], [column], lags)
+
+    def plot(self) -> "Figure":
+        """A forest plot of the clearest effects, and the curves of the first few."""
+        from clef.report.effects import plot_effects
+
+        return plot_effects(self)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+def usual_lags(
+    effects: Effects, schema: Schema, codes: Sequence[int], variables: Sequence[int]
+) -> np.ndarray:
+    """A few round lags along the best measured of these codes' curves."""
+    responses = [r for code in codes[:20] for r in look_up(effects, schema, code).responses]
+    responses = [r for r in responses if np.isin(r.variables, variables).any()]
+    if not responses:
+        return np.array([schema.tick])
+    best = max(responses, key=lambda response: np.nan_to_num(response.evidence.treated).max())
+    treated, knots = np.nan_to_num(best.evidence.treated, nan=1), best.curve.knots
+    knots = knots[(treated >= treated.max() / 3) & best.covers(knots)]
+    chosen = knots[np.linspace(0, len(knots) - 1, USUAL_LAGS).round().astype(int)]
+    rounded = np.array([float(f"{lag:.2g}") for lag in chosen])
+    exact = np.array([float(f"{lag:.5g}") for lag in chosen])
+    return np.unique(np.where(best.covers(rounded) & (exact % 1 > 0), rounded, exact))
+
+
+def effect_table(
+    effects: Effects,
+    schema: Schema,
+    codes: Sequence[int],
+    variables: Sequence[int],
+    lags: np.ndarray,
+    control_false_discoveries: bool = False,
+) -> pl.DataFrame:
+    """Of one usual dose, for the average recipient."""
+    shape = (len(codes), len(variables), len(lags))
+    figures = {name: np.full(shape, np.nan) for name in _FIGURES}
+    notes, place = np.full(shape, "", dtype=object), np.full(len(schema.variables), -1)
+    place[list(variables)] = np.arange(len(variables))
+    for index, code in enumerate(codes):
+        found = look_up(effects, schema, code)
+        for variable, obstacle in found.obstacles.items():
+            if place[variable] >= 0:
+                notes[index, place[variable]] = str(obstacle)
+                figures["treated"][index, place[variable]] = found.recipients.get(variable, 0)
+        for response in found.responses:
+            if (asked := place[response.variables] >= 0).any():
+                cells = index, place[response.variables[asked]]
+                for name, values in _figures(response, lags, found.is_guess).items():
+                    figures[name][cells] = np.broadcast_to(values, (len(lags), len(asked))).T[asked]
+                notes[cells] = np.where(response.covers(lags), "", str(Obstacle.UNSEEN_LAG))
+
+    treated, crude, estimate, error, degrees, noise, overlap, imbalance = (
+        figures[name].ravel() for name in _FIGURES
+    )
+    margin, p = margins(error, degrees), p_values(estimate, error, degrees)
+    verdict, q = verdicts(estimate, estimate - margin, estimate + margin), q_values(p)
+    if control_false_discoveries:
+        verdict[q > LEVEL] = Verdict.NOT_DETECTED
+    note = notes.ravel()
+    note[np.isin(verdict, DETECTED) & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = (
+        SAME_WAY
+    )
+    code, variable, lag = (index.ravel() for index in np.indices(shape))
+    described = schema.vocabulary.table.select("code", "dose", "unit")[
+        np.array(codes, dtype=int)[code]
+    ]
+    columns = {
+        "code": described["code"],
+        "variable": pl.Series(schema.variables).gather(np.array(variables, dtype=int)[variable]),
+        "at": lags[lag],
+        "treated": pl.Series(treated.round()).cast(pl.Int64, strict=False),
+        "dose": described["dose"].cast(pl.String).cast(pl.Float64),
+        "unit": described["unit"],
+        "crude": crude,
+        "estimate": estimate,
+        "lower": estimate - margin,
+        "upper": estimate + margin,
+        "verdict": verdict,
+        "overlap": overlap,
+        "e_value": e_values(estimate / noise.clip(1e-300)),
+        "imbalance": imbalance,
+        "p_value": p,
+        "q_value": q,
+        "note": pl.Series(note.tolist(), dtype=pl.String).replace("", None),
+    }
+    return pl.DataFrame(columns).fill_nan(None)
+
+
+def _figures(response: Response, lags: np.ndarray, is_guess: bool) -> dict[str, np.ndarray | float]:
+    """Each broadcasts to [lags, n]."""
+    terms, evidence = response.usual_terms(lags), response.evidence
+    hats, covered = interpolation(lags, response.curve.knots), response.covers(lags)[:, None]
+    error, degrees = standard_errors([(response, terms)])
+    seen = np.where(covered, 1, np.nan)
+    return {
+        "treated": (hats @ evidence.treated)[:, None] * covered,
+        "crude": hats @ evidence.crude * seen,
+        "estimate": terms @ response.coefficients * seen,
+        "error": np.nan if is_guess else error * seen,
+        "degrees": degrees,
+        "noise": hats @ evidence.noise,
+        "overlap": evidence.overlap,
+        "imbalance": evidence.imbalance,
+    }

@@ -1,0 +1,131 @@
+"""All of a run's effects, as one table with a row for each code and outcome."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clef.data.shards import as_lists
+from clef.data.trajectories import offsets
+from clef.effects.curves import Curve
+from clef.effects.modifiers import CO_TREATMENT_PACES, Modifiers
+from clef.effects.responses import Evidence, Obstacle, Response
+
+# Arrays are stored flat. These have a row for each term or knot.
+_BY_TERM, _BY_KNOT = ("coefficients", "covariance", "scale", "shared"), ("crude", "noise")
+_NUMBERS = ("centre", "spread", "shortest", "longest", "overlap", "imbalance", "pace", "recipients")
+_LISTS = ("knots", "pilot", "degrees", "typical", "treated")
+SCHEMA: dict[str, Any] = {
+    **dict.fromkeys(["code", "gain_count", "panel"], pl.Int32),
+    "variables": pl.List(pl.Int32),
+    "obstacle": pl.String,
+    **dict.fromkeys(_NUMBERS, pl.Float64),
+    **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float64)),
+}
+
+
+class Unknown(NamedTuple):
+    """An effect that cannot be estimated."""
+
+    code: int
+    variables: np.ndarray
+    obstacle: Obstacle
+    recipients: float
+
+
+@dataclass(frozen=True)
+class Effects:
+    table: pl.DataFrame
+    is_converted: bool = False  # from a run of format 1
+    _read: dict[int, list[Response | Unknown]] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, found: Iterable[Response | Unknown], is_converted: bool = False) -> "Effects":
+        rows = sorted(map(_row, found), key=lambda row: (row["code"], row["variables"][0]))
+        columns = {
+            name: _column([row.get(name) for row in rows], kind) for name, kind in SCHEMA.items()
+        }
+        return cls(pl.DataFrame(columns), is_converted)
+
+    @classmethod
+    def read(cls, path: Path) -> "Effects":
+        return cls(pl.read_parquet(path, glob=False))
+
+    def write(self, path: Path) -> None:
+        self.table.write_parquet(path)
+
+    def found(self, code: int) -> list[Response | Unknown]:
+        """One for each outcome that any recipient had measured before and after."""
+        if code not in self._read:
+            rows = self.table.filter(code=code).iter_rows(named=True)
+            self._read[code] = list(map(_from_row, rows))
+        return self._read[code]
+
+    def responses(self, code: int) -> list[Response]:
+        return [each for each in self.found(code) if isinstance(each, Response)]
+
+    @cached_property
+    def codes(self) -> list[int]:
+        """Those with a response."""
+        return self.table.filter(pl.col("obstacle").is_null())["code"].unique().sort().to_list()
+
+    @cached_property
+    def modified_codes(self) -> list[int]:
+        return self.table.filter(pl.col("gain_count") > 0)["code"].unique().sort().to_list()
+
+    @cached_property
+    def modified(self) -> dict[int, list[Response]]:
+        """By variable, the responses that have modifiers."""
+        by_variable: dict[int, list[Response]] = {}
+        for code in self.modified_codes:
+            for response in self.responses(code):
+                if response.curve.gain_count:
+                    by_variable.setdefault(int(response.variables[0]), []).append(response)
+        return by_variable
+
+    @cached_property
+    def memory(self) -> float:
+        """How long before a dose another can alter its effect."""
+        return CO_TREATMENT_PACES * max(
+            self.table.filter(pl.col("gain_count") > 0)["pace"], default=0.0
+        )
+
+    def modifiers(self, variable: int) -> Modifiers:
+        responses = self.modified[variable]
+        return Modifiers(variable, responses[0].pace, [response.curve for response in responses])
+
+
+def _row(found: Response | Unknown) -> dict[str, Any]:
+    if isinstance(found, Unknown):
+        return found._asdict() | {"obstacle": found.obstacle.name}
+    return vars(found) | vars(found.curve) | found.evidence._asdict()
+
+
+def _column(cells: list[Any], kind: pl.DataType) -> pl.Series:
+    if not isinstance(kind, pl.List):
+        return pl.Series(cells, dtype=kind, strict=False)
+    flat = [np.empty(0) if cell is None else np.ravel(cell) for cell in cells]
+    lengths = np.array([len(cell) for cell in flat], dtype=np.int64)
+    numbers = pl.Series(np.concatenate([[], *flat])).cast(kind.inner)
+    return (
+        pl.select(as_lists(numbers, offsets(lengths))).to_series()
+        if cells
+        else pl.Series(dtype=kind)
+    )
+
+
+def _from_row(row: dict[str, Any]) -> Response | Unknown:
+    row = {name: np.array(cell) if isinstance(cell, list) else cell for name, cell in row.items()}
+    if row["obstacle"]:
+        return Unknown(row["code"], row["variables"], Obstacle[row["obstacle"]], row["recipients"])
+    row["pilot"] = row["pilot"].reshape(2, -1) if len(row["pilot"]) else None
+    row["typical"] = row["typical"].reshape(2, -1)
+    row["curve"] = curve = Curve(*(row[each.name] for each in fields(Curve)))
+    row |= {name: row[name].reshape(curve.size, -1) for name in _BY_TERM}
+    row |= {name: row[name].reshape(len(curve.knots), -1) for name in _BY_KNOT}
+    row["evidence"] = Evidence(*(row[name] for name in Evidence._fields))
+    return Response(*(row[each.name] for each in fields(Response)))

@@ -1,0 +1,222 @@
+"""The rows of the regression: pairs of an origin and a later measurement of the outcome."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from clef.data.histories import DISTANCES, LEVEL
+from clef.effects.records import Records
+from clef.effects.study import BINS, MOST_VISITS, RATIO, Study, Windows, nearest
+
+ORIGINS_KEPT_WHOLE = 20_000  # of a shard
+UNTREATED_PER_TREATED = 8
+DOSES_A_PAIR = 100  # a gap that holds more is sampled, or cost would grow with a record's square
+COST_A_BLOCK = 2_000_000
+MOST_PROGRAMMES = 16
+EXPOSURE_PACES = np.array([0, 1.01, 3.01, 9.01, 27.01, np.inf])
+NEAR_JUMPS = 4
+ESSENTIAL_CONTROLS = 4
+SPLINE_EDGES = np.array([0, 3, 8, 15, 22, 27, 30])  # of the 31 between bins
+OWN_DISTANCES = [DISTANCES.start, DISTANCES.start + 3, DISTANCES.start + 5]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Q pairs from O origins of whole subjects, sorted by stratum."""
+
+    study: Study
+    records: Records
+    windows: Windows
+    window_weight: np.ndarray  # [O] the inverse of its chance of being sampled
+    series_rows: np.ndarray
+    series_values: np.ndarray
+    origin: np.ndarray  # [Q]
+    target: np.ndarray  # [Q] a place in the series
+    stratum: np.ndarray  # [Q] twice the place of its gap, plus 1 after a first measurement
+    weight: np.ndarray  # [Q] the inverse of its chance of being sampled
+
+    @cached_property
+    def row(self) -> np.ndarray:
+        return self.windows.row[self.origin]
+
+    @cached_property
+    def time(self) -> np.ndarray:
+        return self.records.histories.rows.times[self.series_rows[self.target]]
+
+    @cached_property
+    def gap(self) -> np.ndarray:
+        return self.time - self.records.histories.rows.times[self.row]
+
+    @property
+    def jump(self) -> np.ndarray:
+        """[Q] 1 for the outcome's next measurement, 2 for the one after, and so on."""
+        return self.target - self.windows.last[self.origin]
+
+    @property
+    def cluster(self) -> np.ndarray:
+        return self.records.clusters[self.records.histories.owners[self.row]]
+
+    @property
+    def before(self) -> np.ndarray:
+        """[Q, n] the outcome's last values."""
+        return self.series_values[self.windows.last[self.origin]]
+
+    @property
+    def after(self) -> np.ndarray:
+        return self.series_values[self.target]
+
+    def strata(self) -> Iterator[tuple[int, slice]]:
+        found, starts = np.unique(self.stratum, return_index=True)
+        stops = np.append(starts[1:], len(self.stratum))
+        return zip(found.tolist(), map(slice, starts, stops), strict=True)
+
+    def precision(self) -> np.ndarray:
+        """[Q] larger values are noisier, and count for less.
+
+        Not in a trial, whose answer is the plain mean difference.
+        """
+        study = self.study
+        if study.is_protocol or len(study.variables) > 1:
+            return np.ones(len(self.origin))
+        knee = self.records.histories.schema.scaling.knee[study.variables[0]]
+        size = np.maximum(np.abs(self.before[:, 0]), study.typical_size / 2).astype(float)
+        return (knee**2 + study.typical_size**2) / (knee**2 + size**2)
+
+    def share(self) -> np.ndarray:
+        """[Q] evens out how many pairs each subject has, so that a few don't decide everything.
+
+        Someone measured often has several at each lag, and a long record has many origins.
+        """
+        if self.study.is_protocol:
+            return np.ones(len(self.origin))
+        owners = self.records.histories.owners[self.series_rows]
+        earlier = self.windows.last - np.searchsorted(owners, owners[self.windows.last])
+        length = np.sqrt(1 + earlier / self.study.usual_count)[self.origin]
+        return 1 / (length * np.minimum(self.jump, NEAR_JUMPS))
+
+    def controls(self, codes: np.ndarray) -> np.ndarray:
+        """[Q, F] what is adjusted for, with the past doses of these codes in detail.
+
+        The first `ESSENTIAL_CONTROLS` are a constant, the gap and the last value.
+        """
+        study, records, windows = self.study, self.records, self.windows
+        histories = records.histories
+        now = histories.rows.times[windows.row]
+        staleness = (now - histories.rows.times[self.series_rows[windows.last]]) / study.pace
+        length = (histories.rows.times[windows.end] - now) / study.pace
+        timing = [np.log(length), np.minimum(length, 4), np.log1p(staleness), staleness == 0]
+        level, spline, earlier = self._own_history()
+        if histories.scores is None:
+            latest = histories.latest[windows.row][:, study.others]
+            others = histories.readings[latest, LEVEL].clip(-5, 5)
+        else:
+            others = histories.scores[windows.row, :MOST_PROGRAMMES]
+        recent_doses = records.next_dose[windows.row] - self._doses_before(now - 3 * study.pace)
+        by_origin = [
+            level,
+            *timing,
+            *(level * each for each in timing),
+            spline,
+            spline * timing[-1][:, None],  # a fresh result is what most often prompts a dose
+            earlier,
+            np.log1p(records.elapsed[windows.row] / study.pace),
+            np.log1p(recent_doses),
+            histories.statics[histories.owners[windows.row]],
+            others,
+            *self._exposures(now, codes),
+        ]
+        varied = np.column_stack(by_origin)
+        controls = np.empty((len(self.origin), 4 + varied.shape[1]))
+        within = np.log(self.gap / study.gaps[self.stratum // 2])
+        controls[:, 0], controls[:, 1], controls[:, 2] = 1, within, within * level[self.origin]
+        controls[:, 3:-1], controls[:, -1] = varied[self.origin], np.log(self.jump)
+        return controls
+
+    def _own_history(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The last value [O], standardised; the rest of a spline in it; and earlier values."""
+        study, histories, count = self.study, self.records.histories, len(self.windows.row)
+        if len(study.variables) > 1:
+            return np.zeros(count), np.empty((count, 0)), np.empty((count, 0))
+        [variable], scaling = study.variables, histories.schema.scaling
+        latest = histories.latest[self.windows.row, variable]
+        last, readings = histories.values[latest, None], histories.readings[latest]
+        median = scaling.median[variable]
+        unit = scaling.spread[variable] * np.hypot(scaling.knee[variable], median)
+        beyond = (last - study.level_edges[SPLINE_EDGES]) / unit
+        spline = np.maximum(beyond * np.where(SPLINE_EDGES < BINS // 2, -1, 1), 0)
+        earlier = readings[:, [LEVEL]] + readings[:, OWN_DISTANCES] * scaling.change[variable]
+        changes = (scaling.to_values(earlier, study.variables) - last) / unit
+        return (last[:, 0] - median) / unit, spline, changes
+
+    def _exposures(self, now: np.ndarray, codes: np.ndarray) -> list[np.ndarray]:
+        """For each code, the amounts given in each stretch of the past."""
+        doses = self.records.doses
+        edges = np.column_stack(
+            [self._doses_before(now - paces * self.study.pace) for paces in EXPOSURE_PACES]
+        )
+        totals = (
+            np.append(0, np.cumsum(doses.amount * (doses.code == code), dtype=float))
+            for code in codes
+        )
+        return [-np.diff(total[edges]) for total in totals]
+
+    def _doses_before(self, times: np.ndarray) -> np.ndarray:
+        histories = self.records.histories
+        return histories.conditions.search(histories.owners[self.windows.row], times)
+
+
+def pairs_of(study: Study, records: Records) -> Iterator[Pairs]:
+    """The same blocks at every call."""
+    rng = np.random.default_rng(0)
+    rows, values = records.series(study.variables)
+    windows, owners = study.windows(records, rows), records.histories.owners
+    treated = records.next_dose[windows.end] > records.next_dose[windows.row]
+    affordable = max(ORIGINS_KEPT_WHOLE, UNTREATED_PER_TREATED * treated.sum())
+    chance = np.where(treated, 1, min(affordable / max((~treated).sum(), 1), 1))
+    kept = rng.random(len(chance)) < chance
+    windows, window_weight = Windows(*(column[kept] for column in windows)), 1 / chance[kept]
+    if not kept.any():
+        return
+
+    owner = owners[windows.row]
+    room = np.searchsorted(owners[rows], owner, "right") - 1 - windows.last
+    origin, jump = _jumps(room, MOST_VISITS if study.is_protocol else NEAR_JUMPS, rng)
+    target = windows.last[origin] + jump
+    doses = records.next_dose[rows[target]] - records.next_dose[windows.row[origin]]
+    chance = np.where(jump > 1, DOSES_A_PAIR / np.maximum(doses, DOSES_A_PAIR), 1)
+    kept = rng.random(len(chance)) < chance
+    origin, target, weight = origin[kept], target[kept], (window_weight[origin] / chance)[kept]
+
+    times = records.histories.rows.times
+    is_first = np.diff(owners[rows], prepend=-1) != 0
+    stratum = 2 * nearest(times[rows[target]] - times[windows.row[origin]], study.gaps)
+    stratum += is_first[windows.last[origin]]
+    cost = np.bincount(owner[origin], 40 + 2 * doses[kept] + len(study.variables) / 4)
+    block = (np.cumsum(cost) // COST_A_BLOCK)[owner[origin]]
+    for part in np.split(np.arange(len(origin)), np.flatnonzero(np.diff(block)) + 1):
+        own = slice(origin[part[0]], origin[part[-1]] + 1)
+        part = part[np.argsort(stratum[part], kind="stable")]
+        yield Pairs(
+            study,
+            records,
+            Windows(*(column[own] for column in windows)),
+            window_weight[own],
+            rows,
+            values,
+            origin[part] - own.start,
+            target[part],
+            stratum[part],
+            weight[part],
+        )
+
+
+def _jumps(room: np.ndarray, near: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each origin's `near` next measurements, then one from each stretch of a geometric series."""
+    steps = np.arange(np.log(max(room.max() / near, 1)) / np.log(RATIO) + 1)
+    bounds = np.append(np.arange(near), np.round(near * RATIO ** np.append(steps, len(steps))))
+    origin, stretch = np.nonzero(bounds[:-1] < room[:, None])
+    widths = np.diff(bounds)[stretch]
+    jump = (bounds[stretch] + 1 + rng.random(len(origin)) * widths).astype(np.int64)
+    return origin[jump <= room[origin]], jump[jump <= room[origin]]

@@ -1,0 +1,107 @@
+"""What was learnt about one code and one outcome, and the evidence behind it.
+
+Shapes: J knots, T terms, M modifiers, n variables of the outcome.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from clef.effects.curves import Curve, interpolation
+
+
+class Obstacle(StrEnum):
+    """Why an effect cannot be estimated."""
+
+    UNMEASURED = "no recipient was measured both before and after it"
+    FEW = "too few recipients were measured both before and after it"
+    NO_COMPARISON = "there are no untreated subjects like those who had it"
+    UNSEEN_LAG = "recipients were not measured at that lag"
+    NOTHING_ALIKE = "no code with a known effect is like it"
+
+
+class Evidence(NamedTuple):
+    treated: np.ndarray  # [J] recipients measured at about each knot
+    crude: np.ndarray  # [J, n] their mean, less that of the untreated
+    noise: np.ndarray  # [J, n] the standard deviation that the history leaves unexplained
+    overlap: float
+    imbalance: float
+
+
+@dataclass(frozen=True)
+class Response:
+    curve: Curve
+    variables: np.ndarray  # [n]
+    shortest: float  # the lags that it answers for
+    longest: float
+    coefficients: np.ndarray  # [T, n] in the variables' own units
+    covariance: np.ndarray  # [T, T]
+    scale: np.ndarray  # [T, n] what each variable multiplies the standard errors by
+    degrees: np.ndarray  # [J] of freedom
+    shared: np.ndarray  # [T, any] whose products give the covariance with others of its panel
+    panel: int  # the codes that were estimated together share one
+    typical: np.ndarray  # [2, M] the recipients' mean modifiers, alone and times their levels
+    evidence: Evidence
+    pace: float  # the usual time from a dose to the outcome's next measurement
+
+    @classmethod
+    def without_evidence(
+        cls,
+        curve: Curve,
+        variables: np.ndarray,
+        reach: tuple[float, float],
+        coefficients: np.ndarray,
+    ) -> "Response":
+        """One that was not estimated here, and has no uncertainty of its own."""
+        terms, blank = curve.size, np.full((len(curve.knots), len(variables)), np.nan)
+        return cls(
+            curve,
+            variables,
+            *reach,
+            coefficients,
+            covariance=np.zeros((terms, terms)),
+            scale=np.zeros_like(coefficients),
+            degrees=np.ones(len(curve.knots)),
+            shared=np.zeros((terms, 1)),
+            panel=-1,
+            typical=np.empty((2, 0)),
+            evidence=Evidence(blank[:, 0], blank, blank, np.nan, np.nan),
+            pace=np.nan,
+        )
+
+    def covers(self, lags: np.ndarray) -> np.ndarray:
+        return (self.shortest <= lags) & (lags <= self.longest * 1.01)
+
+    def usual_terms(self, lags: np.ndarray) -> np.ndarray:
+        """[lags, T] of the usual dose, for the average recipient."""
+        curve, hats = self.curve, interpolation(lags, self.curve.knots)
+        terms = np.zeros((len(lags), curve.size))
+        terms[:, : hats.shape[1]] = hats
+        if curve.pilot is not None:
+            terms[:, curve.gains_start :] = hats @ curve.pilot.T @ self.typical
+        return terms
+
+
+def standard_errors(
+    parts: Iterable[tuple[Response, np.ndarray]],
+) -> tuple[np.ndarray, np.ndarray]:
+    """[rows, n] of a sum over one outcome's responses, each with its terms [rows, T].
+
+    Also the degrees of freedom [rows, 1].
+    """
+    variance, inverse_degrees, total = 0.0, 0.0, 1e-300
+    panels: dict[int, np.ndarray] = {}
+    for response, terms in parts:
+        scaled = terms[:, None, :] * response.scale.T
+        own, shared = ((scaled @ response.covariance) * scaled).sum(2), scaled @ response.shared
+        variance = variance + own - np.square(shared).sum(2)
+        panels[response.panel] = panels.get(response.panel, 0) + shared
+        weights = np.abs(terms[:, : len(response.degrees)])
+        degrees = weights @ response.degrees / weights.sum(1).clip(1e-300)
+        inverse_degrees, total = inverse_degrees + own[:, 0] / degrees.clip(1), total + own[:, 0]
+    variance = variance + sum(np.square(shared).sum(2) for shared in panels.values())
+    degrees = total / np.maximum(inverse_degrees, total / 1e6)
+    return np.sqrt(np.maximum(variance, 0)), degrees[:, None]

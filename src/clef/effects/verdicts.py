@@ -1,0 +1,55 @@
+"""From an estimate and its interval to what may be said of it."""
+
+from enum import StrEnum
+
+import numpy as np
+import scipy  # loads scipy.special on first use, which a forecast is spared
+
+LEVEL = 0.05
+
+
+class Verdict(StrEnum):
+    RAISES = "raises"
+    LOWERS = "lowers"
+    NOT_DETECTED = "not detected"
+    CANNOT_BE_ESTIMATED = "cannot be estimated"
+    GUESS = "guess"
+
+
+DETECTED = (Verdict.RAISES, Verdict.LOWERS)
+
+
+def margins(errors: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Half the width of the 95% interval."""
+    return scipy.special.stdtrit(degrees, 1 - LEVEL / 2) * errors
+
+
+def p_values(estimates: np.ndarray, errors: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    return 2 * scipy.special.stdtr(degrees, -np.abs(estimates) / errors.clip(1e-300))
+
+
+def q_values(p: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's: the false discovery rate at which each is just discovered."""
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    q, scaled = np.full(len(p), np.nan), p[order] * len(order) / np.arange(1, len(order) + 1)
+    q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    return q
+
+
+def verdicts(estimates: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """An estimate with no interval is a guess."""
+    cases = {
+        Verdict.CANNOT_BE_ESTIMATED: np.isnan(estimates),
+        Verdict.GUESS: np.isnan(lower),
+        Verdict.RAISES: lower > 0,
+        Verdict.LOWERS: upper < 0,
+    }
+    return np.select(list(cases.values()), list(map(str, cases)), str(Verdict.NOT_DETECTED))
+
+
+def e_values(standardised: np.ndarray) -> np.ndarray:
+    """The risk ratio that a hidden confounder needs, with both treatment and outcome, to explain
+    away a difference of this many standard deviations (VanderWeele and Ding, 2017).
+    """
+    ratio = np.exp(0.91 * np.abs(standardised).clip(max=10))
+    return ratio + np.sqrt(ratio * (ratio - 1))
