@@ -27,7 +27,7 @@ class Doses(NamedTuple):
         doses = cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
         return doses.take(np.lexsort((doses.time, doses.owner)))
 
-    def take(self, rows: np.ndarray) -> "Doses":
+    def take(self, rows: np.ndarray | slice) -> "Doses":
         return Doses(*(column[rows] for column in self))
 
     def timeline(self, owner_count: int) -> Timeline:

@@ -178,18 +178,22 @@ class _Arms:
         basis, variable = Basis([r.curve for r in responses]), int(responses[0].variables[0])
         coefficients = np.concatenate([response.coefficients for response in responses])
         is_modified = any(curve.gain_count for curve in basis.curves)
-        own = np.isin(self.course.doses.code, basis.codes) & (
+        used = np.isin(self.course.doses.code, basis.codes) & (
             (self.course.change != KEPT) | is_modified
         )
-        course, levels = self.course.take(own), np.zeros(own.sum())
+        course, levels = self.course.take(used), np.zeros(used.sum())
         if any(curve.spread for curve in basis.curves):
-            levels = self.levels[own, variable]
+            levels = self.levels[used, variable]
+
+        if is_modified:
+            modified = self.effects.modifiers(variable)
+            own = modified.own_responses(self.histories, self.origins[course.doses.owner])
 
         def arm(absent: int) -> _Arm:
             doses, modifiers = course.doses.take(course.change != absent), None
             if is_modified and len(doses.code):
                 rows = self.origins[doses.owner]
-                modifiers = self.effects.modifiers(variable).of(self.histories, doses, rows)
+                modifiers = modified.of(self.histories, doses, rows, own[course.change != absent])
             return _Arm(basis, doses, levels[course.change != absent], modifiers, self.since)
 
         factual, edited = arm(GIVEN), arm(WITHHELD)

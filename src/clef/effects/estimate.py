@@ -25,6 +25,9 @@ OUTCOMES_A_PASS = 10
 # Knots start this ratio apart. An effect some standard errors from zero gets closer ones, so that
 # the misfit between them stays under about half a standard error.
 COARSE, CLOSER = 4, {4: 2, 10: RATIO}
+# An effect that differs between subjects can be weak on average. In an experiment, with its few
+# codes, it is cheap to look for modifiers of any that is detected.
+LEAST_Z_IN_A_PROTOCOL = 2
 MOST_MODIFIED = 8
 SHARED_RANK = 24
 LEAST_UNEXPLAINED = 0.02
@@ -85,7 +88,7 @@ def _passes(cohort: Cohort, study: Study, found: Found) -> Passes:
 
     responses: dict[int, Response] = {}
     panels = list(_panels(curves))
-    yield from _fit(cohort, survey, dict(enumerate(panels)), None, responses)
+    variances = yield from _fit(cohort, survey, dict(enumerate(panels)), None, np.ones(len(study.gaps)), responses)
     if refined := _refined(survey, list(responses.values()), schema.statics.width):
         piloted = [curve for _, curve in sorted(refined.items()) if curve.pilot is not None]
         modifiers = Modifiers(int(study.variables[0]), study.pace, piloted) if piloted else None
@@ -94,7 +97,7 @@ def _passes(cohort: Cohort, study: Study, found: Found) -> Passes:
             for number, panel in enumerate(panels)
             if any(responses[code].panel == number for code in refined)
         }
-        yield from _fit(cohort, survey, again, modifiers, responses)
+        yield from _fit(cohort, survey, again, modifiers, variances, responses)
     for code, response in responses.items():
         if _is_comparable(survey, response):
             found.append(response)
@@ -128,11 +131,15 @@ def _fit(
     survey: Survey,
     panels: dict[int, list[Curve]],
     modifiers: Modifiers | None,
+    variances: np.ndarray,
     responses: dict[int, Response],
-) -> Passes:
-    """Put each code's response in `responses`, from the first panel that has it."""
+) -> Generator[Sequence[Sums], None, np.ndarray]:
+    """Put each code's response in `responses`, from the first panel that has it.
+
+    Returns the variances of the standardised residuals, by gap.
+    """
     designs = [
-        Design(survey, Basis(sorted(curves, key=lambda curve: curve.code)), modifiers)
+        Design(survey, Basis(sorted(curves, key=lambda curve: curve.code)), modifiers, variances)
         for curves in panels.values()
     ]
     yield (regressions := [Regression(design) for design in designs])
@@ -140,10 +147,11 @@ def _fit(
     del regressions
     yield sandwiches
     for number, sandwich in zip(panels, sandwiches, strict=True):
-        fit = sandwich.design, sandwich.solution, sandwich.uncertainty()
-        for response in _responses(survey, number, *fit):
+        uncertainty = sandwich.uncertainty()
+        for response in _responses(survey, number, sandwich.design, sandwich.solution, uncertainty):
             if responses.setdefault(code := response.curve.code, response).panel == number:
                 responses[code] = response
+    return uncertainty.variances
 
 
 def _responses(
@@ -192,12 +200,13 @@ def _leading_factors(covariance: np.ndarray) -> np.ndarray:
 def _refined(survey: Survey, responses: list[Response], static_count: int) -> dict[int, Curve]:
     """By code, the curves to fit again for the clear effects. The clearest get modifiers."""
     strengths = np.array([_strength(r) * _is_comparable(survey, r) for r in responses])
-    clear = np.argsort(-strengths)[: np.count_nonzero(strengths > min(CLOSER))]
+    least = LEAST_Z_IN_A_PROTOCOL if survey.study.is_protocol else min(CLOSER)
+    clear = np.argsort(-strengths)[: np.count_nonzero(strengths > least)]
     modified = clear[: MOST_MODIFIED * (len(survey.study.variables) == 1)]
     refined = {}
     for place in clear:
         first = responses[place].curve
-        ratio = min(ratio for least, ratio in CLOSER.items() if strengths[place] > least)
+        ratio = min((r for z, r in CLOSER.items() if strengths[place] > z), default=COARSE)
         curve = survey.curve(first.code, ratio)
         if place in modified:
             pilot = np.zeros((2, len(first.knots)))

@@ -12,19 +12,21 @@ import numpy as np
 
 from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.data.trajectories import Timeline, ranges
+from clef.data.trajectories import ranges
 from clef.effects.curves import Basis, Curve, Links
 
 DOSE_SIZE = 0  # its column
 LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back
 CO_TREATMENT_PACES = 3.25
-DOSES_REMEMBERED = 24  # for each measurement, when its change is put down to earlier doses
+DOSES_REMEMBERED = 10  # before each measurement
 LARGEST_GAIN = 3
+LARGEST_CHANGE = 30  # in typical changes
+NO_EVIDENCE = 0.2  # squared typical changes: a subject's own response counts half at this much
 
 
 @dataclass(frozen=True)
 class Modifiers:
-    """Of the effects on one variable."""
+    """Of the effects on one variable, by K codes."""
 
     variable: int
     pace: float  # the usual time from a dose to the next measurement
@@ -38,82 +40,86 @@ class Modifiers:
     def codes(self) -> np.ndarray:
         return np.array([curve.code for curve in self.curves])
 
-    def of(self, histories: Histories, doses: Doses, rows: np.ndarray) -> np.ndarray:
-        """[D, M] for doses that are sorted by owner and time, each given after a row [D]."""
+    def of(self, histories: Histories, doses: Doses, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """[D, M] for doses sorted by owner and time, given their last rows and `own_responses`."""
         slot = np.searchsorted(self.codes, doses.code).clip(max=len(self.codes) - 1)
         size = np.log(np.abs(doses.amount).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
-        own = self._own_responses(histories, histories.latest[rows, self.variable], slot)
         statics = histories.statics[histories.owners[rows]]
+        own = own[np.arange(len(slot)), slot]
         return np.column_stack([size, own, statics, self._co_treatments(doses, slot)])
 
+    def own_responses(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
+        """[rows, K, 2] from each subject's changes up to these rows.
+
+        First, how much more than the pilot estimate it has responded to each code. Second, its
+        unexplained drift, which stands in until it has had the code.
+        """
+        latest, found = histories.latest[:, self.variable], np.zeros((len(rows), len(self.codes), 2))
+        if not (known := latest[rows] > 0).any():
+            return found
+        first_row = histories.rows.offsets[histories.owners[rows[known].min()]]
+        span = latest[first_row : rows[known].max() + 1]
+        measurements = np.arange(span[span > 0].min(), span.max() + 1)
+        measured_rows, values = histories.measured_at[measurements], histories.values[measurements]
+        owner, time = histories.owners[measured_rows], histories.rows.times[measured_rows]
+        expected = self._expected_changes(histories, owner, time)
+        unexplained = np.diff(values, prepend=0)[:, None] - expected.sum(1, keepdims=True)
+
+        scaling, before = histories.schema.scaling, np.roll(values, 1).astype(float)
+        typical = scaling.change[self.variable] * scaling.spread[self.variable]
+        follows = np.diff(owner, prepend=-1) == 0
+        per_change = follows / (typical * np.hypot(scaling.knee[self.variable], before))
+        # Bounded, or one subject's wild change would show in the running totals of the next.
+        expected, unexplained = (
+            (change * per_change[:, None]).clip(-LARGEST_CHANGE, LARGEST_CHANGE)
+            for change in (expected, unexplained)
+        )
+        last = latest[rows[known]] - measurements[0]
+        first = np.searchsorted(owner, owner[last])
+
+        def so_far(terms: np.ndarray) -> np.ndarray:
+            totals = terms.cumsum(0)
+            return totals[last] - totals[first]
+
+        evidence = so_far(expected**2) + NO_EVIDENCE
+        drift = so_far(unexplained) / np.maximum(last - first, 1)[:, None]
+        found[known, :, 0] = so_far(expected * unexplained) / evidence
+        found[known, :, 1] = drift * NO_EVIDENCE / evidence
+        return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
+
     def _co_treatments(self, doses: Doses, slot: np.ndarray) -> np.ndarray:
-        """[D, codes] the amounts given with each dose or shortly before, halving each pace."""
-        found = np.zeros((len(slot), len(self.codes)))
+        """[D, K] the amounts given with each dose or shortly before, halving each pace."""
         rows = np.flatnonzero(self.codes[slot] == doses.code)
         owner, time, _, amount = given = doses.take(rows)
         timeline = given.timeline(int(owner.max(initial=0)) + 1)
         stops = timeline.search(owner, np.nextafter(time, np.inf))
-        starts = timeline.search(owner, time - CO_TREATMENT_PACES * self.pace)
-        dose, other = ranges(np.maximum(starts, stops - DOSES_REMEMBERED), stops)
+        dose, other = ranges(timeline.search(owner, time - CO_TREATMENT_PACES * self.pace), stops)
         near = amount[other] * 0.5 ** ((time[dose] - time[other]) / self.pace) * (dose != other)
-        np.add.at(found, (rows[dose], slot[rows[other]]), near)
+        cell, count = rows[dose] * len(self.codes) + slot[rows[other]], len(self.codes)
+        found = np.bincount(cell, near, len(slot) * count).reshape(-1, count)
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
-    def _own_responses(
-        self, histories: Histories, latest: np.ndarray, slot: np.ndarray
-    ) -> np.ndarray:
-        """[D, 2] from the subject's changes up to each dose's last measurement.
-
-        First, how much more than the pilot estimate it responded to that code. Second, its
-        unexplained drift, which stands in until it has had the code.
-        """
-        measurements = np.unique(histories.latest[:, self.variable])[1:]
-        if not len(measurements):
-            return np.zeros((len(latest), 2))
-        rows, values = histories.measured_at[measurements], histories.values[measurements]
-        owner = histories.owners[rows]
-        follows = np.diff(owner, prepend=-1) == 0
-        expected = self._expected_changes(histories, owner, histories.rows.times[rows], values)
-        unexplained = np.diff(values, prepend=0) - expected.sum(1)
-
-        scaling = histories.schema.scaling
-        typical = scaling.change[self.variable] * scaling.spread[self.variable]
-        before = np.roll(values, 1).astype(float)
-        per_change = follows / (typical * np.hypot(scaling.knee[self.variable], before))
-        expected, unexplained = expected * per_change[:, None], unexplained * per_change
-        last = (latest - measurements[0]).clip(0)
-        first = np.searchsorted(owner, owner[last])
-
-        def so_far(terms: np.ndarray) -> np.ndarray:
-            totals = np.broadcast_to(terms, expected.shape).cumsum(0)
-            return (totals[last, slot] - totals[first, slot]) * (latest > 0)
-
-        # Bounded, or one subject's wild change would show in the running totals of the next.
-        expected, unexplained = expected.clip(-30, 30), unexplained.clip(-30, 30)[:, None]
-        evidence = so_far(expected**2) + PRIOR
-        response = so_far(expected * unexplained) / evidence
-        drift = so_far(unexplained) / np.maximum(last - first, 1) * PRIOR / evidence
-        return np.column_stack([response, drift]).clip(-LARGEST_GAIN, LARGEST_GAIN)
-
     def _expected_changes(
-        self, histories: Histories, owner: np.ndarray, time: np.ndarray, values: np.ndarray
+        self, histories: Histories, owner: np.ndarray, time: np.ndarray
     ) -> np.ndarray:
-        """[measurements, codes] by the pilot estimates, since the measurement before."""
-        recorded = Doses.recorded(histories)
+        """[measurements, K] by the pilot estimates, since the measurement before."""
+        conditions = histories.conditions
+        recorded = Doses.recorded(histories).take(slice(*conditions.offsets[[owner[0], owner[-1] + 1]]))
         doses = recorded.take(np.isin(recorded.code, self.codes))
-        timeline: Timeline = doses.timeline(len(histories.statics))
         rows = histories.last_rows(doses.owner, doses.time)
         levels = histories.values[histories.latest[rows, self.variable]]
+        timeline = doses.timeline(owner[-1] + 1)
         stops = timeline.search(owner, time)
-        starts = np.maximum(timeline.offsets[owner], stops - DOSES_REMEMBERED)
+        earlier_stops = np.minimum(np.roll(stops, 1), stops)
+        starts = np.maximum(timeline.offsets[owner], earlier_stops - DOSES_REMEMBERED)
+        # Doses at one time are remembered together, so that their order never matters.
+        is_new = (np.diff(doses.time, prepend=np.nan) != 0) | (np.diff(doses.owner, prepend=-1) != 0)
+        first_at_time = np.maximum.accumulate(np.arange(len(is_new)) * is_new)
+        starts = np.append(first_at_time, len(is_new))[starts]
         basis = Basis([replace(curve, gain_count=0) for curve in self.curves])
-        by_code = np.repeat(np.eye(len(self.codes)), np.diff(basis.starts), axis=0)
-        now = Links.of(doses, starts, stops, time)
-        before = Links.of(doses, starts, np.minimum(np.roll(stops, 1), stops), np.roll(time, 1))
-        pilots = by_code * basis.pilots()[:, None]
-        return (
-            basis.matrix(now, doses, levels) @ pilots - basis.matrix(before, doses, levels) @ pilots
+        pilots = np.repeat(np.eye(len(self.codes)), np.diff(basis.starts), 0) * basis.pilots()[:, None]
+        now, before = (
+            basis.matrix(Links.of(doses, starts, *until), doses, levels) @ pilots
+            for until in [(stops, time), (earlier_stops, np.roll(time, 1))]
         )
-
-
-PRIOR = 0.2
+        return now - before

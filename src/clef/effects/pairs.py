@@ -7,17 +7,20 @@ from functools import cached_property
 import numpy as np
 
 from clef.data.histories import DISTANCES, LEVEL
+from clef.data.trajectories import ranges
 from clef.effects.records import Records
 from clef.effects.study import BINS, MOST_VISITS, RATIO, Study, Windows, nearest
 
 ORIGINS_KEPT_WHOLE = 20_000  # of a shard
 UNTREATED_PER_TREATED = 8
 DOSES_A_PAIR = 100  # a gap that holds more is sampled, or cost would grow with a record's square
+PLENTY = 10_000  # doses of a code
 COST_A_BLOCK = 2_000_000
 MOST_PROGRAMMES = 16
 EXPOSURE_PACES = np.array([0, 1.01, 3.01, 9.01, 27.01, np.inf])
 NEAR_JUMPS = 4
-ESSENTIAL_CONTROLS = 4
+NO_CODES = np.empty(0, dtype=np.int64)
+ESSENTIAL_CONTROLS = 4  # the first so many are hardly penalised
 SPLINE_EDGES = np.array([0, 3, 8, 15, 22, 27, 30])  # of the 31 between bins
 OWN_DISTANCES = [DISTANCES.start, DISTANCES.start + 3, DISTANCES.start + 5]
 
@@ -96,10 +99,11 @@ class Pairs:
         length = np.sqrt(1 + earlier / self.study.usual_count)[self.origin]
         return 1 / (length * np.minimum(self.jump, NEAR_JUMPS))
 
-    def controls(self, codes: np.ndarray) -> np.ndarray:
-        """[Q, F] what is adjusted for, with the past doses of these codes in detail.
+    def controls(self, modified: np.ndarray = NO_CODES, own: np.ndarray | None = None) -> np.ndarray:
+        """[Q, F] what is adjusted for. It begins with a constant, the gap and the last value.
 
-        The first `ESSENTIAL_CONTROLS` are a constant, the gap and the last value.
+        Whatever modifies an effect is adjusted for too: for the `modified` codes, past doses and
+        the origins' `own` responses [O, ...], and their products with the last value.
         """
         study, records, windows = self.study, self.records, self.windows
         histories = records.histories
@@ -123,10 +127,13 @@ class Pairs:
             earlier,
             np.log1p(records.elapsed[windows.row] / study.pace),
             np.log1p(recent_doses),
-            histories.statics[histories.owners[windows.row]],
+            statics := histories.statics[histories.owners[windows.row]],
             others,
-            *self._exposures(now, codes),
+            *self._exposures(now, np.setdiff1d(study.exposure_codes, modified)),
         ]
+        if own is not None:
+            modifiers = np.column_stack([own.reshape(len(own), -1), *self._exposures(now, modified)])
+            by_origin += [modifiers, modifiers * level[:, None], statics * level[:, None]]
         varied = np.column_stack(by_origin)
         controls = np.empty((len(self.origin), 4 + varied.shape[1]))
         within = np.log(self.gap / study.gaps[self.stratum // 2])
@@ -185,7 +192,8 @@ def pairs_of(study: Study, records: Records) -> Iterator[Pairs]:
     origin, jump = _jumps(room, MOST_VISITS if study.is_protocol else NEAR_JUMPS, rng)
     target = windows.last[origin] + jump
     doses = records.next_dose[rows[target]] - records.next_dose[windows.row[origin]]
-    chance = np.where(jump > 1, DOSES_A_PAIR / np.maximum(doses, DOSES_A_PAIR), 1)
+    chance = np.maximum(_need(study, records, windows)[origin], (2 / jump) ** 2).clip(max=1)
+    chance *= np.where(jump > 1, DOSES_A_PAIR / np.maximum(doses, DOSES_A_PAIR), 1)
     kept = rng.random(len(chance)) < chance
     origin, target, weight = origin[kept], target[kept], (window_weight[origin] / chance)[kept]
 
@@ -210,6 +218,14 @@ def pairs_of(study: Study, records: Records) -> Iterator[Pairs]:
             stratum[part],
             weight[part],
         )
+
+
+def _need(study: Study, records: Records, windows: Windows) -> np.ndarray:
+    """[O] under 1 where a sample of far pairs will do, as all a window's codes have plenty."""
+    window, dose = ranges(records.next_dose[windows.row], records.next_dose[windows.end])
+    rarest = np.full(len(windows.row), study.dose_counts[-1] / 4)
+    np.minimum.at(rarest, window, study.dose_counts[records.doses.code[dose]])
+    return PLENTY / rarest.clip(1)
 
 
 def _jumps(room: np.ndarray, near: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

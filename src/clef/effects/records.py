@@ -83,6 +83,10 @@ class Cohort:
         self.sample = [self._read(s) for s in self._shards[: sizes.searchsorted(VALUES_IN_MEMORY)]]
 
     @property
+    def sampled_share(self) -> float:
+        return sum(len(records.clusters) for records in self.sample) / self.subject_count
+
+    @property
     def outcomes(self) -> list[np.ndarray]:
         """The variables of each regression."""
         alone = list(np.flatnonzero(~self._together)[:, None])

@@ -40,13 +40,14 @@ class Rows(NamedTuple):
 class Design:
     """The columns: each curve's terms, then for each code whether it was had lately."""
 
-    def __init__(self, survey: Survey, basis: Basis, modifiers: Modifiers | None) -> None:
+    def __init__(self, survey: Survey, basis: Basis, modifiers: Modifiers | None, variances: np.ndarray) -> None:
+        """`variances` [gaps] are those of an earlier fit's standardised residuals, or 1."""
         self.study, self.basis, self.modifiers = survey.study, basis, modifiers
         self.size = basis.size + 2 * len(basis.codes)
-        self._detailed = np.union1d(self.study.exposure_codes, modifiers.codes if modifiers else [])
         self._intercept, self._slope, variance = survey.persistence()
         self.unit = np.sqrt(variance[:2].mean(0))  # [n]
-        self._precision = 1 / (variance / self.unit**2).mean(1)
+        by_gap = (variance / self.unit**2).mean(1).reshape(-1, 2) * variances[:, None]
+        self._precision = 1 / by_gap.ravel()
 
     def rows(self, pairs: Pairs) -> Rows:
         records, windows, stratum = pairs.records, pairs.windows, pairs.stratum
@@ -63,11 +64,15 @@ class Design:
         slots, modifiers = np.searchsorted(self.basis.codes, doses.code), None
         sums = np.zeros((len(self.basis.codes), 1))
         if self.modifiers:
-            modifiers = self.modifiers.of(histories, doses, dose_rows)
+            own = self.modifiers.own_responses(histories, np.append(dose_rows, windows.row))
+            modifiers = self.modifiers.of(histories, doses, dose_rows, own[: len(dose_rows)])
+            controls = pairs.controls(self.modifiers.codes, own[len(dose_rows) :])
             _, used = ranges(starts, decided)
             level = self.basis.standardised(levels[used], slots[used])[:, None]
             counted = np.hstack([np.ones_like(level), modifiers[used], modifiers[used] * level])
             sums = summing(slots[used], len(sums)) @ counted
+        else:
+            controls = pairs.controls()
 
         since = histories.rows.times[windows.row] - RECENT_PACES * self.study.pace
         earliest = place[histories.conditions.search(histories.owners[windows.row], since)]
@@ -83,7 +88,6 @@ class Design:
         outcome = pairs.after - self._intercept[stratum] - self._slope[stratum] * pairs.before
         precision = pairs.precision() * self._precision[stratum]
         weight = pairs.weight * pairs.share() * precision
-        controls = pairs.controls(self._detailed)
         return Rows(instruments, regressors, controls, outcome / self.unit, weight, precision, sums)
 
     def _lately(

@@ -22,6 +22,7 @@ class Uncertainty:
     scale: np.ndarray  # [terms, n] what each variable multiplies the standard errors by
     degrees: np.ndarray  # [terms] of freedom
     noise: np.ndarray  # [gaps, n] the residuals' standard deviation
+    variances: np.ndarray  # [gaps] of the standardised residuals
 
 
 class Sandwich:
@@ -82,6 +83,7 @@ class Sandwich:
         scale = np.sqrt(np.divide(variance, typical, where=typical > 0, out=np.ones_like(variance)))
         noise = np.sqrt(raw[:, 1:] / np.where(raw[:, :1] > 0, raw[:, :1], np.nan))
         unit = self.design.unit
+        variances = (standardised[:, 1:].mean(1) + 20 * pooled.mean()) / (standardised[:, 0] + 20)
         return Uncertainty(
-            covariance, scale * unit, (clusters[:terms] - 1).clip(1, 1e6), noise * unit
+            covariance, scale * unit, (clusters[:terms] - 1).clip(1, 1e6), noise * unit, variances.clip(1e-6)
         )

@@ -38,6 +38,7 @@ class Study:
     others: np.ndarray  # the variables whose last values are adjusted for
     exposure_codes: np.ndarray  # the commonest codes, whose past doses are adjusted for in detail
     dosing_times: np.ndarray  # [2, 2] the range of dosed origins' times, and of their elapsed times
+    dose_counts: np.ndarray  # [codes + 1] in the whole cohort, roughly; the last counts windows
     is_protocol: bool  # doses come only at a few set times, as in a trial
     pace: float  # the median time from a dose to the outcome's next measurement
     lags: np.ndarray  # [J] every knot that a curve may have
@@ -63,7 +64,7 @@ class Study:
             dosed.any() and min(len(np.unique(t)) for t in dosing.T) <= MOST_PROTOCOL_TIMES
         )
         pace = float(np.median(first_lags)) if len(first_lags) else cohort.schema.tick
-        counts = np.bincount(codes)
+        counts = np.bincount(codes, minlength=cohort.schema.vocabulary.table.height)
         return cls(
             variables,
             prompts,
@@ -72,6 +73,7 @@ class Study:
                 : min(MOST_EXPOSURE_CODES, np.count_nonzero(counts))
             ],
             dosing_times,
+            np.append(counts, at_risk.sum()) / cohort.sampled_share,
             bool(is_protocol),
             pace,
             _knots(lags, pace, cohort.schema.longest_span),

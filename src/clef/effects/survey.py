@@ -68,6 +68,8 @@ class Survey:
         pooled = (error * count).sum(0) / count.sum(0).clip(1e-9)
         # A thin stratum's variance leans on the others'.
         error = (error * count + 20 * pooled) / (count + 20)
+        # Treatment can make later values alike, but never makes the untreated ones surer.
+        error = np.maximum.accumulate(error.reshape(-1, 2, error.shape[1])).reshape(error.shape)
         return (
             after - slope * before,
             slope,
