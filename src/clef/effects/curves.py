@@ -1,10 +1,11 @@
 """The model of a dose's effect, as columns of a linear regression.
 
-    effect = amount * (curve(lag) + slope(lag) * level + pilot(lag, level) * (gains . modifiers))
+    effect = amount * (curve(lag) + slope(lag) * level + bend(lag) * log(amount)
+                       + pilot(lag, level) * (gains . modifiers))
 
-`curve` and `slope` are piecewise linear between knots, and `level` is the variable's last value,
-standardised among recipients. `pilot` is a first estimate of the effect, held fixed so that the
-model stays linear.
+`curve`, `slope` and `bend` are piecewise linear between knots, and `level` is the variable's last
+value, standardised among recipients. `pilot` is a first estimate of the effect, held fixed so that
+the model stays linear.
 
 Shapes: J knots, T terms of a curve, P terms of all curves, D doses, M modifiers.
 """
@@ -19,21 +20,28 @@ import scipy  # loads scipy.sparse on first use, which a forecast is spared
 from clef.data.doses import Doses
 from clef.data.trajectories import offsets, offsets_of, ranges
 
+LARGEST_LOG_DOSE = 1.2
+
 
 @dataclass(frozen=True)
 class Curve:
-    """The terms that one code has on one outcome: J of the curve, J of the slope, then M gains."""
+    """The terms that a code has on one outcome: J of the curve, of any slope and any bend; M gains."""
 
     code: int
     knots: np.ndarray  # [J] lags
     centre: float = 0.0  # of the recipients' last values
     spread: float = 0.0  # likewise; 0 for a curve with no slope
     pilot: np.ndarray | None = None  # [2, J] its curve and slope
+    is_bent: bool = False
     gain_count: int = 0
 
     @property
-    def gains_start(self) -> int:
+    def bend_start(self) -> int:
         return len(self.knots) * (2 if self.spread else 1)
+
+    @property
+    def gains_start(self) -> int:
+        return self.bend_start + len(self.knots) * self.is_bent
 
     @property
     def size(self) -> int:
@@ -71,7 +79,9 @@ class Basis:
         self._knots = np.concatenate([curve.knots for curve in curves])
         self._centres, spreads = np.array([(c.centre, c.spread) for c in curves]).T
         self._per_level = np.divide(1, spreads, where=spreads > 0, out=np.zeros(len(curves)))
+        # From a knot's term of the curve to its terms of the slope and the bend; 0 for none.
         self._to_slope = np.where(spreads > 0, counts, 0)
+        self._to_bend = np.array([curve.bend_start * curve.is_bent for curve in curves])
         self._is_piloted = np.array([curve.pilot is not None for curve in curves])
 
     def columns(self, slot: int) -> slice:
@@ -85,16 +95,20 @@ class Basis:
         Every dose's code must have a curve here.
         """
         slots = np.searchsorted(self.codes, doses.code)
-        level = self.standardised(levels, slots)[links.dose]
-        slot, amount = slots[links.dose], doses.amount[links.dose]
+        parts = [(0 * slots, 1.0), (self._to_slope[slots], self.standardised(levels, slots))]
+        if self._to_bend.any():
+            parts.append(
+                (self._to_bend[slots], log_size(doses.amount) * (self._to_bend[slots] > 0))
+            )
+        # [D, parts], each spread over the two knots on either side of a link's lag
+        shifts = np.column_stack([shift for shift, _ in parts]).astype(np.int32)
+        factors = np.column_stack([doses.amount * factor for _, factor in parts])
+        slot = slots[links.dose]
         knot, share = self._between(slot, links.lag)
-        columns = np.empty((len(slot), 4), dtype=np.int32)
-        columns[:, 0] = knot + (self.starts - self._bounds)[slot]
-        columns[:, 1] = columns[:, 0] + (share > 0)
-        columns[:, 2:] = columns[:, :2] + self._to_slope[slot, None]
-        entries = np.empty(columns.shape)
-        entries[:, 0], entries[:, 1] = amount * (1 - share), amount * share
-        entries[:, 2:] = entries[:, :2] * level[:, None]
+        before = shifts.take(links.dose, 0) + (knot + (self.starts - self._bounds)[slot])[:, None]
+        columns = np.hstack([before, before + (share > 0)[:, None]])
+        factors = factors.take(links.dose, 0)
+        entries = np.hstack([factors * (1 - share)[:, None], factors * share[:, None]])
         terms = _by_rows(entries, columns, links.row, (links.row_count, self.size))
         if modifiers is None or not self._is_piloted.any():
             return terms
@@ -115,7 +129,7 @@ class Basis:
         coefficients = np.zeros(self.size)
         for curve, start in zip(self.curves, self.starts, strict=False):
             if curve.pilot is not None:
-                count = curve.gains_start
+                count = curve.bend_start
                 coefficients[start : start + count] = curve.pilot.ravel()[:count]
         return coefficients
 
@@ -129,6 +143,11 @@ class Basis:
         )
         knot = place.astype(np.int64)
         return knot, place - knot
+
+
+def log_size(amounts: np.ndarray) -> np.ndarray:
+    """Bounded, so that a response which bends down is linear again before it could turn back."""
+    return np.log(np.abs(amounts).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
 
 
 def interpolation(lags: np.ndarray, knots: np.ndarray) -> np.ndarray:

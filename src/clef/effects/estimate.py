@@ -88,7 +88,9 @@ def _passes(cohort: Cohort, study: Study, found: Found) -> Passes:
 
     responses: dict[int, Response] = {}
     panels = list(_panels(curves))
-    variances = yield from _fit(cohort, survey, dict(enumerate(panels)), None, np.ones(len(study.gaps)), responses)
+    variances = yield from _fit(
+        cohort, survey, dict(enumerate(panels)), None, np.ones(len(study.gaps)), responses
+    )
     if refined := _refined(survey, list(responses.values()), schema.statics.width):
         piloted = [curve for _, curve in sorted(refined.items()) if curve.pilot is not None]
         modifiers = Modifiers(int(study.variables[0]), study.pace, piloted) if piloted else None
@@ -213,7 +215,10 @@ def _refined(survey: Survey, responses: list[Response], static_count: int) -> di
             pilot.flat[: first.size] = responses[place].coefficients[:, 0]
             pilot = pilot @ interpolation(curve.knots, first.knots).T
             curve = replace(
-                curve, pilot=pilot, gain_count=Modifiers.count(static_count, len(modified))
+                curve,
+                pilot=pilot,
+                is_bent=bool(ratio == RATIO and survey.unusual_doses[first.code]),
+                gain_count=Modifiers.count(static_count, len(modified)),
             )
         refined[first.code] = curve
     return refined

@@ -22,6 +22,7 @@ _LISTS = ("knots", "pilot", "degrees", "typical", "treated")
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["code", "gain_count", "panel"], pl.Int32),
     "variables": pl.List(pl.Int32),
+    "is_bent": pl.Boolean,
     "obstacle": pl.String,
     **dict.fromkeys(_NUMBERS, pl.Float64),
     **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float64)),

@@ -13,10 +13,9 @@ import numpy as np
 from clef.data.doses import Doses
 from clef.data.histories import Histories
 from clef.data.trajectories import ranges
-from clef.effects.curves import Basis, Curve, Links
+from clef.effects.curves import Basis, Curve, Links, log_size
 
 DOSE_SIZE = 0  # its column
-LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back
 CO_TREATMENT_PACES = 3.25
 DOSES_REMEMBERED = 10  # before each measurement
 LARGEST_GAIN = 3
@@ -40,13 +39,16 @@ class Modifiers:
     def codes(self) -> np.ndarray:
         return np.array([curve.code for curve in self.curves])
 
-    def of(self, histories: Histories, doses: Doses, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    def of(
+        self, histories: Histories, doses: Doses, rows: np.ndarray, own: np.ndarray
+    ) -> np.ndarray:
         """[D, M] for doses sorted by owner and time, given their last rows and `own_responses`."""
         slot = np.searchsorted(self.codes, doses.code).clip(max=len(self.codes) - 1)
-        size = np.log(np.abs(doses.amount).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
         statics = histories.statics[histories.owners[rows]]
         own = own[np.arange(len(slot)), slot]
-        return np.column_stack([size, own, statics, self._co_treatments(doses, slot)])
+        return np.column_stack(
+            [log_size(doses.amount), own, statics, self._co_treatments(doses, slot)]
+        )
 
     def own_responses(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
         """[rows, K, 2] from each subject's changes up to these rows.
@@ -54,7 +56,10 @@ class Modifiers:
         First, how much more than the pilot estimate it has responded to each code. Second, its
         unexplained drift, which stands in until it has had the code.
         """
-        latest, found = histories.latest[:, self.variable], np.zeros((len(rows), len(self.codes), 2))
+        latest, found = (
+            histories.latest[:, self.variable],
+            np.zeros((len(rows), len(self.codes), 2)),
+        )
         if not (known := latest[rows] > 0).any():
             return found
         first_row = histories.rows.offsets[histories.owners[rows[known].min()]]
@@ -104,7 +109,9 @@ class Modifiers:
     ) -> np.ndarray:
         """[measurements, K] by the pilot estimates, since the measurement before."""
         conditions = histories.conditions
-        recorded = Doses.recorded(histories).take(slice(*conditions.offsets[[owner[0], owner[-1] + 1]]))
+        recorded = Doses.recorded(histories).take(
+            slice(*conditions.offsets[[owner[0], owner[-1] + 1]])
+        )
         doses = recorded.take(np.isin(recorded.code, self.codes))
         rows = histories.last_rows(doses.owner, doses.time)
         levels = histories.values[histories.latest[rows, self.variable]]
@@ -113,11 +120,15 @@ class Modifiers:
         earlier_stops = np.minimum(np.roll(stops, 1), stops)
         starts = np.maximum(timeline.offsets[owner], earlier_stops - DOSES_REMEMBERED)
         # Doses at one time are remembered together, so that their order never matters.
-        is_new = (np.diff(doses.time, prepend=np.nan) != 0) | (np.diff(doses.owner, prepend=-1) != 0)
+        is_new = (np.diff(doses.time, prepend=np.nan) != 0) | (
+            np.diff(doses.owner, prepend=-1) != 0
+        )
         first_at_time = np.maximum.accumulate(np.arange(len(is_new)) * is_new)
         starts = np.append(first_at_time, len(is_new))[starts]
-        basis = Basis([replace(curve, gain_count=0) for curve in self.curves])
-        pilots = np.repeat(np.eye(len(self.codes)), np.diff(basis.starts), 0) * basis.pilots()[:, None]
+        basis = Basis([replace(curve, is_bent=False, gain_count=0) for curve in self.curves])
+        pilots = (
+            np.repeat(np.eye(len(self.codes)), np.diff(basis.starts), 0) * basis.pilots()[:, None]
+        )
         now, before = (
             basis.matrix(Links.of(doses, starts, *until), doses, levels) @ pilots
             for until in [(stops, time), (earlier_stops, np.roll(time, 1))]

@@ -99,7 +99,9 @@ class Pairs:
         length = np.sqrt(1 + earlier / self.study.usual_count)[self.origin]
         return 1 / (length * np.minimum(self.jump, NEAR_JUMPS))
 
-    def controls(self, modified: np.ndarray = NO_CODES, own: np.ndarray | None = None) -> np.ndarray:
+    def controls(
+        self, modified: np.ndarray = NO_CODES, own: np.ndarray | None = None
+    ) -> np.ndarray:
         """[Q, F] what is adjusted for. It begins with a constant, the gap and the last value.
 
         Whatever modifies an effect is adjusted for too: for the `modified` codes, past doses and
@@ -132,7 +134,9 @@ class Pairs:
             *self._exposures(now, np.setdiff1d(study.exposure_codes, modified)),
         ]
         if own is not None:
-            modifiers = np.column_stack([own.reshape(len(own), -1), *self._exposures(now, modified)])
+            modifiers = np.column_stack(
+                [own.reshape(len(own), -1), *self._exposures(now, modified)]
+            )
             by_origin += [modifiers, modifiers * level[:, None], statics * level[:, None]]
         varied = np.column_stack(by_origin)
         controls = np.empty((len(self.origin), 4 + varied.shape[1]))

@@ -23,6 +23,7 @@ from clef.effects.survey import Survey
 ESSENTIAL_RIDGE, OTHER_RIDGE = 0.01, 10.0
 # Priors, as standard deviations. Those of curves are in residual standard deviations.
 LEAST_CURVE_PRIOR, PAST_PRIOR, GAIN_PRIOR = 0.05, 0.1, 0.3
+BEND_PRIOR = 0.1  # of the curve's: a gain already carries a bend that is alike at all lags
 DESIGN_EFFECT = 3  # pairs share origins and targets, so about this many count as one
 RECENT_PACES = 3
 
@@ -40,7 +41,9 @@ class Rows(NamedTuple):
 class Design:
     """The columns: each curve's terms, then for each code whether it was had lately."""
 
-    def __init__(self, survey: Survey, basis: Basis, modifiers: Modifiers | None, variances: np.ndarray) -> None:
+    def __init__(
+        self, survey: Survey, basis: Basis, modifiers: Modifiers | None, variances: np.ndarray
+    ) -> None:
         """`variances` [gaps] are those of an earlier fit's standardised residuals, or 1."""
         self.study, self.basis, self.modifiers = survey.study, basis, modifiers
         self.size = basis.size + 2 * len(basis.codes)
@@ -225,9 +228,11 @@ class Regression:
             )
             own[:count] = size = max(seen[:count].max(), LEAST_CURVE_PRIOR**2) ** 0.5
             # A change of one SD in the last value may well halve or double an effect.
-            own[count : curve.gains_start] = (
-                max(seen[count : curve.gains_start].max(initial=0), size**2) ** 0.5
-            )
+            for terms, least in [
+                (slice(count, curve.bend_start), size),
+                (slice(curve.bend_start, curve.gains_start), BEND_PRIOR * size),
+            ]:
+                own[terms] = max(seen[terms].max(initial=0), least**2) ** 0.5
             gain = GAIN_PRIOR / self.design.unit[0]
             own[curve.gains_start :] = np.maximum(seen[curve.gains_start :], gain**2) ** 0.5
         return priors

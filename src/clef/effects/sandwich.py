@@ -85,5 +85,9 @@ class Sandwich:
         unit = self.design.unit
         variances = (standardised[:, 1:].mean(1) + 20 * pooled.mean()) / (standardised[:, 0] + 20)
         return Uncertainty(
-            covariance, scale * unit, (clusters[:terms] - 1).clip(1, 1e6), noise * unit, variances.clip(1e-6)
+            covariance,
+            scale * unit,
+            (clusters[:terms] - 1).clip(1, 1e6),
+            noise * unit,
+            variances.clip(1e-6),
         )
