@@ -53,7 +53,9 @@ def assert_same_run(folder, expected):
     ours, theirs = (pl.read_csv(f / "logs" / "forecasts.csv") for f in (folder, expected.path))
     ours, theirs = (log.drop("seconds", "waiting").to_numpy() for log in (ours, theirs))
     np.testing.assert_allclose(ours, theirs, rtol=1e-3)
-    assert (folder / "effects.parquet").read_bytes() == (expected.path / "effects.parquet").read_bytes()
+    assert (folder / "effects.parquet").read_bytes() == (
+        expected.path / "effects.parquet"
+    ).read_bytes()
     assert clef.Run.load(folder).evaluate().relative_mae == pytest.approx(
         expected.evaluate().relative_mae, abs=1e-3
     )

@@ -42,7 +42,9 @@ def test_the_page_shows_the_verdicts_of_clef_effects_and_says_each_thing_once(ic
     detected = found.clearest.filter(pl.col("verdict").is_in(["raises", "lowers"]))
     [table] = [table for table in page("table") if "E-value" in table.text]
     shown = [[cell.text for cell in row("td")] for row in table.tbody("tr")]
-    assert [(row[0], row[1], row[10]) for row in shown] == detected["code", "variable", "verdict"].rows()
+    assert [(row[0], row[1], row[10]) for row in shown] == detected[
+        "code", "variable", "verdict"
+    ].rows()
     assert ("insulin", "glucose", "lowers") in detected["code", "variable", "verdict"].rows()
     paragraphs = [tag.text for tag in page("p")]
     assert len(paragraphs) == len(set(paragraphs))
@@ -52,7 +54,9 @@ def test_the_map_colours_only_detected_effects(icu_run):
     found = icu_run.effects()
     coloured = plot_verdicts(found).axes[0].collections[0].get_array().compressed()
     verdicts = found.clearest["verdict"].to_list()
-    assert ((coloured > 0).sum(), (coloured < 0).sum()) == tuple(map(verdicts.count, ["raises", "lowers"]))
+    assert ((coloured > 0).sum(), (coloured < 0).sum()) == tuple(
+        map(verdicts.count, ["raises", "lowers"])
+    )
 
 
 def test_a_study_folder_gets_the_studys_page(tmp_path):

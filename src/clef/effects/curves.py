@@ -1,9 +1,9 @@
 """The model of a dose's effect, as columns of a linear regression.
 
-    effect = amount * (curve(lag) + slope(lag) * level + bend(lag) * log(amount)
+    effect = amount * (curve(lag) + slope(lag) * level + bends(lag) . leading modifiers
                        + pilot(lag, level) * (gains . modifiers))
 
-`curve`, `slope` and `bend` are piecewise linear between knots, and `level` is the variable's last
+`curve`, `slope` and `bends` are piecewise linear between knots, and `level` is the variable's last
 value, standardised among recipients. `pilot` is a first estimate of the effect, held fixed so that
 the model stays linear.
 
@@ -20,12 +20,12 @@ import scipy  # loads scipy.sparse on first use, which a forecast is spared
 from clef.data.doses import Doses
 from clef.data.trajectories import offsets, offsets_of, ranges
 
-LARGEST_LOG_DOSE = 1.2
+BENDS = 2  # the first so many modifiers may change an effect's timing, as well as its size
 
 
 @dataclass(frozen=True)
 class Curve:
-    """The terms that a code has on one outcome: J of the curve, of any slope and any bend; M gains."""
+    """The terms that a code has on one outcome: J of the curve, of any slope, of each bend; M gains."""
 
     code: int
     knots: np.ndarray  # [J] lags
@@ -41,7 +41,14 @@ class Curve:
 
     @property
     def gains_start(self) -> int:
-        return self.bend_start + len(self.knots) * self.is_bent
+        return self.bend_start + len(self.knots) * BENDS * self.is_bent
+
+    @property
+    def onset(self) -> float:
+        """The first knot at which the pilot estimate is past half of its peak."""
+        assert self.pilot is not None
+        sizes = np.abs(self.pilot[0])
+        return float(self.knots[np.argmax(sizes >= sizes.max() / 2)])
 
     @property
     def size(self) -> int:
@@ -79,7 +86,7 @@ class Basis:
         self._knots = np.concatenate([curve.knots for curve in curves])
         self._centres, spreads = np.array([(c.centre, c.spread) for c in curves]).T
         self._per_level = np.divide(1, spreads, where=spreads > 0, out=np.zeros(len(curves)))
-        # From a knot's term of the curve to its terms of the slope and the bend; 0 for none.
+        # From a knot's term of the curve to its terms of the slope and first bend; 0 for none.
         self._to_slope = np.where(spreads > 0, counts, 0)
         self._to_bend = np.array([curve.bend_start * curve.is_bent for curve in curves])
         self._is_piloted = np.array([curve.pilot is not None for curve in curves])
@@ -96,10 +103,10 @@ class Basis:
         """
         slots = np.searchsorted(self.codes, doses.code)
         parts = [(0 * slots, 1.0), (self._to_slope[slots], self.standardised(levels, slots))]
-        if self._to_bend.any():
-            parts.append(
-                (self._to_bend[slots], log_size(doses.amount) * (self._to_bend[slots] > 0))
-            )
+        if modifiers is not None and self._to_bend.any():
+            is_bent, counts = self._to_bend[slots] > 0, np.diff(self._bounds)[slots]
+            for index, modifier in enumerate(modifiers.T[:BENDS]):
+                parts.append((self._to_bend[slots] + index * counts * is_bent, modifier * is_bent))
         # [D, parts], each spread over the two knots on either side of a link's lag
         shifts = np.column_stack([shift for shift, _ in parts]).astype(np.int32)
         factors = np.column_stack([doses.amount * factor for _, factor in parts])
@@ -143,11 +150,6 @@ class Basis:
         )
         knot = place.astype(np.int64)
         return knot, place - knot
-
-
-def log_size(amounts: np.ndarray) -> np.ndarray:
-    """Bounded, so that a response which bends down is linear again before it could turn back."""
-    return np.log(np.abs(amounts).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
 
 
 def interpolation(lags: np.ndarray, knots: np.ndarray) -> np.ndarray:

@@ -217,7 +217,7 @@ def _refined(survey: Survey, responses: list[Response], static_count: int) -> di
             curve = replace(
                 curve,
                 pilot=pilot,
-                is_bent=bool(ratio == RATIO and survey.unusual_doses[first.code]),
+                is_bent=ratio == RATIO and not survey.study.is_protocol,
                 gain_count=Modifiers.count(static_count, len(modified)),
             )
         refined[first.code] = curve

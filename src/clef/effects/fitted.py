@@ -12,7 +12,7 @@ import polars as pl
 from clef.data.shards import as_lists
 from clef.data.trajectories import offsets
 from clef.effects.curves import Curve
-from clef.effects.modifiers import CO_TREATMENT_PACES, Modifiers
+from clef.effects.modifiers import Modifiers
 from clef.effects.responses import Evidence, Obstacle, Response
 
 # Arrays are stored flat. These have a row for each term or knot.
@@ -91,9 +91,7 @@ class Effects:
     @cached_property
     def memory(self) -> float:
         """How long before a dose another can alter its effect."""
-        return CO_TREATMENT_PACES * max(
-            self.table.filter(pl.col("gain_count") > 0)["pace"], default=0.0
-        )
+        return max((self.modifiers(variable).memory for variable in self.modified), default=0.0)
 
     def modifiers(self, variable: int) -> Modifiers:
         responses = self.modified[variable]

@@ -1,7 +1,7 @@
 """Effect modifiers: what makes one dose of a code act more or less than another.
 
-In order: the size of the dose, the subject's own response to earlier doses, its drift, its static
-features, and each co-treatment. Only codes with a clear effect get them.
+In order: the size of the dose, recent doses of the same code, the subject's own response to earlier
+ones, its drift, its static features, and each co-treatment. Only codes with a clear effect get them.
 """
 
 from collections.abc import Sequence
@@ -13,10 +13,11 @@ import numpy as np
 from clef.data.doses import Doses
 from clef.data.histories import Histories
 from clef.data.trajectories import ranges
-from clef.effects.curves import Basis, Curve, Links, log_size
+from clef.effects.curves import Basis, Curve, Links
 
 DOSE_SIZE = 0  # its column
-CO_TREATMENT_PACES = 3.25
+LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back
+HALF_LIVES_REMEMBERED = 3.25
 DOSES_REMEMBERED = 10  # before each measurement
 LARGEST_GAIN = 3
 LARGEST_CHANGE = 30  # in typical changes
@@ -33,11 +34,21 @@ class Modifiers:
 
     @staticmethod
     def count(static_count: int, code_count: int) -> int:
-        return 3 + static_count + code_count
+        return 4 + static_count + code_count
 
     @cached_property
     def codes(self) -> np.ndarray:
         return np.array([curve.code for curve in self.curves])
+
+    @cached_property
+    def half_lives(self) -> np.ndarray:
+        """[K] of a dose's hold on later ones: as long as it takes to act, or to be measured."""
+        return np.maximum([curve.onset for curve in self.curves], self.pace)
+
+    @property
+    def memory(self) -> float:
+        """How long before a dose another can alter its effect."""
+        return HALF_LIVES_REMEMBERED * float(self.half_lives.max())
 
     def of(
         self, histories: Histories, doses: Doses, rows: np.ndarray, own: np.ndarray
@@ -45,10 +56,10 @@ class Modifiers:
         """[D, M] for doses sorted by owner and time, given their last rows and `own_responses`."""
         slot = np.searchsorted(self.codes, doses.code).clip(max=len(self.codes) - 1)
         statics = histories.statics[histories.owners[rows]]
-        own = own[np.arange(len(slot)), slot]
-        return np.column_stack(
-            [log_size(doses.amount), own, statics, self._co_treatments(doses, slot)]
-        )
+        size = np.log(np.abs(doses.amount).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
+        others, same_code = self._co_treatments(doses, slot), (np.arange(len(slot)), slot)
+        repeated, others[same_code] = others[same_code], 0
+        return np.column_stack([size, repeated, own[same_code], statics, others])
 
     def own_responses(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
         """[rows, K, 2] from each subject's changes up to these rows.
@@ -93,13 +104,14 @@ class Modifiers:
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
     def _co_treatments(self, doses: Doses, slot: np.ndarray) -> np.ndarray:
-        """[D, K] the amounts given with each dose or shortly before, halving each pace."""
+        """[D, K] the amounts given with each dose or shortly before."""
         rows = np.flatnonzero(self.codes[slot] == doses.code)
         owner, time, _, amount = given = doses.take(rows)
         timeline = given.timeline(int(owner.max(initial=0)) + 1)
         stops = timeline.search(owner, np.nextafter(time, np.inf))
-        dose, other = ranges(timeline.search(owner, time - CO_TREATMENT_PACES * self.pace), stops)
-        near = amount[other] * 0.5 ** ((time[dose] - time[other]) / self.pace) * (dose != other)
+        dose, other = ranges(timeline.search(owner, time - self.memory), stops)
+        age = (time[dose] - time[other]) / self.half_lives[slot[rows[other]]]
+        near = amount[other] * 0.5**age * (dose != other) * (age <= HALF_LIVES_REMEMBERED)
         cell, count = rows[dose] * len(self.codes) + slot[rows[other]], len(self.codes)
         found = np.bincount(cell, near, len(slot) * count).reshape(-1, count)
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)

@@ -23,7 +23,6 @@ from clef.effects.survey import Survey
 ESSENTIAL_RIDGE, OTHER_RIDGE = 0.01, 10.0
 # Priors, as standard deviations. Those of curves are in residual standard deviations.
 LEAST_CURVE_PRIOR, PAST_PRIOR, GAIN_PRIOR = 0.05, 0.1, 0.3
-BEND_PRIOR = 0.1  # of the curve's: a gain already carries a bend that is alike at all lags
 DESIGN_EFFECT = 3  # pairs share origins and targets, so about this many count as one
 RECENT_PACES = 3
 
@@ -230,7 +229,7 @@ class Regression:
             # A change of one SD in the last value may well halve or double an effect.
             for terms, least in [
                 (slice(count, curve.bend_start), size),
-                (slice(curve.bend_start, curve.gains_start), BEND_PRIOR * size),
+                (slice(curve.bend_start, curve.gains_start), GAIN_PRIOR * size),
             ]:
                 own[terms] = max(seen[terms].max(initial=0), least**2) ** 0.5
             gain = GAIN_PRIOR / self.design.unit[0]

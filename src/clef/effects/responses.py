@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.effects.curves import Curve, interpolation
+from clef.effects.curves import BENDS, Curve, interpolation
 
 
 class Obstacle(StrEnum):
@@ -80,6 +80,8 @@ class Response:
         curve, hats = self.curve, interpolation(lags, self.curve.knots)
         terms = np.zeros((len(lags), curve.size))
         terms[:, : hats.shape[1]] = hats
+        if curve.is_bent:
+            terms[:, curve.bend_start : curve.gains_start] = np.kron(self.typical[0, :BENDS], hats)
         if curve.pilot is not None:
             terms[:, curve.gains_start :] = hats @ curve.pilot.T @ self.typical
         return terms

@@ -20,7 +20,6 @@ class Survey:
         self.study, self.fewest = study, fewest
         lags, outcomes = len(study.lags), len(study.variables)
         self.recipients = np.zeros(code_count)
-        self.unusual_doses = np.zeros(code_count)
         self.treated = np.zeros((code_count, lags))  # subjects measured at about each lag
         self.shortest, self.longest = np.full(code_count, np.inf), np.zeros(code_count)
         # Windows by bin of the last value and of the elapsed time. The last code is any window.
@@ -142,8 +141,7 @@ class Survey:
     def _add_windows(self, pairs: Pairs) -> None:
         records, windows, study = pairs.records, pairs.windows, self.study
         window, dose = ranges(records.next_dose[windows.row], records.next_dose[windows.end])
-        owner, given_at, code, amount = records.doses.take(dose)
-        self.unusual_doses += np.bincount(code, amount != 1, len(self.recipients))
+        owner, given_at, code, _ = records.doses.take(dose)
         self.recipients += _subjects(code, owner, self.recipients.shape)
         times, owners = (
             a[pairs.series_rows] for a in (records.histories.rows.times, records.histories.owners)
