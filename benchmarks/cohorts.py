@@ -22,6 +22,7 @@ SIMULATED = {"icu": icu.simulate, "simulated-cells": cells.simulate, **FORECASTI
 TITLES = {
     "eicu-labs": "eICU labs",
     "mimic-iv-demo": "MIMIC-IV demo",
+    "physionet-2012": "PhysioNet 2012",
     "cells-myoblast": "myoblasts",
     "cells-mesc": "stem cells",
 }

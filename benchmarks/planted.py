@@ -16,10 +16,8 @@ import polars as pl
 from scipy.special import expit
 
 import clef_recipes
-from clef.data.datamodule import TrajectoryDataModule
-from clef.effects.estimate import estimate_effects
 from clef.effects.evidence import effect_table
-from clef.effects.records import Cohort
+from effects_speed import estimated
 
 PHYSIONET_LABS = [
     "BUN",
@@ -33,13 +31,14 @@ PHYSIONET_LABS = [
     "Platelets",
     "WBC",
 ]
+# A source, its subjects, and how many seeds.
 COHORTS = [
     ("eicu-labs", 150, 4),
     ("physionet-2012", 150, 4),
     ("eicu-labs", 1_000, 2),
     ("physionet-2012", 1_000, 2),
     ("physionet-2012", 10_000, 2),
-]  # and how many seeds
+]
 SIZES = (0, 0.15, 0.4, 1, 2)  # at the peak, in the lab's mean absolute changes
 LAGS = np.array([6.0, 12, 24])
 DETECTABLE = 4  # standard errors
@@ -90,8 +89,7 @@ def trial(scratch: Path, source: str, subjects: int, seed: int) -> pl.DataFrame:
     dataset = clef_recipes.prepare(
         "table", pl.concat(rows), scratch / "data", conditions=pl.concat(doses)
     )
-    schema = TrajectoryDataModule(dataset.path).schema
-    effects, tables = estimate_effects(Cohort(dataset, schema)), []
+    (schema, effects), tables = estimated(dataset), []
     for drug, peak in zip(drugs, peaks, strict=True):
         cell = [schema.vocabulary.find(f"drug for {drug.lab}")], [schema.variables.index(drug.lab)]
         truth = pl.Series("truth", peak * CURVES[drug.curve](LAGS))

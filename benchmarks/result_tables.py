@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import mean
 from typing import NamedTuple
 
+import effect_tables
 from cohorts import title
 from race import races
 
@@ -129,27 +130,29 @@ def commands(records: list[dict]) -> Lines:
     return ({"Work": record["work"], "Time": _seconds(record["seconds"])} for record in records)
 
 
-def effects(records: list[dict]) -> Lines:
+def doubleml(records: list[dict]) -> Lines:
     for record in records:
+        speed_up = _speed_up(record["peer"] / record["clef"], 10)
         yield {
-            "Cohort": f"`{record['cohort']}`",
-            "Drug": record["drug"],
-            "Share of the true mean effect that `edit` recovers": f"{record['recovered']:.0%}",
-            "By forecasting": f"{record['forecast']:.0%}",
-            "Null drug": f"{record['null drug']:.1%}",
-            "Untouched variable": f"{record['untouched']:.1%}",
+            "Pairs of a code and a lab": f"{record['questions']:,}",
+            "DoubleML adjusts for": "labs and other codes"
+            if record["other codes"]
+            else "labs alone",
+            "Clef": _seconds(record["clef"]),
+            "DoubleML": _seconds(record["peer"]),
+            **speed_up,
+            "Met": speed_up["Met"] and record["clef"] < 15 if record["other codes"] else "",
         }
 
 
-def tumour(records: list[dict]) -> Lines:
-    for record in sorted(records, key=lambda record: record["task"]):
-        yield {
-            "Task": record["task"],
-            "Gamma": record["gamma"],
-            "Clef": f"{record['clef']:.3f}",
-            "Share of no change": f"{record['clef'] / record['no_change']:.2f}",
-            "Bayes floor": f"{record['floor']:.3f}",
-        }
+def effects_scale(records: list[dict]) -> Lines:
+    few, many = records
+    longer = many["seconds"] / few["seconds"]
+    yield {
+        **{f"{record['subjects']:,} subjects": _cost(record) for record in records},
+        "Times as long": f"{longer:.1f}",
+        "Met": longer <= 12 and many["peak_mb"] * 2**20 < 2e9,
+    }
 
 
 class Table(NamedTuple):
@@ -170,8 +173,27 @@ TABLES = {
     "explain": Table(explain, "`seqcf explain`", "100 times DiCE's speed"),
     "scenarios": Table(accuracy),
     "commands": Table(commands),
-    "effects": Table(effects),
-    "tumour": Table(tumour),
+    "trials": Table(
+        effect_tables.trials, "Effects in trials", "within 1 SE, at most 1.5 times as wide"
+    ),
+    "textbook": Table(effect_tables.textbook),
+    "textbook-totals": Table(
+        effect_tables.textbook_totals,
+        "Effects in MIMIC-IV",
+        "6 of 7, and at most 10% of controls",
+        "textbook",
+    ),
+    "planted": Table(
+        effect_tables.planted, "Planted effects", "92 to 98% covered, 90 to 110% recovered"
+    ),
+    "glucose": Table(effect_tables.glucose, "Glucose monitor", "within 20%"),
+    "inhibitors": Table(effect_tables.inhibitors, "Held-out inhibitors", "a slope of 0.85 to 1.15"),
+    "effects": Table(effect_tables.simulated, "Simulated drugs", "within 10%"),
+    "tumour": Table(effect_tables.tumour),
+    "doubleml": Table(doubleml, "Estimating effects", "under 15 s, and 10 times DoubleML's speed"),
+    "effects-scale": Table(
+        effects_scale, "Effects, ten times the subjects", "12 times as long, under 2 GB"
+    ),
 }
 
 

@@ -31,7 +31,7 @@ from scenarios import FORECASTING
 RESULTS = Path(__file__).with_name("results.json")
 PACKAGES = (
     *("clef-trajectories", "torch", "lightning", "polars", "numpy"),
-    *("lightgbm", "neuralforecast", "pandas", "dice-ml"),
+    *("lightgbm", "neuralforecast", "pandas", "dice-ml", "doubleml"),
 )
 
 
@@ -56,6 +56,13 @@ SHORT = {
     "mimic-iv-demo": accuracy_on("mimic-iv-demo"),
     "cells-mesc": accuracy_on("cells-mesc"),
     "cells-myoblast": accuracy_on("cells-myoblast"),
+    "trials": Row("trials", "real_effects:trials", data="trials"),
+    "textbook": Row("textbook", "real_effects:mimic", data="mimic-iv-demo"),
+    "planted": Row("planted", "planted:measure", data="physionet-2012"),
+    "glucose-monitor": Row("glucose", "real_effects:glucose_monitor", data="glucose-monitor"),
+    "inhibitors": Row("inhibitors", "real_effects:inhibitors", data="inhibitors"),
+    "effects": Row("effects", "effects:measure"),
+    "doubleml": Row("doubleml", "effects_speed:against_doubleml", data="eicu-labs"),
 }
 STAND_INS = {"icu": accuracy_on("icu"), "simulated-cells": accuracy_on("simulated-cells")}
 LONG = {
@@ -64,7 +71,7 @@ LONG = {
     "waiting-large": Row("waiting", "waiting:measure", (10,)),
     "commands": Row("commands", "command_speed:measure"),
     "scenarios": Row("scenarios", "accuracy:measure", tuple(FORECASTING)),
-    "effects": Row("effects", "effects:measure"),
+    "effects-large": Row("effects-scale", "effects_speed:at_scale", (10_000, 100_000), "eicu-labs"),
     "tumour": Row("tumour", "tumour:measure"),
 }
 ROWS = SHORT | STAND_INS | LONG
@@ -142,7 +149,9 @@ def main() -> None:
     threads = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(asked.threads))
     os.environ.update(threads, CUDA_VISIBLE_DEVICES="")
     names = [] if asked.page_only else asked.rows or chosen_rows(asked.full)
-    skipped = [name for name in names if ROWS[name].data and not cohorts.is_available(name)]
+    skipped = [
+        name for name in names if (data := ROWS[name].data) and not cohorts.is_available(data)
+    ]
     rows = {name: ROWS[name] for name in names if name not in skipped}
     failed = run_rows(rows, _setting(), None if asked.print_only else RESULTS)
     if not asked.print_only:

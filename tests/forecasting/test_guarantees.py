@@ -7,6 +7,7 @@ from polars.testing import assert_frame_equal
 
 import clef
 from clef.editing import forecast
+from clef.effects import differences
 
 TIME = pl.col("time")
 
@@ -72,8 +73,9 @@ def test_batch_size_never_changes_a_prediction_or_an_edit(any_run, case, monkeyp
         ).table
 
     usual = answer()
-    for limit in ("TARGETS_A_BATCH", "STEPS_A_BATCH", "LINKS_A_BATCH"):
+    for limit in ("TARGETS_A_BATCH", "STEPS_A_BATCH"):
         monkeypatch.setattr(forecast, limit, 1)
+    monkeypatch.setattr(differences, "LINKS_A_BATCH", 1)
     assert_close(answer(), usual)
 
 
@@ -138,11 +140,14 @@ def test_a_rollout_applies_the_factor_once_and_feeds_the_result_back(any_run, ca
     assert (second.filter(variable="balance")["difference"] != 0).any()
 
 
-def test_an_unseen_code_works_through_its_embedding(any_run, case):
-    plans = {"known": "give insulin@+0", "unseen": "give drug//insulin glargine@+0"}
+def test_a_described_code_borrows_an_effect_that_is_marked_as_a_guess(any_run, case):
+    described = clef.Give("drug//insulin glargine", "+0", description="a long-acting insulin")
+    plans = {"known": "give insulin@+0", "unseen": described}
     result = any_run.edit(case.events, "+2", plans=plans, **case.context)
     known, unseen = result.summary.filter(variable="glucose")["difference"]
     assert known < unseen < 0.2 * known
+    guessed = result.summary.filter(plan="unseen")
+    assert guessed.select("lower", "upper", "verdict").unique().rows() == [(None, None, "guess")]
     assert any("insulin glargine" in caution for caution in result.cautions)
 
 

@@ -77,7 +77,7 @@ class Basis:
     """Several codes' curves side by side, in the order of their codes."""
 
     def __init__(self, curves: Sequence[Curve]) -> None:
-        self.curves = curves
+        self.curves = curves = sorted(curves, key=lambda curve: curve.code)
         self.codes = np.array([curve.code for curve in curves])
         self.starts = offsets(np.array([curve.size for curve in curves]))
         self.size = int(self.starts[-1])

@@ -1,8 +1,14 @@
-"""Estimating every code's effect on every variable, in a few passes over the shards."""
+"""Estimating every code's effect on every variable, in a few passes over the shards.
 
-from collections.abc import Generator, Iterator, Sequence
+For each outcome, the commonest codes are solved for together. The rest are solved for in
+panels, on what those leave unexplained. Then every clear effect joins the commonest codes, with
+closer knots and with modifiers, and they are solved for again.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy.linalg import eigh
@@ -10,108 +16,104 @@ from threadpoolctl import threadpool_limits
 
 from clef.data.parallel import in_parallel
 from clef.effects.curves import Basis, Curve, interpolation
+from clef.effects.design import Design, Fitted
 from clef.effects.fitted import Effects, Unknown
 from clef.effects.modifiers import DOSE_SIZE, Modifiers
-from clef.effects.pairs import Pairs, pairs_of
-from clef.effects.records import Cohort, Records
-from clef.effects.regression import Design, Regression, Solution
+from clef.effects.pairs import pairs_of
+from clef.effects.records import Cohort
+from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response, standard_errors
 from clef.effects.sandwich import Sandwich, Uncertainty
 from clef.effects.study import RATIO, Study, prompting_variables
 from clef.effects.survey import LEAST_OVERLAP, Survey
 
-PANEL_TERMS, CORE_TERMS = 600, 200
-OUTCOMES_A_PASS = 10
+PANEL_TERMS = 400
 # Knots start this ratio apart. An effect some standard errors from zero gets closer ones, so that
 # the misfit between them stays under about half a standard error.
 COARSE, CLOSER = 4, {4: 2, 10: RATIO}
 # An effect that differs between subjects can be weak on average. In an experiment, with its few
 # codes, it is cheap to look for modifiers of any that is detected.
 LEAST_Z_IN_A_PROTOCOL = 2
-MOST_MODIFIED = 8
+MOST_REFINED, MOST_MODIFIED = 40, 8
 SHARED_RANK = 24
 LEAST_UNEXPLAINED = 0.02
 
 
-class Sums(Protocol):
-    def add(self, pairs: Pairs) -> None: ...
-
-
-Found = list[Response | Unknown]
-Passes = Generator[Sequence[Sums], None, None]  # yields what the next pass over the data must fill
-
-
 def estimate_effects(cohort: Cohort) -> Effects:
-    found: Found = []
     if cohort.schema.vocabulary.table.is_empty():
-        return Effects.of(found)
-    prompting, outcomes = prompting_variables(cohort), cohort.outcomes
+        return Effects.of([])
+    estimate = partial(_estimate, cohort, prompting_variables(cohort))
     # A thread for each outcome is quicker than all threads on each small product.
     with threadpool_limits(1):
-        for start in range(0, len(outcomes), OUTCOMES_A_PASS):
-            studies = [Study.of(cohort, v, prompting) for v in outcomes[start:][:OUTCOMES_A_PASS]]
-            _run(cohort, [(study, _passes(cohort, study, found)) for study in studies])
-    return Effects.of(found)
+        return Effects.of(chain.from_iterable(in_parallel(estimate, cohort.outcomes)))
 
 
-def _run(cohort: Cohort, jobs: list[tuple[Study, Passes]]) -> None:
-    """Each shard is read once a pass, for all the outcomes."""
-
-    def fill(work: tuple[Study, Sequence[Sums], Records]) -> None:
-        study, wanted, records = work
-        for pairs in pairs_of(study, records):
-            for sums in wanted:
-                sums.add(pairs)
-
-    while any(asked := list(in_parallel(lambda job: next(job[1], ()), jobs))):
-        for records in cohort:
-            work = [
-                (study, sums, records) for (study, _), sums in zip(jobs, asked, strict=True) if sums
-            ]
-            list(in_parallel(fill, work))
-
-
-def _passes(cohort: Cohort, study: Study, found: Found) -> Passes:
-    schema = cohort.schema
-    survey = Survey(study, schema.vocabulary.table.height, _fewest(cohort.subject_count))
-    yield [survey]
-    curves = []
-    for code in np.argsort(-survey.recipients, kind="stable")[
+def _estimate(
+    cohort: Cohort, prompting: np.ndarray, variables: np.ndarray
+) -> list[Response | Unknown]:
+    study = Study.of(cohort, variables, prompting)
+    survey = Survey(study, cohort.schema.vocabulary.table.height, cohort.subject_count)
+    _fill(cohort, study, [survey])
+    codes = np.argsort(-survey.recipients, kind="stable")[
         : np.count_nonzero(survey.recipients)
-    ]:
-        if len(survey.supported(code)):
-            curves.append(survey.curve(int(code), COARSE))
-        else:
-            found.append(Unknown(int(code), study.variables, Obstacle.FEW, survey.recipients[code]))
-    if not curves:
-        return
+    ].tolist()
+    curves = [survey.curve(code, COARSE) for code in codes if len(survey.supported(code))]
+    responses = _responses(cohort, survey, curves) if curves else {}
+    return [
+        responses[code]
+        if code in responses and _is_comparable(survey, responses[code])
+        else Unknown(
+            code,
+            variables,
+            Obstacle.NO_COMPARISON if code in responses else Obstacle.FEW,
+            survey.recipients[code],
+        )
+        for code in codes
+    ]
 
-    responses: dict[int, Response] = {}
-    panels = list(_panels(curves))
-    variances = yield from _fit(
-        cohort, survey, dict(enumerate(panels)), None, np.ones(len(study.gaps)), responses
-    )
-    if refined := _refined(survey, list(responses.values()), schema.statics.width):
-        piloted = [curve for _, curve in sorted(refined.items()) if curve.pilot is not None]
+
+def _responses(cohort: Cohort, survey: Survey, curves: list[Curve]) -> dict[int, Response]:
+    numbers = np.cumsum([curve.size for curve in curves]) // PANEL_TERMS
+    panels: dict[int, list[Curve]] = {}
+    for number, curve in zip(numbers.tolist(), curves, strict=True):
+        panels.setdefault(number, []).append(curve)
+
+    commonest = panels.pop(0)
+    [(design, solution, uncertainty)] = fits = _fit(cohort, [Design(survey, Basis(commonest))])
+    first = Fitted(design, solution.joint)
+    fits += _fit(cohort, [Design(survey, Basis(panel), given=first) for panel in panels.values()])
+    responses = {r.curve.code: r for n, fit in enumerate(fits) for r in _unpacked(survey, n, *fit)}
+    del fits
+
+    if refined := _refined(survey, list(responses.values()), cohort.schema.statics.width):
+        basis = Basis(list(({curve.code: curve for curve in commonest} | refined).values()))
+        piloted = [curve for curve in basis.curves if curve.pilot is not None]
+        study = survey.study
         modifiers = Modifiers(int(study.variables[0]), study.pace, piloted) if piloted else None
-        again = {
-            number: [refined.get(curve.code, curve) for curve in panel]
-            for number, panel in enumerate(panels)
-            if any(responses[code].panel == number for code in refined)
-        }
-        yield from _fit(cohort, survey, again, modifiers, variances, responses)
-    for code, response in responses.items():
-        if _is_comparable(survey, response):
-            found.append(response)
-        else:
-            found.append(
-                Unknown(code, study.variables, Obstacle.NO_COMPARISON, survey.recipients[code])
-            )
+        [fit] = _fit(cohort, [Design(survey, basis, modifiers, uncertainty.variances)])
+        responses |= {response.curve.code: response for response in _unpacked(survey, 0, *fit)}
+    return responses
 
 
-def _fewest(subjects: int) -> int:
-    """Recipients for a curve: 10, or down to 5 in a small experiment."""
-    return int(np.clip(subjects // 20, 5, 10))
+def _fit(cohort: Cohort, designs: list[Design]) -> list[tuple[Design, Solution, Uncertainty]]:
+    """One pass for the estimates, and one for their residuals."""
+    if not designs:
+        return []
+    regressions = [Regression(design) for design in designs]
+    _fill(cohort, designs[0].study, regressions)
+    solutions = [regressions.pop(0).solve() for _ in designs]  # each frees its sums
+    sandwiches = [
+        Sandwich(*fit, cohort.cluster_count) for fit in zip(designs, solutions, strict=True)
+    ]
+    _fill(cohort, designs[0].study, sandwiches)
+    return [(each.design, each.solution, each.uncertainty()) for each in sandwiches]
+
+
+def _fill(cohort: Cohort, study: Study, sums: Sequence[Survey | Regression | Sandwich]) -> None:
+    for records in cohort:
+        for pairs in pairs_of(study, records):
+            for each in sums:
+                each.add(pairs)
 
 
 def _is_comparable(survey: Survey, response: Response) -> bool:
@@ -119,44 +121,7 @@ def _is_comparable(survey: Survey, response: Response) -> bool:
     return overlap >= LEAST_OVERLAP and response.evidence.overlap >= LEAST_UNEXPLAINED
 
 
-def _panels(curves: list[Curve]) -> Iterator[list[Curve]]:
-    """Codes to solve for together. The commonest, which come first, are in every panel."""
-    ends = np.cumsum([curve.size for curve in curves])
-    core = int(np.searchsorted(ends, CORE_TERMS, "right"))
-    panel = np.maximum(ends - CORE_TERMS - 1, 0) // (PANEL_TERMS - CORE_TERMS)
-    for number in np.unique(panel):
-        yield [c for place, c in enumerate(curves) if place < core or panel[place] == number]
-
-
-def _fit(
-    cohort: Cohort,
-    survey: Survey,
-    panels: dict[int, list[Curve]],
-    modifiers: Modifiers | None,
-    variances: np.ndarray,
-    responses: dict[int, Response],
-) -> Generator[Sequence[Sums], None, np.ndarray]:
-    """Put each code's response in `responses`, from the first panel that has it.
-
-    Returns the variances of the standardised residuals, by gap.
-    """
-    designs = [
-        Design(survey, Basis(sorted(curves, key=lambda curve: curve.code)), modifiers, variances)
-        for curves in panels.values()
-    ]
-    yield (regressions := [Regression(design) for design in designs])
-    sandwiches = [Sandwich(r.design, r.solve(), cohort.cluster_count) for r in regressions]
-    del regressions
-    yield sandwiches
-    for number, sandwich in zip(panels, sandwiches, strict=True):
-        uncertainty = sandwich.uncertainty()
-        for response in _responses(survey, number, sandwich.design, sandwich.solution, uncertainty):
-            if responses.setdefault(code := response.curve.code, response).panel == number:
-                responses[code] = response
-    return uncertainty.variances
-
-
-def _responses(
+def _unpacked(
     survey: Survey, panel: int, design: Design, solution: Solution, uncertainty: Uncertainty
 ) -> Iterator[Response]:
     study, shared = survey.study, _leading_factors(uncertainty.covariance)
@@ -203,7 +168,7 @@ def _refined(survey: Survey, responses: list[Response], static_count: int) -> di
     """By code, the curves to fit again for the clear effects. The clearest get modifiers."""
     strengths = np.array([_strength(r) * _is_comparable(survey, r) for r in responses])
     least = LEAST_Z_IN_A_PROTOCOL if survey.study.is_protocol else min(CLOSER)
-    clear = np.argsort(-strengths)[: np.count_nonzero(strengths > least)]
+    clear = np.argsort(-strengths)[: min(np.count_nonzero(strengths > least), MOST_REFINED)]
     modified = clear[: MOST_MODIFIED * (len(survey.study.variables) == 1)]
     refined = {}
     for place in clear:

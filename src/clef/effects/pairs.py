@@ -13,10 +13,11 @@ from clef.effects.study import BINS, MOST_VISITS, RATIO, Study, Windows, nearest
 
 ORIGINS_KEPT_WHOLE = 20_000  # of a shard
 UNTREATED_PER_TREATED = 8
-DOSES_A_PAIR = 100  # a gap that holds more is sampled, or cost would grow with a record's square
+DOSES_A_PAIR = 50  # a gap that holds more is sampled, or cost would grow with a record's square
 PLENTY = 10_000  # doses of a code
-COST_A_BLOCK = 2_000_000
+COST_A_BLOCK = 4_000_000
 MOST_PROGRAMMES = 16
+RECENT_PACES = 3
 EXPOSURE_PACES = np.array([0, 1.01, 3.01, 9.01, 27.01, np.inf])
 NEAR_JUMPS = 4
 NO_CODES = np.empty(0, dtype=np.int64)
@@ -57,7 +58,7 @@ class Pairs:
         """[Q] 1 for the outcome's next measurement, 2 for the one after, and so on."""
         return self.target - self.windows.last[self.origin]
 
-    @property
+    @cached_property
     def cluster(self) -> np.ndarray:
         return self.records.clusters[self.records.histories.owners[self.row]]
 
@@ -75,6 +76,7 @@ class Pairs:
         stops = np.append(starts[1:], len(self.stratum))
         return zip(found.tolist(), map(slice, starts, stops), strict=True)
 
+    @cached_property
     def precision(self) -> np.ndarray:
         """[Q] larger values are noisier, and count for less.
 
@@ -87,6 +89,7 @@ class Pairs:
         size = np.maximum(np.abs(self.before[:, 0]), study.typical_size / 2).astype(float)
         return (knee**2 + study.typical_size**2) / (knee**2 + size**2)
 
+    @cached_property
     def share(self) -> np.ndarray:
         """[Q] evens out how many pairs each subject has, so that a few don't decide everything.
 
@@ -99,9 +102,17 @@ class Pairs:
         length = np.sqrt(1 + earlier / self.study.usual_count)[self.origin]
         return 1 / (length * np.minimum(self.jump, NEAR_JUMPS))
 
-    def controls(
-        self, modified: np.ndarray = NO_CODES, own: np.ndarray | None = None
-    ) -> np.ndarray:
+    @cached_property
+    def first_recent_dose(self) -> np.ndarray:
+        """[O] of those shortly before each origin."""
+        now = self.records.histories.rows.times[self.windows.row]
+        return self._doses_before(now - RECENT_PACES * self.study.pace)
+
+    @cached_property
+    def controls(self) -> np.ndarray:
+        return self.controls_with(NO_CODES, None)
+
+    def controls_with(self, modified: np.ndarray, own: np.ndarray | None) -> np.ndarray:
         """[Q, F] what is adjusted for. It begins with a constant, the gap and the last value.
 
         Whatever modifies an effect is adjusted for too: for the `modified` codes, past doses and
@@ -119,7 +130,7 @@ class Pairs:
             others = histories.readings[latest, LEVEL].clip(-5, 5)
         else:
             others = histories.scores[windows.row, :MOST_PROGRAMMES]
-        recent_doses = records.next_dose[windows.row] - self._doses_before(now - 3 * study.pace)
+        recent_doses = records.next_dose[windows.row] - self.first_recent_dose
         by_origin = [
             level,
             *timing,
@@ -138,11 +149,11 @@ class Pairs:
                 [own.reshape(len(own), -1), *self._exposures(now, modified)]
             )
             by_origin += [modifiers, modifiers * level[:, None], statics * level[:, None]]
-        varied = np.column_stack(by_origin)
-        controls = np.empty((len(self.origin), 4 + varied.shape[1]))
-        within = np.log(self.gap / study.gaps[self.stratum // 2])
-        controls[:, 0], controls[:, 1], controls[:, 2] = 1, within, within * level[self.origin]
-        controls[:, 3:-1], controls[:, -1] = varied[self.origin], np.log(self.jump)
+        controls = np.column_stack([np.ones((len(level), 3)), *by_origin, level]).take(
+            self.origin, 0
+        )
+        controls[:, 1] = np.log(self.gap / study.gaps[self.stratum // 2])
+        controls[:, 2], controls[:, -1] = controls[:, 1] * controls[:, 3], np.log(self.jump)
         return controls
 
     def _own_history(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -197,7 +208,7 @@ def pairs_of(study: Study, records: Records) -> Iterator[Pairs]:
     target = windows.last[origin] + jump
     doses = records.next_dose[rows[target]] - records.next_dose[windows.row[origin]]
     chance = np.maximum(_need(study, records, windows)[origin], (2 / jump) ** 2).clip(max=1)
-    chance *= np.where(jump > 1, DOSES_A_PAIR / np.maximum(doses, DOSES_A_PAIR), 1)
+    chance *= np.where(jump > 1, (DOSES_A_PAIR / np.maximum(doses, DOSES_A_PAIR)) ** 1.5, 1)
     kept = rng.random(len(chance)) < chance
     origin, target, weight = origin[kept], target[kept], (window_weight[origin] / chance)[kept]
 

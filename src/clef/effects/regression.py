@@ -1,109 +1,25 @@
 """G-estimation of several codes' curves on one outcome, from sums that add up over shards.
 
-The regressors X are all the doses between a pair's origin and its target. The instruments Z are
-only the doses in the origin's window, which were decided on a history that the pair knows. Both,
-and the outcome Y, are residualised on the controls C, in each stratum apart.
+The instruments Z, the regressors X and the outcome Y are residualised on the controls C, in each
+stratum apart.
 
 Shapes: Q pairs, P columns, F controls, S strata, n variables of the outcome.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
 
-from clef.data.trajectories import offsets_of, ranges
-from clef.effects.curves import Basis, Links, summing
-from clef.effects.modifiers import Modifiers
-from clef.effects.pairs import DOSES_A_PAIR, ESSENTIAL_CONTROLS, Pairs
-from clef.effects.survey import Survey
+from clef.effects.curves import Basis
+from clef.effects.design import Design
+from clef.effects.pairs import ESSENTIAL_CONTROLS, Pairs
 
 # Ridge penalties on the controls, as a number of pairs that show no association.
 ESSENTIAL_RIDGE, OTHER_RIDGE = 0.01, 10.0
 # Priors, as standard deviations. Those of curves are in residual standard deviations.
 LEAST_CURVE_PRIOR, PAST_PRIOR, GAIN_PRIOR = 0.05, 0.1, 0.3
 DESIGN_EFFECT = 3  # pairs share origins and targets, so about this many count as one
-RECENT_PACES = 3
-
-
-class Rows(NamedTuple):
-    instruments: csr_array  # [Q, P]
-    regressors: csr_array  # [Q, P]
-    controls: np.ndarray  # [Q, F]
-    outcome: np.ndarray  # [Q, n] in `Design.unit`s
-    weight: np.ndarray  # [Q]
-    precision: np.ndarray  # [Q] the part of the weight that evens out the residuals' variance
-    modifiers: np.ndarray  # [codes, 1 + 2M] the doses counted, and summed as in `Response.typical`
-
-
-class Design:
-    """The columns: each curve's terms, then for each code whether it was had lately."""
-
-    def __init__(
-        self, survey: Survey, basis: Basis, modifiers: Modifiers | None, variances: np.ndarray
-    ) -> None:
-        """`variances` [gaps] are those of an earlier fit's standardised residuals, or 1."""
-        self.study, self.basis, self.modifiers = survey.study, basis, modifiers
-        self.size = basis.size + 2 * len(basis.codes)
-        self._intercept, self._slope, variance = survey.persistence()
-        self.unit = np.sqrt(variance[:2].mean(0))  # [n]
-        by_gap = (variance / self.unit**2).mean(1).reshape(-1, 2) * variances[:, None]
-        self._precision = 1 / by_gap.ravel()
-
-    def rows(self, pairs: Pairs) -> Rows:
-        records, windows, stratum = pairs.records, pairs.windows, pairs.stratum
-        histories, modelled = records.histories, np.isin(records.doses.code, self.basis.codes)
-        owners = histories.owners[windows.row[[0, -1]]]
-        modelled &= (owners[0] <= records.doses.owner) & (records.doses.owner <= owners[1])
-        doses, dose_rows = records.doses.take(modelled), records.dose_rows[modelled]
-        place = np.append(0, np.cumsum(modelled))
-        starts, decided = (place[records.next_dose[row]] for row in windows[:2])
-        stops = place[records.next_dose[pairs.series_rows[pairs.target]]]
-        links = Links.of(doses, starts[pairs.origin], stops, pairs.time)
-        levels = histories.values[histories.latest[dose_rows, self.study.variables[0]]]
-
-        slots, modifiers = np.searchsorted(self.basis.codes, doses.code), None
-        sums = np.zeros((len(self.basis.codes), 1))
-        if self.modifiers:
-            own = self.modifiers.own_responses(histories, np.append(dose_rows, windows.row))
-            modifiers = self.modifiers.of(histories, doses, dose_rows, own[: len(dose_rows)])
-            controls = pairs.controls(self.modifiers.codes, own[len(dose_rows) :])
-            _, used = ranges(starts, decided)
-            level = self.basis.standardised(levels[used], slots[used])[:, None]
-            counted = np.hstack([np.ones_like(level), modifiers[used], modifiers[used] * level])
-            sums = summing(slots[used], len(sums)) @ counted
-        else:
-            controls = pairs.controls()
-
-        since = histories.rows.times[windows.row] - RECENT_PACES * self.study.pace
-        earliest = place[histories.conditions.search(histories.owners[windows.row], since)]
-        lately = self._lately(pairs, slots, np.maximum(earliest, starts - DOSES_A_PAIR), starts)
-        prompt = links.where(links.dose < decided[pairs.origin][links.row])
-        # As an instrument a large dose counts as a usual one, or a few slips would decide all.
-        tempered = doses._replace(amount=doses.amount.clip(-1, 1))
-        instruments, regressors = (
-            hstack([self.basis.matrix(*some, levels, modifiers), lately], format="csr")
-            for some in [(prompt, tempered), (links, doses)]
-        )
-        instruments.sum_duplicates()
-        outcome = pairs.after - self._intercept[stratum] - self._slope[stratum] * pairs.before
-        precision = pairs.precision() * self._precision[stratum]
-        weight = pairs.weight * pairs.share() * precision
-        return Rows(instruments, regressors, controls, outcome / self.unit, weight, precision, sums)
-
-    def _lately(
-        self, pairs: Pairs, slots: np.ndarray, starts: np.ndarray, stops: np.ndarray
-    ) -> csr_array:
-        """[Q, 2 * codes] 1 for a code had lately, and that times the window's length."""
-        count, times = len(self.basis.codes), pairs.records.histories.rows.times
-        window, dose = ranges(starts, stops)
-        window, slot = np.divmod(np.unique(window * count + slots[dose]), count)
-        length = (times[pairs.windows.end] - times[pairs.windows.row]) / self.study.pace
-        entries = np.column_stack([np.ones(len(slot)), np.minimum(length[window], 4) - 1]).ravel()
-        columns = (2 * slot[:, None] + [0, 1]).ravel()
-        bounds = 2 * offsets_of(window, len(starts))
-        return csr_array((entries, columns, bounds), (len(starts), 2 * count))[pairs.origin]
+FREED = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
 
 
 @dataclass(frozen=True)
@@ -132,7 +48,7 @@ class Regression:
         self.design, size = design, design.size
         self._products = np.zeros((size, size + len(design.unit)))  # Z'[X, Y]
         self._squares = np.zeros(size)  # the diagonal of Z'Z
-        self._strata: dict[int, np.ndarray] = {}  # C'[C, Z, X, Y]
+        self._strata: dict[int, np.ndarray] = {}  # [C, Z, X, Y]'C
         self._counts: dict[int, int] = {}
         self._modifiers: np.ndarray | int = 0
 
@@ -147,16 +63,20 @@ class Regression:
         for stratum, own in pairs.strata():
             left = rows.controls[own] * rows.weight[own, None]
             parts = rows.controls, rows.instruments, rows.regressors, rows.outcome
-            sums = np.hstack([(part[own].T @ left).T for part in parts])
-            self._strata[stratum] = self._strata.get(stratum, 0) + sums
+            width, unit = left.shape[1], rows.outcome.shape[1]
+            if stratum not in self._strata:
+                self._strata[stratum] = np.zeros((width + 2 * size + unit, width))
+            blocks = np.split(self._strata[stratum], [width, width + size, width + 2 * size])
+            for block, part in zip(blocks, parts, strict=True):
+                block += part[own].T @ left
             self._counts[stratum] = self._counts.get(stratum, 0) + len(left)
 
     def solve(self) -> Solution:
         basis, size = self.design.basis, self.design.size
         products, explained, centred = self._products.copy(), np.zeros(size), self._squares.copy()
         fits = {}
-        for stratum, sums in self._strata.items():
-            width = len(sums)
+        for stratum, transposed in self._strata.items():
+            sums, width = transposed.T, transposed.shape[1]
             fitted, leverage = self._on_controls(sums, self._counts[stratum])
             instruments = sums[:, width : width + size]
             products -= instruments.T @ fitted[:, size:]
@@ -209,7 +129,8 @@ class Regression:
         # The floor settles a control that never varies.
         penalty = ridge * spread.clip(0) / count + 1e-8 * (gram.diagonal() + gram[0, 0])
         penalty[0] = 0
-        solved = np.linalg.solve(gram + np.diag(penalty), sums)
+        scale = np.outer(*2 * [(gram.diagonal() + penalty) ** -0.5])  # controls differ in size
+        solved = np.linalg.inv((gram + np.diag(penalty)) * scale) * scale @ sums
         return solved[:, len(gram) :], min(np.trace(solved) / count, 0.75)
 
     def _priors(self, found: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
@@ -235,9 +156,6 @@ class Regression:
             gain = GAIN_PRIOR / self.design.unit[0]
             own[curve.gains_start :] = np.maximum(seen[curve.gains_start :], gain**2) ** 0.5
         return priors
-
-
-FREED = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
 
 
 def _freed(basis: Basis, matrix: np.ndarray, penalty: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

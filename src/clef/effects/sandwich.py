@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from clef.effects.curves import summing
+from clef.effects.design import Design
 from clef.effects.pairs import Pairs
-from clef.effects.regression import Design, Solution
+from clef.effects.regression import Solution
 
 MIXTURES = 8
 # Few recipients' residuals miss a heavy tail, so the pooled variance counts as this many more.

@@ -12,12 +12,14 @@ from clef.effects.pairs import Pairs
 from clef.effects.study import BINS, RATIO, Study, nearest, thinned
 
 LEAST_OVERLAP = 0.1  # a strict threshold on the last value leaves under this, in its one mixed bin
-MANY_RECIPIENTS = 30
+FEWEST_RECIPIENTS = (5, 10)  # for a curve: in a small experiment, and otherwise
+MANY_RECIPIENTS = 30  # for a slope
 
 
 class Survey:
-    def __init__(self, study: Study, code_count: int, fewest: int) -> None:
-        self.study, self.fewest = study, fewest
+    def __init__(self, study: Study, code_count: int, subject_count: int) -> None:
+        self.study = study
+        self.fewest = int(np.clip(subject_count // 8, *FEWEST_RECIPIENTS))
         lags, outcomes = len(study.lags), len(study.variables)
         self.recipients = np.zeros(code_count)
         self.treated = np.zeros((code_count, lags))  # subjects measured at about each lag
@@ -51,9 +53,7 @@ class Survey:
         ):
             total += coo_array((np.ones(len(row)), (cells, row)), (len(total), len(gap))) @ counted
 
-        by_stratum = summing(
-            pairs.stratum, self._products.shape[1], pairs.weight * pairs.precision()
-        )
+        by_stratum = summing(pairs.stratum, self._products.shape[1], pairs.weight * pairs.precision)
         terms = [np.ones((len(before), 1)), before, after, before**2, before * after, after**2]
         for total, term in zip(self._products, terms, strict=True):
             total += by_stratum @ term
