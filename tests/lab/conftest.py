@@ -32,7 +32,7 @@ def run(tmp_path_factory):
         frame.with_columns(awkward("subject_id")).collect()
         for frame in (stays.events, stays.conditions, stays.subjects)
     )
-    rare = conditions.filter(pl.col("subject_id").is_in([MARKUP, "3", "4", "5", "6"]))
+    rare = conditions.filter(pl.col("subject_id").is_in([MARKUP, *map(str, range(3, 20))]))
     conditions = pl.concat([conditions, rare.with_columns(code=pl.lit(f"rare; {MARKUP}"))])
     events = events.with_columns(
         pl.col("variable").cast(pl.String).replace({"sodium": "<b>Na</b>"})

@@ -44,11 +44,15 @@ class Curve:
         return self.bend_start + len(self.knots) * BENDS * self.is_bent
 
     @property
+    def peak(self) -> float:
+        """The size of the pilot estimate, or 0 with none."""
+        return 0.0 if self.pilot is None else float(np.abs(self.pilot[0]).max())
+
+    @property
     def onset(self) -> float:
         """The first knot at which the pilot estimate is past half of its peak."""
         assert self.pilot is not None
-        sizes = np.abs(self.pilot[0])
-        return float(self.knots[np.argmax(sizes >= sizes.max() / 2)])
+        return float(self.knots[np.argmax(np.abs(self.pilot[0]) >= self.peak / 2)])
 
     @property
     def size(self) -> int:

@@ -143,7 +143,7 @@ def _unpacked(
             *survey.reach(code),
             solution.estimates[terms] * design.unit,
             uncertainty.covariance[terms, terms].copy(),
-            uncertainty.scale[terms],
+            uncertainty.scale[terms][: len(curve.knots)],
             uncertainty.degrees[terms][: len(curve.knots)].clip(
                 1, max(survey.untreated(code) - 1, 1)
             ),
@@ -176,9 +176,7 @@ def _refined(survey: Survey, responses: list[Response], static_count: int) -> di
         ratio = min((r for z, r in CLOSER.items() if strengths[place] > z), default=COARSE)
         curve = survey.curve(first.code, ratio)
         if place in modified:
-            pilot = np.zeros((2, len(first.knots)))
-            pilot.flat[: first.size] = responses[place].coefficients[:, 0]
-            pilot = pilot @ interpolation(curve.knots, first.knots).T
+            pilot = _pilot(responses[place]) @ interpolation(curve.knots, first.knots).T
             curve = replace(
                 curve,
                 pilot=pilot,
@@ -187,6 +185,16 @@ def _refined(survey: Survey, responses: list[Response], static_count: int) -> di
             )
         refined[first.code] = curve
     return refined
+
+
+def _pilot(response: Response) -> np.ndarray:
+    """[2, J] the curve and the slope, faded at knots whose error is as large as the effect."""
+    curve, terms = response.curve, response.usual_terms(response.curve.knots)
+    pilot = np.zeros((2, len(curve.knots)))
+    pilot.flat[: curve.size] = response.coefficients[:, 0]
+    errors = standard_errors([(response, terms)])[0][:, 0].clip(1e-150)
+    clearest = pilot[0, np.argmax(np.abs(pilot[0]) / errors)]
+    return pilot / (1 + (errors / clearest) ** 2)
 
 
 def _strength(response: Response) -> float:

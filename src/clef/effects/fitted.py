@@ -16,7 +16,7 @@ from clef.effects.modifiers import Modifiers
 from clef.effects.responses import Evidence, Obstacle, Response
 
 # Arrays are stored flat. These have a row for each term or knot.
-_BY_TERM, _BY_KNOT = ("coefficients", "covariance", "scale", "shared"), ("crude", "noise")
+_BY_TERM, _BY_KNOT = ("coefficients", "covariance", "shared"), ("scale", "crude", "noise")
 _NUMBERS = ("centre", "spread", "shortest", "longest", "overlap", "imbalance", "pace", "recipients")
 _LISTS = ("knots", "pilot", "degrees", "typical", "treated")
 SCHEMA: dict[str, Any] = {

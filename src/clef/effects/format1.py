@@ -70,12 +70,14 @@ def _from_halves(
     curve: Curve, variables: np.ndarray, reach: tuple[float, float], halves: np.ndarray
 ) -> Response:
     """From coefficients [terms, 8, n]."""
-    mean, deviation, count = halves.mean(1), halves.std(1, ddof=1), halves.shape[1]
-    standardised = (halves - mean[:, None]) / deviation[:, None].clip(1e-30)
-    flat = standardised.reshape(len(halves), -1)
+    mean, count, knots = halves.mean(1), halves.shape[1], len(curve.knots)
+    spread = halves.std(1, ddof=1)[:knots].clip(1e-30)
+    scale = spread if len(variables) > 1 else np.ones_like(spread)  # many share one covariance
+    apart = (halves - mean[:, None]) / np.resize(scale, mean.shape)[:, None]
+    apart = apart.reshape(len(halves), -1)
     return replace(
         Response.without_evidence(curve, variables, reach, mean),
-        covariance=flat @ flat.T / ((count - 1) * len(variables)),
-        scale=deviation * np.sqrt(1 + 1 / count),  # the mean of eight halves has an error too
-        degrees=np.full(len(curve.knots), count - 1.0),
+        covariance=apart @ apart.T / ((count - 1) * len(variables)),
+        scale=scale * np.sqrt(1 + 1 / count),  # the mean of eight halves has an error too
+        degrees=np.full(knots, count - 1.0),
     )

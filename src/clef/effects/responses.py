@@ -39,7 +39,7 @@ class Response:
     longest: float
     coefficients: np.ndarray  # [T, n] in the variables' own units
     covariance: np.ndarray  # [T, T]
-    scale: np.ndarray  # [T, n] what each variable multiplies the standard errors by
+    scale: np.ndarray  # [J, n] what each variable multiplies the standard error by, at each knot
     degrees: np.ndarray  # [J] of freedom
     shared: np.ndarray  # [T, any] whose products give the covariance with others of its panel
     panel: int  # the codes that were estimated together share one
@@ -63,7 +63,7 @@ class Response:
             *reach,
             coefficients,
             covariance=np.zeros((terms, terms)),
-            scale=np.zeros_like(coefficients),
+            scale=np.zeros_like(blank),
             degrees=np.ones(len(curve.knots)),
             shared=np.zeros((terms, 1)),
             panel=-1,
@@ -94,16 +94,16 @@ def standard_errors(
 
     Also the degrees of freedom [rows, 1].
     """
-    variance, inverse_degrees, total = 0.0, 0.0, 1e-300
+    variance, inverse_degrees, total = np.zeros((1, 1)), np.zeros(1), np.full(1, 1e-300)
     panels: dict[int, np.ndarray] = {}
     for response, terms in parts:
-        scaled = terms[:, None, :] * response.scale.T
-        own, shared = ((scaled @ response.covariance) * scaled).sum(2), scaled @ response.shared
-        variance = variance + own - np.square(shared).sum(2)
-        panels[response.panel] = panels.get(response.panel, 0) + shared
-        weights = np.abs(terms[:, : len(response.degrees)])
-        degrees = weights @ response.degrees / weights.sum(1).clip(1e-300)
-        inverse_degrees, total = inverse_degrees + own[:, 0] / degrees.clip(1), total + own[:, 0]
+        knots = np.abs(terms[:, : len(response.degrees)]) + 1e-12
+        knots /= knots.sum(1, keepdims=True)
+        scale, shared = knots @ response.scale, terms @ response.shared
+        own = ((terms @ response.covariance) * terms).sum(1)
+        variance = variance + (own - np.square(shared).sum(1))[:, None] * scale**2
+        panels[response.panel] = panels.get(response.panel, 0) + shared[:, None] * scale[:, :, None]
+        inverse_degrees, total = inverse_degrees + own / (knots @ response.degrees), total + own
     variance = variance + sum(np.square(shared).sum(2) for shared in panels.values())
     degrees = total / np.maximum(inverse_degrees, total / 1e6)
     return np.sqrt(np.maximum(variance, 0)), degrees[:, None]

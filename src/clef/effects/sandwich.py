@@ -20,7 +20,7 @@ POOLED_CLUSTERS = 30
 @dataclass(frozen=True)
 class Uncertainty:
     covariance: np.ndarray  # [terms, terms]
-    scale: np.ndarray  # [terms, n] what each variable multiplies the standard errors by
+    scale: np.ndarray  # [terms, n] what each variable multiplies a knot's standard error by
     degrees: np.ndarray  # [terms] of freedom
     noise: np.ndarray  # [gaps, n] the residuals' standard deviation
     variances: np.ndarray  # [gaps] of the standardised residuals
@@ -71,9 +71,13 @@ class Sandwich:
         solution, terms = self.solution, self.design.basis.size
         leverage = self._information / solution.information.clip(1e-300)
         clusters = 1 / np.square(leverage).sum(0).clip(1e-9)
-        scores = self._scores / np.sqrt(1 - leverage.clip(max=0.75))
-        moved = scores.reshape(-1, self.design.size) @ solution.influence.T
-        covariance = moved.T @ moved / len(scores) + solution.prior_error @ solution.prior_error.T
+        moved = self._scores.reshape(-1, self.design.size) @ solution.influence.T
+        covariance = (
+            moved.T @ moved / len(self._scores) + solution.prior_error @ solution.prior_error.T
+        )
+        # A cluster pulls the estimate towards itself, and so hides some of its own residual.
+        squares = np.square(self._scores).sum(0) + 1e-300
+        hidden = (squares / (1 - leverage.clip(max=0.75))).sum(0) / squares.sum(0)
 
         standardised, raw = self._among_all
         pooled = standardised[:, 1:].sum(0) / standardised[:, 0].sum()
@@ -87,7 +91,7 @@ class Sandwich:
         variances = (standardised[:, 1:].mean(1) + 20 * pooled.mean()) / (standardised[:, 0] + 20)
         return Uncertainty(
             covariance,
-            scale * unit,
+            scale * np.sqrt(hidden[:terms, None]) * unit,
             (clusters[:terms] - 1).clip(1, 1e6),
             noise * unit,
             variances.clip(1e-6),

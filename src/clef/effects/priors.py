@@ -1,0 +1,85 @@
+"""Ridge penalties, as priors. They steady a code's neighbours and modifiers, and never its size.
+
+Standard deviations are in those of the outcome's residuals. P columns, T of them terms of curves.
+"""
+
+import numpy as np
+
+from clef.effects.curves import Basis
+from clef.effects.design import Design
+
+LEAST_CURVE_PRIOR, PAST_PRIOR = 0.05, 0.1
+GAIN_PRIOR, ROUGHNESS_PRIOR = 0.3, 0.2  # as shares of the effect
+DESIGN_EFFECT = 1.5  # pairs share origins and targets, so about this many count as one
+FREED = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
+
+
+def deviations(design: Design, excess: np.ndarray) -> np.ndarray:
+    """[P] each as wide as `excess` [T], the part of a squared estimate that is beyond noise."""
+    basis, priors = design.basis, np.full(design.size, PAST_PRIOR)
+
+    def widened(least: float, seen: np.ndarray) -> float:
+        return float(np.sqrt(seen.max(initial=least**2)))
+
+    for slot, curve in enumerate(basis.curves):
+        own, seen, knots = (
+            priors[basis.columns(slot)],
+            excess[basis.columns(slot)],
+            len(curve.knots),
+        )
+        own[:knots] = size = widened(
+            max(LEAST_CURVE_PRIOR, curve.peak / design.unit[0]), seen[:knots]
+        )
+        # A change of one SD in the last value may well halve or double an effect.
+        slope, bends = slice(knots, curve.bend_start), slice(curve.bend_start, curve.gains_start)
+        own[slope], own[bends] = widened(size, seen[slope]), widened(GAIN_PRIOR * size, seen[bends])
+        gain = GAIN_PRIOR / design.unit[0]
+        own[curve.gains_start :] = np.sqrt(np.maximum(seen[curve.gains_start :], gain**2))
+    return priors
+
+
+def roughness(design: Design) -> np.ndarray:
+    """[any, P] how far each close knot lies from the line between its neighbours, over its prior.
+
+    A knot that few were measured at then leans on them. A protocol's visits each stand alone.
+    """
+    rows = []
+    for curve, start in zip(design.basis.curves, design.basis.starts, strict=False):
+        if curve.peak and not design.study.is_protocol:
+            gaps = np.diff(np.log(curve.knots))
+            for knot, share in enumerate(gaps[:-1] / (gaps[:-1] + gaps[1:]), start):
+                rows.append(np.zeros(design.size))
+                rows[-1][knot : knot + 3] = share - 1, 1, -share
+                rows[-1] /= ROUGHNESS_PRIOR * curve.peak / design.unit[0]
+    return np.reshape(rows, (-1, design.size))
+
+
+def freed(basis: Basis, matrix: np.ndarray, priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The penalised inverse [P, P], and each code's rows of it [T, P] with its own curve set free.
+
+    So a code is adjusted for all the others as far as the data tell them apart, yet is not shrunk.
+    One inverse serves all codes, by the Woodbury identity.
+    """
+    penalty = DESIGN_EFFECT / priors**2
+    inverse = np.linalg.inv(matrix + np.diag(penalty))
+    influence = inverse[: basis.size].copy()
+    for slot, curve in enumerate(basis.curves):
+        terms = basis.columns(slot)
+        own = slice(terms.start, terms.start + len(curve.knots))
+        core = np.diag(1 / (penalty[own] * (1 - FREED))) - inverse[own, own]
+        influence[terms] += inverse[terms, own] @ np.linalg.solve(core, inverse[own])
+    return inverse, influence
+
+
+def prior_errors(
+    design: Design, influence: np.ndarray, priors: np.ndarray, rough: np.ndarray
+) -> np.ndarray:
+    """[T, any] the bias that each prior leaves, if its truth is one standard deviation from 0."""
+    basis = design.basis
+    # What is left of a code with no sign of an effect is in the residuals already.
+    errors = influence / priors * (priors > deviations(design, np.zeros(basis.size)))
+    for slot, curve in enumerate(basis.curves):
+        own, start = basis.columns(slot), basis.starts[slot]
+        errors[own, own] = influence[own, own] / priors[own]
+        errors[own, start : start + len(curve.knots)] *= FREED**0.5
+    return DESIGN_EFFECT * np.hstack([errors, influence @ rough.T])
