@@ -40,7 +40,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]
     # No borders, so that nine columns fit a terminal of 80.
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(columns):
-        numeric = any(isinstance(row[index], int | float) for row in rows)
+        numeric = any(isinstance(row[index], int | float | Figure) for row in rows)
         table.add_column(column, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
@@ -49,11 +49,15 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[Any]
     results.print()
 
 
-def significant(number: float | None, digits: int = 3) -> str | None:
+class Figure(str):
+    """A number that is already written out."""
+
+
+def significant(number: float | None, digits: int = 3) -> Figure | None:
     """Short, and never with an exponent for a number over 1."""
     if number is None:
         return None
-    return f"{number:,.0f}" if abs(number) >= 10**digits - 0.5 else f"{number:.{digits}g}"
+    return Figure(f"{number:,.0f}" if abs(number) >= 10**digits - 0.5 else f"{number:.{digits}g}")
 
 
 def _cell(value: Any) -> str:

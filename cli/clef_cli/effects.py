@@ -1,7 +1,7 @@
 """`clef effects` and `clef codes`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from clef.effects.evidence import EffectTable
 
 app = typer.Typer()
-MOST_ROWS = 30
+FEW_PAIRS, FEWEST_ROWS, MOST_ROWS = 4, 10, 30
 
 Json = Annotated[bool, Option("--json", help="Print the whole table as one JSON document.")]
 
@@ -115,54 +115,43 @@ def _dose(dose: float | None, unit: str | None) -> str | None:
 
 
 def _print_effects(found: "EffectTable") -> None:
-    """Everything where it fits. Otherwise each code and variable once, at its clearest lag."""
+    """A few pairs of a code and a variable in full. Of more, the clearest, each at one lag."""
     from clef.effects.verdicts import DETECTED
 
-    table, is_short = found.table, found.table.height <= MOST_ROWS
-    shown = table if is_short else found.clearest.head(MOST_ROWS)
-    if not is_short and shown["verdict"][0] in DETECTED:
-        shown = shown.filter(shown["verdict"].is_in(DETECTED))
-    remarks = {
-        note: "*" * (n + 1)
-        for n, note in enumerate(shown["note"].drop_nulls().unique(maintain_order=True))
-    }
-    for (code, dose, unit), rows in shown.group_by("code", "dose", "unit", maintain_order=True):
+    pairs = found.clearest
+    is_short = pairs.height <= FEW_PAIRS or found.table.height == pairs.height <= FEWEST_ROWS
+    count = min(max(int(pairs["verdict"].is_in(DETECTED).sum()), FEWEST_ROWS), MOST_ROWS)
+    shown = found.table if is_short else pairs.head(count)
+    remarks = shown["note"].drop_nulls().unique(maintain_order=True).to_list()
+
+    def cells(row: dict[str, Any], figures: list[str]) -> list[object]:
+        mark = f" [{remarks.index(row['note']) + 1}]" if row["note"] else ""
+        numbers = (significant(row[name]) for name in figures)
+        return [significant(row["at"], 4), row["treated"], *numbers, row["verdict"] + mark]
+
+    if is_short:
+        for (code, variable), rows in shown.group_by("code", "variable", maintain_order=True):
+            dose, overlap = _dose(rows["dose"][0], rows["unit"][0]), rows["overlap"][0]
+            print_table(
+                f"{code}{f', {dose},' if dose else ''} on {variable}"
+                + ("" if overlap is None else f" (overlap {overlap:.2f})"),
+                ["at", "treated", "crude", "estimate", "95% from", "to", "E-value", "verdict"],
+                (
+                    cells(row, ["crude", "estimate", "lower", "upper", "e_value"])
+                    for row in rows.iter_rows(named=True)
+                ),
+            )
+    else:
         print_table(
-            code + ("" if dose is None else f", one dose of {_dose(dose, unit)}"),
-            [
-                "variable",
-                "at",
-                "treated",
-                "crude",
-                "estimate",
-                "95% interval",
-                "verdict",
-                "overlap",
-                "E-value",
-            ],
+            "One usual dose: the clearest effects, each at one lag",
+            ["effect", "at", "treated", "estimate", "95% from", "to", "verdict"],
             (
-                [
-                    row["variable"],
-                    f"{row['at']:g}",
-                    row["treated"],
-                    *(significant(row[name]) for name in ("crude", "estimate")),
-                    None
-                    if row["lower"] is None
-                    else f"{significant(row['lower'])} to {significant(row['upper'])}",
-                    row["verdict"] + remarks.get(row["note"], ""),
-                    *(significant(row[name], 2) for name in ("overlap", "e_value")),
-                ]
-                for row in rows.iter_rows(named=True)
+                [f"{row['code']} on {row['variable']}", *cells(row, ["estimate", "lower", "upper"])]
+                for row in shown.iter_rows(named=True)
             ),
         )
-    for note, mark in remarks.items():
-        results.print(f"{mark} {note[0].upper()}{note[1:]}.")
+    for number, note in enumerate(remarks, 1):
+        results.print(f"[{number}] {note[0].upper()}{note[1:]}.")
     if not is_short:
-        counts = found.clearest["verdict"].value_counts(sort=True).rows()
-        results.print(
-            f"Of {found.clearest.height:,} pairs of a code and a variable: "
-            + ", ".join(f"{count:,} {verdict}" for verdict, count in counts)
-            + ". The clearest are shown, each at one lag; --out writes them all."
-        )
-    if found.controls_false_discoveries:
-        results.print("Verdicts hold false discoveries to 5% over the whole table.")
+        controlled = " Verdicts hold false discoveries to 5%." * found.controls_false_discoveries
+        results.print(f"{found.tally}{controlled} --out writes them all, with their diagnostics.")

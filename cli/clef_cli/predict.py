@@ -7,14 +7,14 @@ import typer
 from typer import Argument, Option
 
 from clef.errors import ClefError
-from clef_cli.console import notes, print_json, print_table
+from clef_cli.console import notes, print_json, print_table, significant
 
 if TYPE_CHECKING:
     from clef.editing.results import Edited, Prediction
 
 app = typer.Typer()
 MOST_ROWS = 30
-_FIGURES = ("factual", "edited", "difference", "lower", "upper")
+_DIGITS = {"factual": 4, "edited": 4, "difference": 3, "lower": 3, "upper": 3}
 
 RunFolder = Annotated[Path, Argument(help="A run.")]
 Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
@@ -163,13 +163,15 @@ def _print_summary(result: "Edited") -> None:
         is_ranked = rows["verdict"].is_in([*DETECTED, Verdict.GUESS]).any()
         print_table(
             f"{plan}: {who}" + (", most affected first" if is_ranked else ""),
-            ["variable", "at", *_FIGURES[:3], "95% from", "to", "verdict"],
+            ["variable", "at", "factual", "edited", "difference", "95% from", "to", "verdict"],
             (
-                row
+                [
+                    name,
+                    row["at"],
+                    *(significant(row[f], n) for f, n in _DIGITS.items()),
+                    row["verdict"],
+                ]
                 for name in result.most_affected[:room]
-                for row in rows.filter(variable=name)
-                .select("variable", "at", *_FIGURES, "verdict")
-                .head(MOST_ROWS)
-                .rows()
+                for row in rows.filter(variable=name).head(MOST_ROWS).iter_rows(named=True)
             ),
         )

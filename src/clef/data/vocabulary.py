@@ -18,6 +18,7 @@ from clef.errors import ClefError, nearest
 
 MOST_OWN_WEIGHTS = 256
 FEWEST_SUBJECTS_FOR_OWN_WEIGHTS = 5
+FAR_COMMONER = 5
 
 
 @dataclass(frozen=True)
@@ -123,10 +124,12 @@ class Vocabulary:
     def find(self, name: str) -> int:
         """The row of the one code that this names.
 
-        It may be whole, past its namespace, a description, or a drug's brand or abbreviation.
+        It may be whole, past its namespace, a description, or a drug's brand or abbreviation. Of
+        several, it is the commonest, if that is far commoner than the rest.
         """
         rows = self._rows_named(name)
-        if len(rows) == 1:
+        counts = self.codes.subjects[rows]
+        if len(rows) == 1 or (rows and counts[0] > FAR_COMMONER * max(counts[1:].sum(), 1)):
             return rows[0]
         codes = self.table["code"]
         if rows:
@@ -140,6 +143,13 @@ class Vocabulary:
             f"searches them all. If it is a new one, give its {self.embedder.material} in a file "
             "with --codes."
         )
+
+    def readings(self, name: str) -> list[str]:
+        """A caution, if `find` has to translate this name or choose for it."""
+        row = self.find(name)
+        if self.table["code"][row] == name or self._aliases.get(name.casefold()) == [row]:
+            return []
+        return [f"{name!r} is taken to mean {self.table['code'][row]!r}."]
 
     def is_new(self, name: str, description: str | None) -> bool:
         """True for an unknown code that comes with a description, or that the embeddings cover."""

@@ -53,6 +53,7 @@ class Changes:
                 factors.append(Factor(column, edit.factor, at))
                 continue
             code = schema.vocabulary.find(edit.code)
+            cautions.extend(schema.vocabulary.readings(edit.code))
             if isinstance(edit, Withhold):
                 matching = (histories.codes == code) & (times >= at[owners])
                 withheld |= matching

@@ -42,7 +42,10 @@ def ask_effects(
     limits.require_within(limits.EFFECT_ROWS, len(rows) * len(columns) * len(lags), "this table")
     is_whole_grid = not codes and not variables
     table = effect_table(effects, schema, rows, columns, lags, is_whole_grid)
-    cautions = said([CONVERTED] * effects.is_converted)
+    cautions = said(
+        [CONVERTED] * effects.is_converted
+        + [r for c in codes for r in schema.vocabulary.readings(c)]
+    )
     return EffectTable(table, is_whole_grid, cautions, effects, schema)
 
 

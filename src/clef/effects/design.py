@@ -56,7 +56,7 @@ class Design:
     ) -> None:
         """`variances` [gaps] are those of an earlier fit's standardised residuals."""
         self.study, self.basis, self.modifiers, self.given = survey.study, basis, modifiers, given
-        self.size = basis.size + 2 * len(basis.codes)
+        self.survey, self.size = survey, basis.size + 2 * len(basis.codes)
         self._slots = np.full(len(survey.recipients), -1)
         self._slots[basis.codes] = np.arange(len(basis.codes))
         self._intercept, self._slope, variance = survey.persistence()

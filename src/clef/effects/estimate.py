@@ -131,7 +131,7 @@ def _unpacked(
         typical = solution.typical[slot, :, : curve.gain_count].copy()
         typical[:, : DOSE_SIZE + 1] = 0
         evidence = Evidence(
-            survey.treated[code, np.searchsorted(study.lags, curve.knots)],
+            survey.treated_at(curve),
             survey.crude(code, curve.knots),
             interpolation(curve.knots, study.gaps[seen]) @ uncertainty.noise[seen],
             min(survey.overlap(code), solution.unexplained[slot]),

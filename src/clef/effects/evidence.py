@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 USUAL_LAGS = 5
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
+AMONG_MANY = "detected if asked about alone, but among this many it could be chance"
 _FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
 
 
@@ -52,6 +53,12 @@ class EffectTable:
             maintain_order=True,
         )
         return ranked.unique(["code", "variable"], keep="first", maintain_order=True)
+
+    @property
+    def tally(self) -> str:
+        counts = self.clearest["verdict"].value_counts().sort("count", "verdict").rows()
+        listed = ", ".join(f"{count:,} {verdict}" for verdict, count in counts)
+        return f"Of {self.clearest.height:,} pairs of a code and a variable: {listed}."
 
     def curve(self, code: str, variable: str, points: int = 60) -> pl.DataFrame:
         """The table's columns along one whole curve, at its knots and between them."""
@@ -120,13 +127,12 @@ def effect_table(
         figures[name].ravel() for name in _FIGURES
     )
     margin, p = margins(error, degrees), p_values(estimate, error, degrees)
-    verdict, q = verdicts(estimate, estimate - margin, estimate + margin), q_values(p)
+    verdict, q = verdicts(estimate, estimate - margin, estimate + margin), q_values(p, treated)
+    note, is_detected = notes.ravel(), np.isin(verdict, DETECTED)
+    note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = SAME_WAY
     if control_false_discoveries:
-        verdict[q > LEVEL] = Verdict.NOT_DETECTED
-    note = notes.ravel()
-    note[np.isin(verdict, DETECTED) & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = (
-        SAME_WAY
-    )
+        doubted = is_detected & (q > LEVEL)
+        verdict[doubted], note[doubted] = Verdict.NOT_DETECTED, AMONG_MANY
     code, variable, lag = (index.ravel() for index in np.indices(shape))
     described = schema.vocabulary.table.select("code", "dose", "unit")[
         np.array(codes, dtype=int)[code]

@@ -9,7 +9,7 @@ from clef.effects.curves import Basis
 from clef.effects.design import Design
 
 LEAST_CURVE_PRIOR, PAST_PRIOR = 0.05, 0.1
-GAIN_PRIOR, ROUGHNESS_PRIOR = 0.3, 0.2  # as shares of the effect
+SLOPE_PRIOR, GAIN_PRIOR, ROUGHNESS_PRIOR = 0.5, 0.3, 0.2  # as shares of the effect
 DESIGN_EFFECT = 1.5  # pairs share origins and targets, so about this many count as one
 FREED = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
 
@@ -30,9 +30,14 @@ def deviations(design: Design, excess: np.ndarray) -> np.ndarray:
         own[:knots] = size = widened(
             max(LEAST_CURVE_PRIOR, curve.peak / design.unit[0]), seen[:knots]
         )
-        # A change of one SD in the last value may well halve or double an effect.
+        local = np.full(knots, size)
+        if curve.pilot is not None:  # where there is little effect, there is little to modify
+            local = np.maximum(np.abs(curve.pilot[0]) / design.unit[0], size / 5)
         slope, bends = slice(knots, curve.bend_start), slice(curve.bend_start, curve.gains_start)
-        own[slope], own[bends] = widened(size, seen[slope]), widened(GAIN_PRIOR * size, seen[bends])
+        for terms, share in [(slope, SLOPE_PRIOR), (bends, GAIN_PRIOR)]:
+            own[terms] = np.resize(local / size, len(own[terms])) * widened(
+                share * size, seen[terms]
+            )
         gain = GAIN_PRIOR / design.unit[0]
         own[curve.gains_start :] = np.sqrt(np.maximum(seen[curve.gains_start :], gain**2))
     return priors
@@ -46,7 +51,10 @@ def roughness(design: Design) -> np.ndarray:
     rows = []
     for curve, start in zip(design.basis.curves, design.basis.starts, strict=False):
         if curve.peak and not design.study.is_protocol:
-            gaps = np.diff(np.log(curve.knots))
+            # The last knots can be wild, as later doses outnumber the instruments there.
+            treated = design.survey.treated_at(curve)
+            last = np.flatnonzero(treated >= treated.max() / 2)[-1]
+            gaps = np.diff(np.log(curve.knots[: last + 1]))
             for knot, share in enumerate(gaps[:-1] / (gaps[:-1] + gaps[1:]), start):
                 rows.append(np.zeros(design.size))
                 rows[-1][knot : knot + 3] = share - 1, 1, -share

@@ -97,6 +97,10 @@ class Survey:
         )
         return Curve(code, lags, centre, spread * is_sloped)
 
+    def treated_at(self, curve: Curve) -> np.ndarray:
+        """[knots] how many recipients were measured at about each."""
+        return self.treated[curve.code, np.searchsorted(self.study.lags, curve.knots)]
+
     def reach(self, code: int) -> tuple[float, float]:
         """The lags that the code's curve answers for: a little either side of its knots."""
         places, lags = self.supported(code), self.study.lags

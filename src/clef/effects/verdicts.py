@@ -28,11 +28,16 @@ def p_values(estimates: np.ndarray, errors: np.ndarray, degrees: np.ndarray) -> 
     return 2 * scipy.special.stdtr(degrees, -np.abs(estimates) / errors.clip(1e-300))
 
 
-def q_values(p: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's: the false discovery rate at which each is just discovered."""
+def q_values(p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The false discovery rate at which each is just discovered, by weighted Benjamini-Hochberg.
+
+    The weights, such as numbers treated, must not depend on the outcomes.
+    """
+    weights = np.where(np.isfinite(p), np.fmax(weights, 1), 0)
+    p = p * weights.sum() / (weights * np.count_nonzero(weights)).clip(1)
     order = np.argsort(p)[: np.isfinite(p).sum()]
     q, scaled = np.full(len(p), np.nan), p[order] * len(order) / np.arange(1, len(order) + 1)
-    q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    q[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
     return q
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clef.data.schema import Schema
-from clef.effects.evidence import EffectTable
+from clef.effects.evidence import AMONG_MANY, EffectTable
 from clef.effects.verdicts import DETECTED, Verdict
 from clef.report.style import BLUE, DIVERGING, GREY, INK, VERMILION, Chart, chart, look, shortened
 
@@ -105,12 +105,14 @@ def _draw_forest(panel: Axes, rows: pl.DataFrame, schema: Schema) -> None:
         panel.plot(crude, place, "o", color=GREY, mfc="none")
         number = "" if row["estimate"] is None else f"{row['estimate']:+.3g} "
         interval = "" if row["lower"] is None else f"({row['lower']:.3g} to {row['upper']:.3g}) "
-        figures.append(f"{number}{interval}{row['verdict']}")
+        figures.append(f"{number}{interval}{row['verdict']}" + " †" * (row["note"] == AMONG_MANY))
     panel.axvline(0, color=INK, linewidth=0.8)
     panel.set_yticks(range(len(names)), names)
     panel.secondary_yaxis("right").set_yticks(range(len(names)), figures)
     panel.set(
-        ylim=(len(names) - 0.4, -0.6), xlabel="Change, in standard deviations of the variable"
+        ylim=(len(names) - 0.4, -0.6),
+        xlabel="Change, in standard deviations of the variable"
+        + f"\n† {AMONG_MANY}" * (AMONG_MANY in rows["note"]),
     )
     panel.set_title("One usual dose:  ■ adjusted, with its 95% interval   ○ crude")
 
@@ -127,9 +129,17 @@ def _draw_curve(panel: Axes, found: EffectTable, row: dict[str, Any]) -> None:
     panel.fill_between(
         lags, lower, upper, color=colour, alpha=0.18, linewidth=0 if len(lags) > 1 else 3
     )
+    # The band of a thinly measured end would flatten the rest.
+    usual = ~(upper - lower > 3 * np.median(upper - lower))
+    low, high = (
+        np.nanmin([estimate, lower, 0 * lags], 0)[usual].min(),
+        np.nanmax([estimate, upper, 0 * lags], 0)[usual].max(),
+    )
+    if high > low:
+        panel.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
     if lags[-1] > 30 * lags[0]:
         panel.set_xscale("log")
-    dose = "" if row["dose"] is None else f" {row['dose']:g} {row['unit'] or ''}".rstrip()
+    dose = "" if row["dose"] is None else f" {row['dose']:.5g} {row['unit'] or ''}".rstrip()
     unit = found.schema.clock.unit.strip()
     panel.set_title(shortened(code.split("//")[-1], 30) + dose, fontsize=9.5)
     panel.set(

@@ -103,11 +103,9 @@ def _effects(page: Page, run: Run) -> None:
     found = run.effects()
     for caution in found.cautions:
         page.note(caution)
-    counts = found.clearest["verdict"].value_counts(sort=True).rows()
     page.paragraph(
         "These are the verdicts of `clef effects`, on one usual dose for the average recipient. "
-        f"Of {found.clearest.height:,} pairs of a code and a variable: "
-        f"{', '.join(f'{count:,} {verdict}' for verdict, count in counts)}. "
+        f"{found.tally} "
         'False discoveries are held to 5%. "Not detected" does not mean that there is no effect.'
     )
     page.figure(found.plot(), "The clearest effects, and their curves with 95% bands.")
