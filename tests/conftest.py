@@ -1,7 +1,11 @@
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from clef_cli.main import main
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,3 +44,17 @@ def tiny_moment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moment")
     momentfm.MOMENTPipeline(config, model_kwargs={}).save_pretrained(folder, config=config)
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line in this process, for its exit status and output."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clef", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        return SimpleNamespace(status=stopped.value.code, out=printed.out, err=printed.err)
+
+    return call

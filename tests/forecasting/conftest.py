@@ -1,4 +1,3 @@
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +6,6 @@ import pytest
 
 import clef
 import clef_recipes
-from clef_cli.main import main
 
 
 def make_ward(subjects=120, seed=0, most_steps=14):
@@ -98,17 +96,3 @@ def run(fitted):
 )
 def any_run(request, fitted):
     return fitted(*request.param)
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Run the command line in this process, for its exit status and output."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["clef", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        return SimpleNamespace(status=stopped.value.code, out=printed.out, err=printed.err)
-
-    return call

@@ -117,6 +117,7 @@ def test_each_real_source_goes_from_raw_files_to_a_score(
     real_data, command, tmp_path, monkeypatch, source, folder
 ):
     monkeypatch.chdir(tmp_path)
-    assert command("prepare", source, real_data / folder).status == 0
+    fewer = ["--top", 6] * (source == "meds")  # its thousand codes take a while for each variable
+    assert command("prepare", source, real_data / folder, *fewer).status == 0
     assert command("fit", "--encoder", "xlstm", "--mode", "delayed", "--max-steps", 40).status == 0
     assert clef.Run.load().evaluate().relative_mae < 1

@@ -4,9 +4,12 @@ import runpy
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+
+import clef
 
 HERE = Path(__file__).resolve().parent
 STORED = sorted(folder.name for folder in HERE.glob("dataset*"))
@@ -28,9 +31,24 @@ def test_stored_folders_give_the_answers_that_they_gave_when_written(name, fixtu
     assert files
     for file in files:
         expected = pl.read_csv(file)
+        if file.stem == "edits" and "-run1-" in name:  # its effects are converted approximately
+            expected = expected.drop("edited", "difference", "concept")
         actual = found[file.stem].select(expected.columns)
         assert expected.height
         assert_frame_equal(actual, expected, check_dtypes=False, rel_tol=1e-3, abs_tol=1e-4)
+
+
+def test_the_first_formats_effects_are_converted_with_a_caution_to_refit():
+    run = clef.Run.load(HERE / STORED[0] / "run")
+    found = run.effects("insulin", "glucose", [2, 6])
+    # The simulator's usual dose takes 16% and 10% off a median glucose of about 150.
+    np.testing.assert_allclose(found.table["estimate"], [-24, -15], rtol=0.4)
+    assert found.table["verdict"].to_list() == ["lowers"] * 2
+    history = pl.DataFrame({"subject_id": [1, 2], "time": 0, "glucose": [120.0, 240.0]})
+    edited = run.edit(history, "+2", give="insulin")
+    low, high = edited.table.filter(variable="glucose")["difference"]
+    assert high / low == pytest.approx(2, rel=0.25)
+    assert all(any("Fit it again" in text for text in each.cautions) for each in (found, edited))
 
 
 @pytest.mark.parametrize("name", STORED)

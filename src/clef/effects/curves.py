@@ -135,6 +135,11 @@ class Basis:
         """A level that was never measured counts as the average recipient's."""
         return np.where(np.isnan(levels), 0, levels - self._centres[slots]) * self._per_level[slots]
 
+    def over_knots(self, by_column: np.ndarray) -> np.ndarray:
+        """[P or more, ...] to [codes, ...]: the sum over each curve's own knots."""
+        starts = zip(self.starts, self.curves, strict=False)
+        return np.array([by_column[start : start + len(c.knots)].sum(0) for start, c in starts])
+
     def pilots(self) -> np.ndarray:
         """[P] the coefficients that give the pilot estimates."""
         coefficients = np.zeros(self.size)

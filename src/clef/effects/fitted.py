@@ -18,14 +18,15 @@ from clef.effects.responses import Evidence, Obstacle, Response
 # Arrays are stored flat. These have a row for each term or knot.
 _BY_TERM, _BY_KNOT = ("coefficients", "covariance", "shared"), ("scale", "crude", "noise")
 _NUMBERS = ("centre", "spread", "shortest", "longest", "overlap", "imbalance", "pace", "recipients")
-_LISTS = ("knots", "pilot", "degrees", "typical", "treated")
+_LISTS = ("pilot", "degrees", "typical", "treated")
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["code", "gain_count", "panel"], pl.Int32),
     "variables": pl.List(pl.Int32),
     "is_bent": pl.Boolean,
     "obstacle": pl.String,
     **dict.fromkeys(_NUMBERS, pl.Float64),
-    **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float64)),
+    **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float32)),
+    "knots": pl.List(pl.Float64),
 }
 
 

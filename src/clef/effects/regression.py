@@ -81,25 +81,22 @@ class Regression:
         rough = priors.roughness(self.design)
         matrix = products[:, :size] + priors.DESIGN_EFFECT * rough.T @ rough
         moments, surprise = products[:, 2 * size :], products[:, size : 2 * size]
-        deviations = priors.deviations(self.design, np.zeros(basis.size))
-        _, influence = priors.freed(basis, matrix, deviations)
+        shared = priors.tangled(basis, surprise)
+        deviations = priors.deviations(self.design, np.zeros(basis.size), shared)
+        _, influence = priors.freed(basis, matrix, deviations, shared)
         variances = priors.DESIGN_EFFECT * (influence @ surprise * influence).sum(1)
         excess = np.square(influence @ moments).mean(1) - 4 * variances  # past two standard errors
-        deviations = priors.deviations(self.design, excess)
-        inverse, influence = priors.freed(basis, matrix, deviations)
+        deviations = priors.deviations(self.design, excess, shared)
+        inverse, influence = priors.freed(basis, matrix, deviations, shared)
         joint = inverse @ moments
 
-        def over_curves(sums: np.ndarray) -> np.ndarray:
-            starts = zip(basis.starts, basis.curves, strict=False)
-            return np.array([sums[start : start + len(c.knots)].sum() for start, c in starts])
-
-        left, whole = over_curves(surprise.diagonal()), over_curves(centred)
+        left, whole = basis.over_knots(surprise.diagonal()), basis.over_knots(centred)
         sums = np.asarray(self._modifiers)
         return Solution(
             joint,
             influence @ moments,
             influence,
-            priors.prior_errors(self.design, influence, deviations, rough),
+            priors.prior_errors(self.design, influence, deviations, rough, shared),
             {
                 stratum: Adjustment(
                     fitted[:, size : 2 * size],
@@ -109,7 +106,7 @@ class Regression:
                 for stratum, (fitted, leverage) in fits.items()
             },
             squares,
-            (left / (whole + 1e-9 * over_curves(squares) + 1e-300)).clip(0, 1),
+            (left / (whole + 1e-9 * basis.over_knots(squares) + 1e-300)).clip(0, 1),
             (sums[:, 1:] / sums[:, :1].clip(1)).reshape(len(sums), 2, -1),
         )
 
