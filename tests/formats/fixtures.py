@@ -67,7 +67,7 @@ def write():
     shutil.rmtree(CURRENT, ignore_errors=True)
     CURRENT.mkdir()
     with chdir(CURRENT):
-        stays = replace(icu.simulate(120), counterfactuals=None, plans=None)
+        stays = replace(icu.simulate(100), counterfactuals=None, plans=None)
         data = prepare("table", stays, "dataset")
         clef.fit(data, out="run", max_steps=400, **TINY)
         clef.tune(data, out="tuned", trials=2, devices=1, max_steps=5, **TINY)

@@ -97,6 +97,8 @@ class Vocabulary:
 
     def describing(self, named: pl.DataFrame) -> "Vocabulary":
         """Extended by codes that the user has supplied, which may therefore borrow an effect."""
+        if named.is_empty():
+            return self
         return replace(self.extended(named), described=self.described | set(named["code"]))
 
     def may_borrow(self, row: int) -> bool:

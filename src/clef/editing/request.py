@@ -131,9 +131,10 @@ class Request:
 
     @cached_property
     def groups(self) -> Groups:
-        frame = pl.DataFrame({"label": self.label, "time": self.time})
-        labels = frame.group_by("label").mean().sort("time", "label")["label"]
-        return Groups(labels, positions(self.label, labels))
+        labels = self.label.unique(maintain_order=True)
+        group = positions(self.label, labels)
+        order = np.argsort(np.bincount(group, self.time) / np.bincount(group), kind="stable")
+        return Groups(labels.gather(order), np.argsort(order)[group])
 
     def times_of(self, time: TimeLike) -> np.ndarray:
         """[N] what a time as the user wrote it means for each subject."""

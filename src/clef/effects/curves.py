@@ -25,7 +25,7 @@ BENDS = 2  # the first so many modifiers may change an effect's timing, as well 
 
 @dataclass(frozen=True)
 class Curve:
-    """The terms that a code has on one outcome: J of the curve, of any slope, of each bend; M gains."""
+    """A code's terms on one outcome: J of the curve, of any slope, of each bend; then M gains."""
 
     code: int
     knots: np.ndarray  # [J] lags

@@ -5,7 +5,7 @@ Shapes: Q queries in G groups, D doses, V variables.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ import scipy  # loads scipy.sparse on first use, which a forecast is spared
 
 from clef.data.doses import Doses
 from clef.data.histories import Histories
-from clef.data.trajectories import offsets_of
-from clef.effects.curves import Basis, Links, summing
+from clef.data.trajectories import offsets, offsets_of
+from clef.effects.curves import Basis, Links
 from clef.effects.fitted import Effects
 from clef.effects.lookup import CodeEffects, look_up
 from clef.effects.responses import Response, standard_errors
 
-LINKS_A_BATCH = 500_000
+LINKS_A_BATCH, OUTCOMES_A_BATCH = 200_000, 20
 GIVEN, KEPT, WITHHELD = 1, 0, -1
 
 
@@ -107,16 +107,27 @@ def differences(
                 )
 
     arms = _Arms(effects, histories, origins, course, queries, levels)
-    for responses in by_outcome.values():
-        variables = responses[0].variables
+    for outcomes in _batches(effects, list(by_outcome.values())):
+        change, terms = arms.compare([response for outcome in outcomes for response in outcome])
+        mean[:, np.concatenate([outcome[0].variables for outcome in outcomes])] += change
+        for outcome in outcomes:
+            own = outcome[0].variables
+            error[:, own], degrees[:, own] = standard_errors(zip(outcome, terms, strict=False))
+    return Differences(mean, error, degrees, is_guess, codes, gaps)
+
+
+def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[list[Response]]]:
+    """Outcomes to work out together, each as its responses. One with modifiers goes alone."""
+    plain = []
+    for responses in outcomes:
         if any(response.curve.gain_count for response in responses):
             # The clear effects depend on each other, so doses that are kept may act differently.
-            responses = [*responses, *effects.modified[variables[0]]]
-        responses = [r for _, r in sorted({r.curve.code: r for r in responses}.items())]
-        change, parts = arms.compare(responses)
-        mean[:, variables] += change
-        error[:, variables], degrees[:, variables] = standard_errors(parts)
-    return Differences(mean, error, degrees, is_guess, codes, gaps)
+            responses = [*responses, *effects.modified[responses[0].variables[0]]]
+            yield [list({response.curve.code: response for response in responses}.values())]
+        else:
+            plain.append(responses)
+    for start in range(0, len(plain), OUTCOMES_A_BATCH):
+        yield plain[start : start + OUTCOMES_A_BATCH]
 
 
 def _lag_ranges(doses: Doses, queries: Queries, owner_count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -156,8 +167,6 @@ class _Arms:
         )
         matters &= time >= self.since[owner] - effects.memory
         self.course = course.take((matters | (course.change != KEPT)) & (time < until[owner]))
-        sizes = np.bincount(queries.group)
-        self._averaging = summing(queries.group, len(sizes), 1 / sizes[queries.group]).tocsc()
 
     @cached_property
     def levels(self) -> np.ndarray:
@@ -171,30 +180,28 @@ class _Arms:
             levels[later] = np.where(np.isnan(levels[later]), np.nan, expected)
         return levels
 
-    def compare(
-        self, responses: list[Response]
-    ) -> tuple[np.ndarray, list[tuple[Response, np.ndarray]]]:
-        """[Q, n] edited less factual, and each response with its terms' means [G, T]."""
-        basis, variable = Basis([r.curve for r in responses]), int(responses[0].variables[0])
-        coefficients = np.concatenate([response.coefficients for response in responses])
+    def compare(self, responses: list[Response]) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+        """[Q, n] edited less factual, outcome by outcome. Then each one's mean terms [G, T]."""
+        # Each dose is repeated for every response to its code, under that response's number.
+        basis = Basis([replace(r.curve, code=number) for number, r in enumerate(responses)])
+        variables = np.array([response.variables[0] for response in responses])
+        coefficients = _by_outcome(responses, basis)
         is_modified = any(curve.gain_count for curve in basis.curves)
-        used = np.isin(self.course.doses.code, basis.codes) & (
-            (self.course.change != KEPT) | is_modified
-        )
-        course, levels = self.course.take(used), np.zeros(used.sum())
+        matches = self.course.doses.code[:, None] == [response.curve.code for response in responses]
+        used, number = np.nonzero(matches & ((self.course.change != KEPT) | is_modified)[:, None])
+        course, levels = self.course.take(used), np.zeros(len(used))
         if any(curve.spread for curve in basis.curves):
-            levels = self.levels[used, variable]
-
+            levels = self.levels[used, variables[number]]
         if is_modified:
-            modified = self.effects.modifiers(variable)
-            own = modified.own_responses(self.histories, self.origins[course.doses.owner])
+            modified, rows = self.effects.modifiers(variables[0]), self.origins[course.doses.owner]
+            own = modified.own_responses(self.histories, rows)
 
         def arm(absent: int) -> _Arm:
-            doses, modifiers = course.doses.take(course.change != absent), None
-            if is_modified and len(doses.code):
-                rows = self.origins[doses.owner]
-                modifiers = modified.of(self.histories, doses, rows, own[course.change != absent])
-            return _Arm(basis, doses, levels[course.change != absent], modifiers, self.since)
+            doses, modifiers = course.doses.take(present := course.change != absent), None
+            if is_modified and present.any():
+                modifiers = modified.of(self.histories, doses, rows[present], own[present])
+            numbered = doses._replace(code=number[present])
+            return _Arm(basis, numbered, levels[present], modifiers, self.since)
 
         factual, edited = arm(GIVEN), arm(WITHHELD)
         if is_modified:
@@ -202,13 +209,26 @@ class _Arms:
                 levels=edited.levels + _knock_on(factual, edited, coefficients)
             )
         change = np.zeros((len(self.queries.time), coefficients.shape[1]))
-        means = np.zeros((self._averaging.shape[0], basis.size))
+        group, sizes = self.queries.group, np.bincount(self.queries.group)
+        means = np.zeros((len(sizes), basis.size))
         for sign, each in [(1, edited), (-1, factual)]:
-            for rows, links in each.links(self.queries.owner, self.queries.time):
+            for part, links in each.links(self.queries.owner, self.queries.time):
                 terms = each.terms(links)
-                change[rows] += sign * (terms @ coefficients)
-                means += sign * (self._averaging[:, rows] @ terms).toarray()
-        return change, [(r, means[:, basis.columns(slot)]) for slot, r in enumerate(responses)]
+                change[part] += sign * (terms @ coefficients)
+                cells = group[part].repeat(np.diff(terms.indptr)) * basis.size + terms.indices
+                means += sign * np.bincount(cells, terms.data, means.size).reshape(means.shape)
+        return change, iter(np.split(means / sizes[:, None], basis.starts[1:-1], axis=1))
+
+
+def _by_outcome(responses: list[Response], basis: Basis) -> np.ndarray:
+    """[P, n] the coefficients, with columns for each outcome in turn."""
+    widths = {int(response.variables[0]): len(response.variables) for response in responses}
+    starts = dict(zip(widths, offsets(np.array(list(widths.values()))), strict=False))
+    coefficients = np.zeros((basis.size, sum(widths.values())))
+    for number, response in enumerate(responses):
+        start, width = starts[response.variables[0]], len(response.variables)
+        coefficients[basis.columns(number), start : start + width] = response.coefficients
+    return coefficients
 
 
 class _Arm(NamedTuple):

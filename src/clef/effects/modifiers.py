@@ -1,7 +1,7 @@
 """Effect modifiers: what makes one dose of a code act more or less than another.
 
 In order: the size of the dose, recent doses of the same code, the subject's own response to earlier
-ones, its drift, its static features, and each co-treatment. Only codes with a clear effect get them.
+ones, its drift, its static features, and each co-treatment. Only clear effects get them.
 """
 
 from collections.abc import Sequence
