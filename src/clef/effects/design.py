@@ -6,6 +6,7 @@ only the doses in the origin's window, which were decided on a history that the 
 Shapes: Q pairs, P columns, F controls, n variables of the outcome, M modifiers.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,15 +18,27 @@ from clef.effects.modifiers import Modifiers
 from clef.effects.pairs import Pairs
 from clef.effects.survey import Survey
 
+UNTREATED_WINDOWS = 15_000  # of a cohort, are comparison enough for a rare code
+
 
 class Rows(NamedTuple):
+    """Sorted by stratum."""
+
     instruments: csr_array  # [Q, P]
     regressors: csr_array  # [Q, P]
     controls: np.ndarray  # [Q, F]
     outcome: np.ndarray  # [Q, n] in `Design.unit`s
-    weight: np.ndarray  # [Q]
-    precision: np.ndarray  # [Q] the part of the weight that evens out the residuals' variance
+    sampling: np.ndarray  # [Q] the inverse of the chance of being sampled
+    precision: np.ndarray  # [Q] evens out the residuals' variance
+    weight: np.ndarray  # [Q] those two, times the pair's share
+    stratum: np.ndarray  # [Q]
+    cluster: np.ndarray  # [Q]
     modifiers: np.ndarray  # [codes, 1 + 2M] the doses counted, and summed as in `Response.typical`
+
+    def strata(self) -> Iterator[tuple[int, slice]]:
+        starts = np.flatnonzero(np.diff(self.stratum, prepend=-1))
+        stops = np.append(starts[1:], len(self.stratum))
+        return zip(self.stratum[starts].tolist(), map(slice, starts, stops), strict=True)
 
 
 class Fitted:
@@ -96,13 +109,20 @@ class Design:
         else:
             controls = pairs.controls
 
+        sampling = pairs.weight
+        kept: np.ndarray | slice = slice(None)
+        if self.given and (every := int(self.study.dose_counts[-1] // UNTREATED_WINDOWS)) > 1:
+            is_treated = (decided > starts)[pairs.origin]
+            kept = np.flatnonzero(is_treated | (pairs.origin % every == 0))
+            sampling = sampling * np.where(is_treated, 1, every)
+        origin, time = pairs.origin[kept], pairs.time[kept]
+        lately = self._lately(pairs, slots, earliest, starts)[origin]
         # As an instrument a large dose counts as a usual one, or a few slips would decide all.
         tempered = doses._replace(amount=doses.amount.clip(-1, 1))
-        lately = self._lately(pairs, slots, earliest, starts)
         instruments, regressors = (
             hstack([self.basis.matrix(links, some, levels, modifiers), lately], format="csr")
-            for some, until in [(tempered, decided[pairs.origin]), (doses, stops)]
-            for links in [Links.of(doses, starts[pairs.origin], until, pairs.time)]
+            for some, until in [(tempered, decided[origin]), (doses, stops[kept])]
+            for links in [Links.of(doses, starts[origin], until, time)]
         )
         instruments.sum_duplicates()
         if self.given:
@@ -111,13 +131,14 @@ class Design:
             expected = self._intercept[stratum] + self._slope[stratum] * pairs.before
             outcome = (pairs.after - expected) / self.unit
         precision = pairs.precision * self._precision[stratum]
-        weight = pairs.weight * pairs.share * precision
-        return Rows(instruments, regressors, controls, outcome, weight, precision, sums)
+        weight = sampling * pairs.share * precision
+        by_pair = controls, outcome, sampling, precision, weight, stratum, pairs.cluster
+        return Rows._make([instruments, regressors, *(each[kept] for each in by_pair), sums])
 
     def _lately(
         self, pairs: Pairs, slots: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> csr_array:
-        """[Q, 2 * codes] 1 for a code had lately, and that times the window's length."""
+        """[windows, 2 * codes] 1 for a code had lately, and that times the window's length."""
         count, times = len(self.basis.codes), pairs.records.histories.rows.times
         window, dose = ranges(starts, stops)
         cells = np.sort(window * count + slots[dose])
@@ -126,4 +147,4 @@ class Design:
         entries = np.column_stack([np.ones(len(slot)), np.minimum(length[window], 4) - 1]).ravel()
         columns = (2 * slot[:, None] + [0, 1]).ravel()
         bounds = 2 * offsets_of(window, len(starts))
-        return csr_array((entries, columns, bounds), (len(starts), 2 * count))[pairs.origin]
+        return csr_array((entries, columns, bounds), (len(starts), 2 * count))

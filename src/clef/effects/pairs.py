@@ -71,11 +71,6 @@ class Pairs:
     def after(self) -> np.ndarray:
         return self.series_values[self.target]
 
-    def strata(self) -> Iterator[tuple[int, slice]]:
-        found, starts = np.unique(self.stratum, return_index=True)
-        stops = np.append(starts[1:], len(self.stratum))
-        return zip(found.tolist(), map(slice, starts, stops), strict=True)
-
     @cached_property
     def precision(self) -> np.ndarray:
         """[Q] larger values are noisier, and count for less.

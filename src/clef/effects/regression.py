@@ -55,7 +55,7 @@ class Regression:
         self._products[:, size : 2 * size] += (weighted @ rows.instruments).toarray()
         self._products[:, 2 * size :] += weighted @ rows.outcome
         self._modifiers = self._modifiers + rows.modifiers
-        for stratum, own in pairs.strata():
+        for stratum, own in rows.strata():
             left = rows.controls[own] * rows.weight[own, None]
             parts = rows.controls, rows.regressors, rows.instruments, rows.outcome
             width, unit = left.shape[1], rows.outcome.shape[1]

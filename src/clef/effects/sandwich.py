@@ -39,20 +39,22 @@ class Sandwich:
         self._among_all = np.zeros((2, len(design.study.gaps), 1 + count))  # weighted, and not
 
     def add(self, pairs: Pairs) -> None:
-        rows, cluster = self.design.rows(pairs), pairs.cluster
-        controls = rows.controls
+        rows = self.design.rows(pairs)
+        controls, cluster = rows.controls, rows.cluster
         residuals = rows.outcome - rows.regressors @ self.solution.joint
         cluster_count = len(self._information)
-        for stratum, own in pairs.strata():
+        for stratum, own in rows.strata():
             adjustment = self.solution.adjustments[stratum]
             residuals[own] -= controls[own] @ adjustment.outcome
             residuals[own] /= np.sqrt(1 - adjustment.leverage)
         for scores, mixed in zip(self._scores, (residuals @ self._mixing).T, strict=True):
             weighted = rows.weight * mixed
             scores += (summing(cluster, cluster_count, weighted) @ rows.instruments).toarray()
+            if self.design.given:  # the expected dose of a rare code is next to nothing
+                continue
             by_stratum = [
                 (summing(cluster[own], cluster_count, weighted[own]) @ controls[own], stratum)
-                for stratum, own in pairs.strata()
+                for stratum, own in rows.strata()
             ]
             present = np.unique(cluster)
             scores[present] -= np.hstack([sums[present] for sums, _ in by_stratum]) @ np.vstack(
@@ -64,7 +66,7 @@ class Sandwich:
         errors = np.column_stack([np.ones(len(cluster)), residuals**2])
         standardised = np.column_stack([errors[:, 0], errors[:, 1:] * rows.precision[:, None]])
         self._among_treated += squares.T @ (standardised * rows.weight[:, None])
-        by_gap = summing(pairs.stratum // 2, self._among_all.shape[1], pairs.weight)
+        by_gap = summing(rows.stratum // 2, self._among_all.shape[1], rows.sampling)
         self._among_all += [by_gap @ standardised, by_gap @ errors]
 
     def uncertainty(self) -> Uncertainty:
