@@ -70,6 +70,8 @@ class Design:
         """`variances` [gaps] are those of an earlier fit's standardised residuals."""
         self.study, self.basis, self.modifiers, self.given = survey.study, basis, modifiers, given
         self.survey, self.size = survey, basis.size + 2 * len(basis.codes)
+        # Of the windows with none of these codes, one in so many is used.
+        self.thinning = int(self.study.dose_counts[-1] // UNTREATED_WINDOWS) if given else 1
         self._slots = np.full(len(survey.recipients), -1)
         self._slots[basis.codes] = np.arange(len(basis.codes))
         self._intercept, self._slope, variance = survey.persistence()
@@ -111,7 +113,7 @@ class Design:
 
         sampling = pairs.weight
         kept: np.ndarray | slice = slice(None)
-        if self.given and (every := int(self.study.dose_counts[-1] // UNTREATED_WINDOWS)) > 1:
+        if (every := self.thinning) > 1:
             is_treated = (decided > starts)[pairs.origin]
             kept = np.flatnonzero(is_treated | (pairs.origin % every == 0))
             sampling = sampling * np.where(is_treated, 1, every)

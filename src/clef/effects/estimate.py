@@ -12,6 +12,7 @@ from itertools import chain
 
 import numpy as np
 from scipy.linalg import eigh
+from scipy.special import ndtri
 from threadpoolctl import threadpool_limits
 
 from clef.data.parallel import in_parallel
@@ -26,6 +27,7 @@ from clef.effects.responses import Evidence, Obstacle, Response, standard_errors
 from clef.effects.sandwich import Sandwich, Uncertainty
 from clef.effects.study import RATIO, Study, prompting_variables
 from clef.effects.survey import LEAST_OVERLAP, Survey
+from clef.effects.verdicts import p_values
 
 PANEL_TERMS = 400
 # Knots start this ratio apart. An effect some standard errors from zero gets closer ones, so that
@@ -198,8 +200,8 @@ def _pilot(response: Response) -> np.ndarray:
 
 
 def _strength(response: Response) -> float:
-    """The largest z-score of a knot, among those that rest on enough clusters."""
+    """The largest z-score of a knot: less than its t, where few clusters give the error."""
     terms = response.usual_terms(response.curve.knots)
     errors, degrees = standard_errors([(response, terms)])
-    scores = np.abs(terms @ response.coefficients) / errors.clip(1e-300)
-    return float((scores * (degrees >= 4)).max())
+    least = p_values(terms @ response.coefficients, errors, degrees).min()
+    return float(-ndtri(max(least, 1e-300) / 2))

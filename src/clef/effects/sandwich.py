@@ -50,7 +50,7 @@ class Sandwich:
         for scores, mixed in zip(self._scores, (residuals @ self._mixing).T, strict=True):
             weighted = rows.weight * mixed
             scores += (summing(cluster, cluster_count, weighted) @ rows.instruments).toarray()
-            if self.design.given:  # the expected dose of a rare code is next to nothing
+            if self.design.thinning > 1:  # so rare a code is hardly expected, and this errs wide
                 continue
             by_stratum = [
                 (summing(cluster[own], cluster_count, weighted[own]) @ controls[own], stratum)
