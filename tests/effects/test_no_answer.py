@@ -57,6 +57,15 @@ def test_a_lag_at_which_nobody_was_measured(run, ward, at):
     ]
 
 
+def test_a_drug_that_only_one_group_had(fit, tables):
+    events, site = tables.events(np.arange(5), pressure=pressures()), np.arange(120) % 6
+    subjects = pl.DataFrame(
+        {"subject_id": range(120), "group": site, "split": np.where(site < 5, "train", "val")}
+    )
+    run = fit(events, tables.doses([0], drug=site[:, None] < 1), subjects)
+    assert_no_answer(run, events, "one or two subjects or groups", give="drug")
+
+
 def test_a_code_with_three_recipients(run, ward):
     assert_no_answer(run, ward.events, "too few recipients", give="rare")
 
@@ -90,3 +99,28 @@ def test_a_code_supplied_with_a_description_gets_a_guess_with_no_interval(run, w
     assert any("guess" in caution for caution in edited.cautions)
     found = taught.effects("K-acetate", "potassium", 1).table
     assert found.select("estimate", "verdict").row(0) == (pytest.approx(difference), "guess")
+
+
+def test_variables_that_never_change_or_are_measured_once_show_no_effect(fit, tables):
+    values, times = pressures(), np.arange(5)
+    once = np.where(times == 0, values, np.nan)
+    events = tables.events(
+        times, pressure=values, constant=0 * values + 0.1, zero=0 * values, height=once
+    )
+    given = np.random.default_rng(0).random(values.shape) < 0.3
+    run = fit(events, tables.doses(times, drug=given))
+    for table in (run.effects("drug", at=1).table, run.edit(events, "+1", give="drug").summary):
+        verdicts = dict(table["variable", "verdict"].rows())
+        assert [verdicts[name] for name in ("constant", "zero", "height")] == [
+            "not detected",
+            "not detected",
+            CANNOT,
+        ]
+
+
+def test_with_doses_at_any_time_a_curve_runs_right_up_to_the_dose(fit, tables):
+    rng, times = np.random.default_rng(0), np.arange(5)
+    events = tables.events(times, pressure=pressures(300))
+    doses = tables.doses(times, drug=rng.random((300, 5)) < 0.3)
+    run = fit(events, doses.with_columns(pl.col("time") + rng.random(doses.height)))
+    assert run.effects("drug", at=1e-6).table["verdict"].item() == "not detected"

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import clef
 from clef.editing import forecast
-from clef.effects import differences
+from clef.effects import arms
 
 TIME = pl.col("time")
 
@@ -75,7 +75,7 @@ def test_batch_size_never_changes_a_prediction_or_an_edit(any_run, case, monkeyp
     usual = answer()
     for limit in ("TARGETS_A_BATCH", "STEPS_A_BATCH"):
         monkeypatch.setattr(forecast, limit, 1)
-    monkeypatch.setattr(differences, "LINKS_A_BATCH", 1)
+    monkeypatch.setattr(arms, "LINKS_A_BATCH", 1)
     assert_close(answer(), usual)
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from clef.data.batches import Pairs
 from clef.data.histories import Histories
 from clef.data.schema import Schema
-from clef.effects.differences import Course, Differences
+from clef.effects.arms import Course
+from clef.effects.differences import Differences
 from clef.effects.format1 import CONVERTED
 from clef.effects.responses import Obstacle
 from clef.options import Mode

@@ -12,7 +12,7 @@ from clef.data.doses import Doses
 from clef.data.histories import Histories
 from clef.editing.plans import Edit, Give, Scale, Withhold
 from clef.editing.request import Request, variable_index
-from clef.effects.differences import Course
+from clef.effects.arms import Course
 from clef.errors import ClefError
 
 LIKELY_UNIT_SLIP = 50  # times the usual dose, or that share of it

@@ -16,7 +16,7 @@ from clef.editing.plans import Edit
 from clef.editing.request import Request, variable_index
 from clef.editing.results import Arm, Edited, Prediction
 from clef.editing.rollout import roll_out
-from clef.effects.differences import Queries
+from clef.effects.arms import Queries
 from clef.training.trained import Trained
 
 

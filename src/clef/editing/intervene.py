@@ -10,7 +10,8 @@ from clef.data.histories import Histories
 from clef.data.schema import Schema
 from clef.data.trajectories import ranges
 from clef.editing.forecast import forecast
-from clef.effects.differences import Course, Differences, Queries, differences
+from clef.effects.arms import Course, Queries
+from clef.effects.differences import Differences, differences
 from clef.training.trained import Trained
 
 

@@ -18,6 +18,7 @@ class Obstacle(StrEnum):
 
     UNMEASURED = "no recipient was measured both before and after it"
     FEW = "too few recipients were measured both before and after it"
+    FEW_GROUPS = "nearly all its doses went to one or two subjects or groups"
     NO_COMPARISON = "there are no untreated subjects like those who had it"
     UNSEEN_LAG = "recipients were not measured at that lag"
     NOTHING_ALIKE = "no code with a known effect is like it"

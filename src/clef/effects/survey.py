@@ -76,6 +76,12 @@ class Survey:
             np.maximum(error, 1e-12 * later_squares.max(0) + 1e-30),
         )
 
+    @property
+    def codes(self) -> list[int]:
+        """Those with any recipient, the commonest first."""
+        commonest = np.argsort(-self.recipients, kind="stable")
+        return commonest[: np.count_nonzero(self.recipients)].tolist()
+
     def supported(self, code: int) -> np.ndarray:
         """The places of the lags at which enough recipients were measured."""
         treated = self.treated[code] * (self.recipients[code] >= self.fewest)
@@ -105,6 +111,8 @@ class Survey:
         """The lags that the code's curve answers for: a little either side of its knots."""
         places, lags = self.supported(code), self.study.lags
         shortest = lags[places[0]] if places[0] else min(self.shortest[code], lags[0])
+        if shortest < lags[0] / 2:  # times are continuous, and run right up to the dose
+            shortest = 0.0
         longest = min(self.longest[code], RATIO * lags[places[-1]])
         return shortest / 2, max(longest, lags[places[-1]])
 

@@ -1,0 +1,77 @@
+"""Which first estimates are clear enough to be made again, with closer knots and modifiers."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from clef.effects.curves import Curve, interpolation
+from clef.effects.modifiers import Modifiers
+from clef.effects.responses import Obstacle, Response, standard_errors
+from clef.effects.study import RATIO
+from clef.effects.survey import LEAST_OVERLAP, Survey
+from clef.effects.verdicts import p_values
+
+# Knots start this ratio apart. An effect some standard errors from zero gets closer ones, so that
+# the misfit between them stays under about half a standard error.
+COARSE, CLOSER = 4, {4: 2, 10: RATIO}
+# An effect that differs between subjects can be weak on average. In an experiment, with its few
+# codes, it is cheap to look for modifiers of any that is detected.
+LEAST_Z_IN_A_PROTOCOL = 2
+MOST_REFINED, MOST_MODIFIED = 40, 8
+LEAST_UNEXPLAINED = 0.02  # of the variance of a dose, after all the controls
+
+
+def obstacle_to(survey: Survey, response: Response) -> Obstacle | None:
+    """Why a curve that was solved for is still no answer, if it is not."""
+    if response.curve.gain_count:  # it had none at first, and others' modifiers now count on it
+        return None
+    if (
+        survey.overlap(response.curve.code) < LEAST_OVERLAP
+        or response.evidence.overlap < LEAST_UNEXPLAINED
+    ):
+        return Obstacle.NO_COMPARISON
+    return Obstacle.FEW_GROUPS if response.degrees.max() <= 1 else None
+
+
+def refined_curves(
+    survey: Survey, responses: list[Response], static_count: int
+) -> dict[int, Curve]:
+    """By code, the curves to fit again for the clear effects. The clearest get modifiers."""
+    strengths = np.array([0 if obstacle_to(survey, r) else _strength(r) for r in responses])
+    least = LEAST_Z_IN_A_PROTOCOL if survey.study.is_protocol else min(CLOSER)
+    clear = np.argsort(-strengths)[: min(np.count_nonzero(strengths > least), MOST_REFINED)]
+    modified = clear[: MOST_MODIFIED * (len(survey.study.variables) == 1)]
+    refined = {}
+    for place in clear:
+        first = responses[place].curve
+        ratio = min((r for z, r in CLOSER.items() if strengths[place] > z), default=COARSE)
+        curve = survey.curve(first.code, ratio)
+        if place in modified:
+            pilot = _pilot(responses[place]) @ interpolation(curve.knots, first.knots).T
+            curve = replace(
+                curve,
+                pilot=pilot,
+                is_bent=ratio == RATIO and not survey.study.is_protocol,
+                gain_count=Modifiers.count(static_count, len(modified)),
+            )
+        refined[first.code] = curve
+    return refined
+
+
+def _pilot(response: Response) -> np.ndarray:
+    """[2, J] the curve and the slope, faded at knots whose error is as large as the effect."""
+    curve, terms = response.curve, response.usual_terms(response.curve.knots)
+    pilot = np.zeros((2, len(curve.knots)))
+    pilot.flat[: curve.size] = response.coefficients[:, 0]
+    errors = standard_errors([(response, terms)])[0][:, 0].clip(1e-150)
+    clearest = pilot[0, np.argmax(np.abs(pilot[0]) / errors)]
+    return pilot / (1 + (errors / clearest) ** 2)
+
+
+def _strength(response: Response) -> float:
+    """The largest z-score of a knot: less than its t, where few clusters give the error."""
+    terms = response.usual_terms(response.curve.knots)
+    errors, degrees = standard_errors([(response, terms)])
+    least = p_values(terms @ response.coefficients, errors, degrees).min()
+    return float(-ndtri(max(least, 1e-300) / 2))
