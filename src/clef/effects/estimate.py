@@ -44,7 +44,7 @@ def _estimate(
     cohort: Cohort, prompting: np.ndarray, variables: np.ndarray
 ) -> list[Response | Unknown]:
     study = Study.of(cohort, variables, prompting)
-    survey = Survey(study, cohort.schema.vocabulary.table.height, cohort.subject_count)
+    survey = Survey(study, cohort.schema.vocabulary.table.height)
     _fill(cohort, study, [survey])
     codes = survey.codes
     curves = [survey.curve(code, COARSE) for code in codes if len(survey.supported(code))]

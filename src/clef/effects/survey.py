@@ -12,14 +12,14 @@ from clef.effects.pairs import Pairs
 from clef.effects.study import BINS, RATIO, Study, nearest, thinned
 
 LEAST_OVERLAP = 0.1  # a strict threshold on the last value leaves under this, in its one mixed bin
-FEWEST_RECIPIENTS = (5, 10)  # for a curve: in a small experiment, and otherwise
+FEWEST_RECIPIENTS, FEWEST_UNTREATED = 5, 3  # for a curve
+FEWEST_AT_A_KNOT = (3, 5)  # half of the recipients, within these bounds
 MANY_RECIPIENTS = 30  # for a slope
 
 
 class Survey:
-    def __init__(self, study: Study, code_count: int, subject_count: int) -> None:
+    def __init__(self, study: Study, code_count: int) -> None:
         self.study = study
-        self.fewest = int(np.clip(subject_count // 8, *FEWEST_RECIPIENTS))
         lags, outcomes = len(study.lags), len(study.variables)
         self.recipients = np.zeros(code_count)
         self.treated = np.zeros((code_count, lags))  # subjects measured at about each lag
@@ -84,11 +84,12 @@ class Survey:
 
     def supported(self, code: int) -> np.ndarray:
         """The places of the lags at which enough recipients were measured."""
-        treated = self.treated[code] * (self.recipients[code] >= self.fewest)
+        treated = self.treated[code] * (self.recipients[code] >= FEWEST_RECIPIENTS)
         if not treated.any():
             return np.empty(0, dtype=np.int64)
         neighbours = np.minimum(np.append(0, treated[:-1]), np.append(treated[1:], 0))
-        return np.flatnonzero(treated >= np.maximum(self.fewest / 2, neighbours / 10))
+        fewest = np.clip(self.recipients[code] / 2, *FEWEST_AT_A_KNOT)
+        return np.flatnonzero(treated >= np.maximum(fewest, neighbours / 10))
 
     def curve(self, code: int, ratio: float) -> Curve:
         """With knots about this ratio apart, or at each of a protocol's visits."""
@@ -132,7 +133,7 @@ class Survey:
         treated, everyone = self.windows[code], self.windows[-1]
         mixed = (treated * (1 - treated / everyone.clip(1e-9))).sum(1).min()
         share = treated[0].sum() / everyone[0].sum()
-        if self.untreated(code) < self.fewest / 2:
+        if self.untreated(code) < FEWEST_UNTREATED:
             return 0.0
         return float(mixed / (treated[0].sum() * (1 - share)))
 
