@@ -56,7 +56,7 @@ def moved(
     columns: np.ndarray | slice = slice(None),
 ) -> np.ndarray:
     """The values after these changes, kept to what each variable can be."""
-    after = np.maximum(values + changes, schema.scaling.floor[columns])
+    after = np.maximum(values + changes, np.minimum(schema.scaling.floor, 0)[columns])
     if programmes := schema.programmes:  # expression saturates, and effects only add
         highest = schema.scaling.to_values(programmes.highest)[columns]
         after = np.minimum(after, np.maximum(values, highest))

@@ -10,6 +10,7 @@ export const PLANS = [
   { name: "Plan C", colour: "#CC79A7", dash: "2px,2px" },
   { name: "Plan D", colour: "#E69F00", dash: "8px,2px,2px,2px" },
 ];
+export const DETECTED = ["raises", "lowers"];
 const INK = "#1F2933", GREY = "#6B7785", FAINT = "#E9ECF0";
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
 
@@ -46,9 +47,10 @@ function points({ time, value }, kept, style) {
   };
 }
 
-/** True where a plan's curve can be told from the factual one by eye. */
+/** True where a plan's curve can be told from the factual one by eye, and is more than noise. */
 const departs = ({ value, lower, upper }, plan) =>
-  Boolean(plan?.value.some((edited, at) => edited != null && Math.abs(edited - value[at]) > (upper[at] - lower[at]) / 200));
+  plan?.change.verdict.some((verdict) => [...DETECTED, "guess"].includes(verdict)) &&
+  Boolean(plan.value.some((edited, at) => edited != null && Math.abs(edited - value[at]) > (upper[at] - lower[at]) / 200));
 
 export function drawChart(element, { measured, factual, plans }, x, { range, timeLabel, unit }) {
   const moved = plans.flatMap((plan, index) => (departs(factual, plan) ? [[plan, PLANS[index]]] : []));

@@ -1,21 +1,12 @@
 // The answer of the trajectory view: a chart for each variable, and the plans side by side.
 
-import { FACTUAL, PLANS, drawChart, loadPlotly } from "./charts.js";
+import { DETECTED, FACTUAL, PLANS, drawChart, loadPlotly } from "./charts.js";
 import { button, count, field, fill, h, number, options, signed, svg, table } from "./dom.js";
 
 const key = ({ name, colour, dash }) => h("span", { class: "key" },
   svg("svg", { width: 24, height: 8, "aria-hidden": "true" },
     svg("path", { d: "M0 4H24", stroke: colour, "stroke-width": 2.5, "stroke-dasharray": dash === "solid" ? null : dash })),
   name);
-
-const DETECTED = ["raises", "lowers"];
-
-/** The strongest thing that any plan's verdicts say of a variable, at any query. */
-function overall(plans) {
-  const said = new Set(plans.flatMap((plan) => plan?.change.verdict.filter((_, at) => plan.change.difference[at] !== 0) ?? []));
-  const detected = DETECTED.filter((verdict) => said.has(verdict)).join(" and ");
-  return detected || (["guess", "not detected", "cannot be estimated"].find((verdict) => said.has(verdict)) ?? "");
-}
 
 /** `actions` has `scale(variable)` and `turnTo(page)`. */
 export function futures({ units, timeLabel }, actions) {
@@ -44,15 +35,28 @@ export function futures({ units, timeLabel }, actions) {
     return card;
   }
 
-  /** The query at which the plans are furthest from the factual future, in the most moved chart. */
+  /** The query at which the plans are furthest from the factual future, beyond doubt. */
   function peak() {
     const sizes = last.offsets.map((_, at) => Math.max(0, ...last.panels.flatMap(({ factual, plans }) =>
-      plans.map((plan) => Math.abs(plan?.change.difference[at] ?? 0) / (factual.upper[0] - factual.lower[0] || 1)))));
+      plans.map((plan) => Math.abs(DETECTED.includes(plan?.change.verdict[at]) ? plan.change.difference[at] : 0) / (factual.upper[0] - factual.lower[0] || 1)))));
     return sizes.lastIndexOf(Math.max(...sizes));
   }
 
+  const readIndex = () => (readAt.value === "" ? peak() : Number(readAt.value));
+
+  /** Each chart has the verdicts of the table, at the time that it is read at. */
+  function label() {
+    const at = readIndex();
+    cards.forEach(({ verdict }, index) => {
+      const changes = last.panels[index]?.plans.filter((plan) => plan && plan.change.difference[at] !== 0) ?? [];
+      const said = [...new Set(changes.map(({ change }) => change.verdict[at]))].join(", ");
+      verdict.textContent = said && `${said} at +${number(last.offsets[at])}`;
+    });
+  }
+
   function compare() {
-    const at = readAt.value === "" ? peak() : Number(readAt.value);
+    const at = readIndex();
+    label();
     const used = PLANS.filter((_, index) => last.panels[0].plans[index]);
     const value = (curve) => curve.value[at] == null ? "–" :
       [h("data", { value: curve.value[at] }, number(curve.value[at])), h("small", {}, ` (${number(curve.lower[at], 3)} to ${number(curve.upper[at], 3)})`)];
@@ -90,12 +94,12 @@ export function futures({ units, timeLabel }, actions) {
     await loadPlotly();
     while (cards.length < panels.length) cards.push(makeCard());
     cards.forEach((card, index) => (card.element.hidden = index >= panels.length));
+    label();
     await Promise.all(panels.map((panel, index) => {
-      const card = cards[index], { variable, plans } = panel;
+      const card = cards[index], { variable } = panel;
       card.variable = card.title.textContent = card.title.title = variable;
       card.scale.ariaLabel = `Scale ${variable}`;
       card.chart.ariaLabel = `History and futures of ${variable}. The table below has the numbers.`;
-      card.verdict.textContent = overall(plans);
       return drawChart(card.chart, panel, offsets, { range, timeLabel, unit: units[variable] ?? "value as recorded" });
     }));
   }
