@@ -20,7 +20,7 @@ from clef.effects.fitted import Effects
 from clef.effects.records import Cohort
 from timing import time_call, time_command
 
-SAMPLED_CODES = 4  # of each lab, for DoubleML, whose time is then scaled up to all of them
+SAMPLED_CODES = 1  # of each lab, for DoubleML, whose time is then scaled up to all of them
 
 
 def estimated(dataset: Dataset) -> tuple[Schema, Effects]:

@@ -147,9 +147,11 @@ def doubleml(records: list[dict]) -> Lines:
 
 def effects_scale(records: list[dict]) -> Lines:
     few, many = records
-    longer = many["seconds"] / few["seconds"]
+    longer = many["cpu_seconds"] / few["cpu_seconds"]
     yield {
-        **{f"{record['subjects']:,} subjects": _cost(record) for record in records},
+        **{
+            f"{r['subjects']:,} subjects": _cost(r | {"seconds": r["cpu_seconds"]}) for r in records
+        },
         "Times as long": f"{longer:.1f}",
         "Met": longer <= 12 and many["peak_mb"] * 2**20 < 2e9,
     }

@@ -1,7 +1,8 @@
 """Effect modifiers: what makes one dose of a code act more or less than another.
 
 In order: the size of the dose, recent doses of the same code, the subject's own response to earlier
-ones, its drift, its static features, and each co-treatment. Only clear effects get them.
+ones, its drift, whether it has a past, its static features, and each co-treatment.
+Only clear effects get them.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ class Modifiers:
 
     @staticmethod
     def count(static_count: int, code_count: int) -> int:
-        return 4 + static_count + code_count
+        return 5 + static_count + code_count
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -62,15 +63,14 @@ class Modifiers:
         return np.column_stack([size, repeated, own[same_code], statics, others])
 
     def own_responses(self, histories: Histories, rows: np.ndarray) -> np.ndarray:
-        """[rows, K, 2] from each subject's changes up to these rows.
+        """[rows, K, 3] from each subject's changes up to these rows.
 
         First, how much more than the pilot estimate it has responded to each code. Second, its
-        unexplained drift, which stands in until it has had the code.
+        unexplained drift, which stands in until it has had the code. Third, 1 where it has no
+        change yet to show either, which is not the same as showing none.
         """
-        latest, found = (
-            histories.latest[:, self.variable],
-            np.zeros((len(rows), len(self.codes), 2)),
-        )
+        latest = histories.latest[:, self.variable]
+        found = np.tile([0.0, 0, 1], (len(rows), len(self.codes), 1))
         if not (known := latest[rows] > 0).any():
             return found
         first_row = histories.rows.offsets[histories.owners[rows[known].min()]]
@@ -101,6 +101,7 @@ class Modifiers:
         drift = so_far(unexplained) / np.maximum(last - first, 1)[:, None]
         found[known, :, 0] = so_far(expected * unexplained) / evidence
         found[known, :, 1] = drift * NO_EVIDENCE / evidence
+        found[known, :, 2] = (last == first)[:, None]
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
     def _co_treatments(self, doses: Doses, slot: np.ndarray) -> np.ndarray:
