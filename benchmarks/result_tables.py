@@ -242,6 +242,8 @@ def _speed_up(ratio: float, target: float) -> dict[str, object]:
 
 
 def _seconds(seconds: float) -> str:
+    if seconds >= 999.5:
+        return f"{seconds:,.0f} s"
     return f"{1000 * seconds:.3g} ms" if seconds < 0.1 else f"{seconds:.3g} s"
 
 
