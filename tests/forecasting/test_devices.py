@@ -178,7 +178,7 @@ def test_batches_drawn_in_another_process_give_the_same_run(run, ward_data, tmp_
     monkeypatch.setattr(Feeders, "batches", lambda *a: (a[0].started.result(), batches(*a))[1])
     monkeypatch.setattr(Rounds, "batches", lambda *a: drawn_here.append(a[3]) or draw(*a))
     fed = clef.fit(ward_data, out=tmp_path / "run", max_steps=100)
-    assert drawn_here == [0, 0]  # the first round of each stage
+    assert drawn_here == [0]  # only the first round
     ours, theirs = (load_file(r.path / "weights.safetensors") for r in (fed, run))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -100,7 +100,7 @@ class TrajectoryDataModule(LightningDataModule):
         return Rounds(self.dataset, self.schema.knowing(self.dataset.codes))
 
     def train_dataloader(self) -> Loader:
-        forecasts = partial(draw_examples, mode=self.options.mode, warmup=self.dataset.warmup)
+        forecasts = _drawing(self.options.mode, self.dataset.warmup)
         trainer = self.trainer
         left = trainer.max_steps - trainer.global_step if trainer else 0
         return Loader(partial(self._round, forecasts), left if 0 < left < ROUND else ROUND)
@@ -176,3 +176,9 @@ class TrajectoryDataModule(LightningDataModule):
             )
         if count < (self.options.parts or 1):
             raise ClefError(f"{self.path} is too small to share out. Use one device.")
+
+
+@cache
+def _drawing(mode: Mode, warmup: int) -> Draw:
+    """The same object in every round, as feeders look their work up by it."""
+    return partial(draw_examples, mode=mode, warmup=warmup)
