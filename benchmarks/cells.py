@@ -16,12 +16,12 @@ import polars as pl
 
 import clef
 import cohorts
-from clef.data.dataset import write_dataset
+from clef.datasets.dataset import write_dataset
 from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.evaluation.forecasts_only import fit_forecasts
 from clef.options import Head, Mode, Options
-from clef_recipes.cells import simulate
-from clef_recipes.transport import transport_map
+from clef_recipes.simulators.cells import simulate
+from clef_recipes.sources.wot.transport import transport_map
 from cohorts import EMBEDDINGS
 from result_tables import markdown
 from timing import CLEF, time_call, time_command

@@ -6,8 +6,8 @@ from pathlib import Path
 import polars as pl
 
 import clef_recipes
-from clef.data.dataset import Dataset, write_dataset
-from clef_recipes import cells, icu
+from clef.datasets.dataset import Dataset, write_dataset
+from clef_recipes.simulators import cells, icu
 from scenarios import FORECASTING
 
 REAL = {

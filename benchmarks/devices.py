@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 import clef
-from clef.data.dataset import Dataset, write_dataset
-from clef_recipes import icu
+from clef.datasets.dataset import Dataset, write_dataset
+from clef_recipes.simulators import icu
 
 
 def measure(dataset: Dataset, out: Path, settings: dict) -> dict:

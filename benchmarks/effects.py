@@ -13,9 +13,9 @@ from typing import NamedTuple
 import polars as pl
 
 import clef
-from clef.data.dataset import write_dataset
-from clef.data.tables import Tables
-from clef_recipes import icu
+from clef.datasets.dataset import write_dataset
+from clef.tables.standard import Tables
+from clef_recipes.simulators import icu
 from scenarios import CONFOUNDING
 
 

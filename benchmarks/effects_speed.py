@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 import cohorts
-from clef.data.dataset import Dataset, write_dataset
-from clef.data.schema import Schema
-from clef.data.tables import Tables
+from clef.datasets.dataset import Dataset, write_dataset
 from clef.effects.estimate import estimate_effects
 from clef.effects.fitted import Effects
 from clef.effects.records import Cohort
+from clef.features.schema import Schema
+from clef.tables.standard import Tables
 from timing import time_call, time_command
 
 SAMPLED_CODES = 1  # of each lab, for DoubleML, whose time is then scaled up to all of them

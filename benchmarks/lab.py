@@ -22,9 +22,9 @@ import typer
 from playwright.sync_api import Browser, Page, sync_playwright
 
 import clef
-from clef.data.dataset import Dataset, write_dataset
-from clef.data.tables import Tables
-from clef_recipes import table
+from clef.datasets.dataset import Dataset, write_dataset
+from clef.tables.standard import Tables
+from clef_recipes.sources import table
 
 OPENINGS, REDRAWS = 5, 20
 READY = ".answer[aria-busy=false] .chart svg"

@@ -14,11 +14,11 @@ import torch
 
 import clef
 import cohorts
-from clef.data import sampling
-from clef.data.batches import Batch, make_batch
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.histories import Histories
+from clef.features import sampling
+from clef.features.batches import Batch, make_batch
+from clef.features.histories import Histories
 from clef.model.forecaster import Forecaster
+from clef.training.datamodule import TrajectoryDataModule
 from protocol import MODES
 from timing import time_call
 

@@ -25,13 +25,13 @@ import polars as pl
 
 import clef
 import cohorts
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.dataset import Dataset, write_dataset
+from clef.datasets.dataset import Dataset, write_dataset
 from clef.evaluation.evaluate import evaluate
 from clef.evaluation.forecasts_only import fit_forecasts
 from clef.model.encoders.moment import locate
 from clef.options import Encoder, Mode, Options
 from clef.outputs import replacing_file
+from clef.training.datamodule import TrajectoryDataModule
 from cohorts import EMBEDDINGS
 from result_tables import markdown
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from clef.report import style
+from clef.plots import style
 from cohorts import title
 from race import Race, races
 

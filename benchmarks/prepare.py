@@ -22,7 +22,7 @@ import polars as pl
 import clef
 import clef_cli
 import clef_recipes
-from clef_recipes.panel import PANEL
+from clef_recipes.sources.panel import PANEL
 from timing import CLEF, time_command
 
 LABS_PER_STAY = 200  # the full database has 39 million labs for 200,000 stays

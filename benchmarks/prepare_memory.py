@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from clef_recipes.panel import PANEL
+from clef_recipes.sources.panel import PANEL
 from timing import CLEF, time_command
 
 STEPS = 20

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from clef.data.tables import Tables, read_conditions
-from clef_recipes.simulation import (
+from clef.tables.standard import Tables, read_conditions
+from clef_recipes.simulators.simulation import (
     NO_TREATMENT,
     Dose,
     Starts,

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from clef import seqcf
-from clef_recipes import longcovid
+from clef_recipes.simulators import longcovid
 
 PATIENTS, CONCEPTS, PLANS = 2_723, 223, 3
 DICE_PATIENTS = 10

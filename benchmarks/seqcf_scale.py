@@ -13,7 +13,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from clef import seqcf
-from clef_recipes import longcovid
+from clef_recipes.simulators import longcovid
 from timing import CLEF, time_command
 
 EVENTS_PER_PATIENT, BATCH = 100, 2_000_000

@@ -14,9 +14,9 @@ import polars as pl
 
 import seqcf_worlds as worlds
 from clef import seqcf
-from clef.seqcf.conditionals import Mechanisms
-from clef.seqcf.simulation import simulate
-from clef_recipes import longcovid
+from clef.seqcf.models.conditionals import Mechanisms
+from clef.seqcf.questions.simulation import simulate
+from clef_recipes.simulators import longcovid
 
 
 def longcovid_cohort(patients, seed):

@@ -9,8 +9,8 @@ from pathlib import Path
 import polars as pl
 
 import clef
-from clef.data.dataset import write_dataset
-from clef_recipes import tumour
+from clef.datasets.dataset import write_dataset
+from clef_recipes.simulators import tumour
 from tumour_floor import floor
 
 GAMMAS, SEEDS = (0, 2, 4), range(5)

@@ -13,9 +13,16 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
-from clef.data.tables import Tables
-from clef_recipes import tumour
-from clef_recipes.tumour import CHEMOTHERAPY, DAYS, DEATH_VOLUME, NOISE, RADIOTHERAPY, Tumours
+from clef.tables.standard import Tables
+from clef_recipes.simulators import tumour
+from clef_recipes.simulators.tumour import (
+    CHEMOTHERAPY,
+    DAYS,
+    DEATH_VOLUME,
+    NOISE,
+    RADIOTHERAPY,
+    Tumours,
+)
 
 PRIOR_DRAWS, POSTERIOR_DRAWS = 4_000, 32
 

@@ -7,8 +7,8 @@ import polars as pl
 
 import clef
 import cohorts
-from clef.data.dataset import write_dataset
-from clef.data.tables import Tables
+from clef.datasets.dataset import write_dataset
+from clef.tables.standard import Tables
 
 STEPS = 400
 

@@ -17,7 +17,7 @@ import polars as pl
 import typer
 
 import clef
-from clef.editing.results import Edited
+from clef.inference.results import Edited
 from clef.outputs import check_output
 from clef.report.excerpt import Excerpt, later_by
 from clef.report.page import PAGE_SUFFIXES, Page

@@ -56,7 +56,7 @@ def effects(
         write_table(found.table, out)
         notes.print(f"Wrote {found.table.height:,} rows to {out}")
     if plot:
-        from clef.report.style import save
+        from clef.plots.style import save
 
         save(found.plot(), plot)
     if json:

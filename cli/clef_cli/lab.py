@@ -56,7 +56,7 @@ def _unit(text: str) -> tuple[str, str]:
 
 
 def _recipe_units(source: str) -> dict[str, str]:
-    from clef_recipes.panel import PANEL
+    from clef_recipes.sources.panel import PANEL
 
     if source not in ("eicu", "mimic"):
         return {}

@@ -10,7 +10,7 @@ from clef.errors import ClefError
 from clef_cli.console import notes, print_json, print_table, significant
 
 if TYPE_CHECKING:
-    from clef.editing.results import Edited, Prediction
+    from clef.inference.results import Edited, Prediction
 
 app = typer.Typer()
 MOST_ROWS = 30
@@ -139,7 +139,7 @@ def _check_outputs(out: Path, plot: Path | None, inputs: list[object]) -> None:
 
 
 def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
-    from clef.editing.cells import write_anndata
+    from clef.cells.annotated import write_anndata
     from clef.outputs import write_table
 
     if out.suffix.lower() == ".h5ad":
@@ -148,7 +148,7 @@ def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
         write_table(written := result.table, out)
     notes.print(f"Wrote {len(written):,} rows to {out}")
     if plot:
-        from clef.report.style import save
+        from clef.plots.style import save
 
         save(result.plot_paths() if result.request.cells else result.plot(), plot)
 

@@ -141,7 +141,7 @@ def graph(
 ) -> None:
     """Learn which features depend on which earlier ones."""
     from clef.outputs import check_output
-    from clef.seqcf import dependency
+    from clef.seqcf.models import dependency
     from clef_cli import seqcf_views as show
 
     if out:
@@ -163,7 +163,7 @@ def fit(
     """Train the outcome model, the graph and the conditional models."""
     from clef.outputs import check_folder
     from clef.seqcf import fitting
-    from clef.seqcf.study import KIND
+    from clef.seqcf.cohort.study import KIND
     from clef_cli import seqcf_views as show
 
     check_folder(out, KIND, [cohort, study])
@@ -230,7 +230,7 @@ def _check_outputs(table: Path | None, picture: Path | None, *inputs: object) ->
     if table:
         check_output(table, inputs)
     if picture:
-        from clef.report.style import FIGURE_SUFFIXES
+        from clef.plots.style import FIGURE_SUFFIXES
 
         check_output(picture, inputs, FIGURE_SUFFIXES)
 
@@ -241,6 +241,6 @@ def _write(found: Any, table: "pl.DataFrame", out: Path | None, plot: Path | Non
     if out:
         write_table(table, out)
     if plot:
-        from clef.report.style import save
+        from clef.plots.style import save
 
         save(found.plot(), plot)

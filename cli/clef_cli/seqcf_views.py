@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from clef.seqcf import summaries
-from clef.seqcf.study import CAVEAT
+from clef.seqcf.cohort.study import CAVEAT
 from clef_cli.console import notes, print_json, print_table, results
 
 if TYPE_CHECKING:
-    from clef.seqcf.auditing import Audit
-    from clef.seqcf.building import Build
-    from clef.seqcf.cascades import Cascades
-    from clef.seqcf.dependency import Graph
+    from clef.seqcf.cohort.building import Build
     from clef.seqcf.fitting import FittedStudy
-    from clef.seqcf.plausibility import Verdicts
-    from clef.seqcf.search import Explanation
-    from clef.seqcf.simulation import Simulation
+    from clef.seqcf.models.dependency import Graph
+    from clef.seqcf.questions.auditing import Audit
+    from clef.seqcf.questions.cascades import Cascades
+    from clef.seqcf.questions.plausibility import Verdicts
+    from clef.seqcf.questions.search import Explanation
+    from clef.seqcf.questions.simulation import Simulation
 
 MOST_ROWS = 25
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from clef.data.tables import Tables
+    from clef.tables.standard import Tables
 
 app = typer.Typer(help="Write simulated raw tables whose truth is known.", no_args_is_help=True)
 
@@ -30,7 +30,7 @@ def icu(
     as_json: AsJson = False,
 ) -> None:
     """Intensive-care stays with irregular labs, and drugs whose effects are known."""
-    from clef_recipes.icu import simulate
+    from clef_recipes.simulators.icu import simulate
 
     save(simulate(subjects, seed, gamma), out, as_json)
 
@@ -44,7 +44,7 @@ def tumour(
     as_json: AsJson = False,
 ) -> None:
     """The tumour-growth benchmark: daily volumes under chemotherapy and radiotherapy."""
-    from clef_recipes.tumour import simulate
+    from clef_recipes.simulators.tumour import simulate
 
     save(simulate(subjects, seed, gamma), out, as_json)
 
@@ -59,8 +59,8 @@ def cells(
     as_json: AsJson = False,
 ) -> None:
     """Cells choosing among four fates, under induced transcription factors."""
-    from clef_recipes.cells import simulate
-    from clef_recipes.simulation import write
+    from clef_recipes.simulators.cells import simulate
+    from clef_recipes.simulators.simulation import write
 
     rows = write(simulate(subjects, seed, genes, steps), out)
     announce(rows, out, as_json, then="prepare table --warmup 1")
@@ -74,14 +74,14 @@ def longcovid(
     as_json: AsJson = False,
 ) -> None:
     """Coded records of heart failure after COVID-19, with each drug's true effect."""
-    from clef_recipes.longcovid import write
+    from clef_recipes.simulators.longcovid import write
 
     announce(write(out, subjects, seed), out, as_json, then="seqcf build")
 
 
 def save(tables: "Tables", out: Path, as_json: bool = False) -> None:
     """Write any simulator's tables, and say what to do next."""
-    from clef_recipes.simulation import write
+    from clef_recipes.simulators.simulation import write
 
     announce(write(tables, out), out, as_json)
 

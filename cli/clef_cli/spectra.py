@@ -35,7 +35,7 @@ def spectra(
     """Fit both heads on splits that overlap less and less, and show how their error grows."""
     from clef.evaluation.spectra import CHANCES, spectra
     from clef.outputs import check_output
-    from clef.report.style import FIGURE_SUFFIXES, save
+    from clef.plots.style import FIGURE_SUFFIXES, save
 
     if plot:
         check_output(plot, suffixes=FIGURE_SUFFIXES)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import polars as pl
 
-from clef.data.tables import Tables
 from clef.errors import ClefError
-from clef.seqcf.building import Build, build
-from clef.seqcf.study import StudySource, load_study
-from clef_recipes import eicu, meds, mimic, table
+from clef.seqcf.cohort.building import Build, build
+from clef.seqcf.cohort.study import StudySource, load_study
+from clef.tables.standard import Tables
+from clef_recipes.sources import eicu, meds, mimic, table
 
 Coded = tuple[list[Path] | list[pl.LazyFrame], Path | pl.LazyFrame | None]  # events, subjects
 _COLUMNS = ("subject_id", "time", "code", "value")

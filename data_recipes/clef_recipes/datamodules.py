@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.reading import TableSource
-from clef.data.tables import Tables
 from clef.options import Options
-from clef_recipes.sources import default_out, prepare
+from clef.tables.reading import TableSource
+from clef.tables.standard import Tables
+from clef.training.datamodule import TrajectoryDataModule
+from clef_recipes.preparing import default_out, prepare
 
 
 class RecipeDataModule(TrajectoryDataModule):

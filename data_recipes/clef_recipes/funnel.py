@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from clef.data.columns import Frame
-from clef.data.parallel import in_parallel
-from clef.data.spool import batches_of, spooled
-from clef.data.tables import SUMMARY_SCHEMA
-from clef.data.tallies import ROWS, tallies
+from clef.tables.conversions import Frame
+from clef.tables.parallel import in_parallel
+from clef.tables.spool import batches_of, spooled
+from clef.tables.standard import SUMMARY_SCHEMA
+from clef.tables.tallies import ROWS, tallies
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clef.data.dataset import Dataset
-    from clef.editing.plans import Give, Scale, Withhold
+    from clef.datasets.dataset import Dataset
     from clef.errors import ClefError
+    from clef.inference.plans import Give, Scale, Withhold
     from clef.options import Options
     from clef.run import Run
     from clef.training.fit import fit
-    from clef.tuning.tune import tune
+    from clef.training.tuning.tune import tune
 
 __all__ = ["ClefError", "Dataset", "Give", "Options", "Run", "Scale", "Withhold", "fit", "tune"]
 
 # Imported on first use: torch and Lightning take seconds, and many commands need neither.
 _HOMES = {
     "ClefError": "errors",
-    "Dataset": "data.dataset",
-    "Give": "editing.plans",
+    "Dataset": "datasets.dataset",
+    "Give": "inference.plans",
     "Options": "options",
     "Run": "run",
-    "Scale": "editing.plans",
-    "Withhold": "editing.plans",
+    "Scale": "inference.plans",
+    "Withhold": "inference.plans",
     "fit": "training.fit",
-    "tune": "tuning.tune",
+    "tune": "training.tuning.tune",
 }
 
 

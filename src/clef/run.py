@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from clef.data.dataset import Dataset
-from clef.data.reading import TableSource
-from clef.editing.by_shard import predict_by_shard
-from clef.editing.edit import edit, predict
-from clef.editing.evidence import ask_effects
-from clef.editing.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
-from clef.editing.queries import Queries
-from clef.editing.request import Request
-from clef.editing.results import Edited, Prediction
-from clef.editing.when import TimeLike
+from clef.datasets.dataset import Dataset
 from clef.effects.evidence import EffectTable
 from clef.errors import ClefError
 from clef.evaluation.evaluate import Evaluation, evaluate
+from clef.inference.by_shard import predict_by_shard
+from clef.inference.edit import edit, predict
+from clef.inference.evidence import ask_effects
+from clef.inference.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
+from clef.inference.queries import Queries
+from clef.inference.request import Request
+from clef.inference.results import Edited, Prediction
+from clef.inference.when import TimeLike
 from clef.options import Options
 from clef.outputs import kind_of, newest
+from clef.tables.reading import TableSource
 from clef.training.trained import Trained
 
 TRIALS_TABLE = Path("tuning", "trials.csv")

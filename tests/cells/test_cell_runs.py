@@ -7,11 +7,12 @@ import pytest
 from typer.testing import CliRunner
 
 import clef
-from clef.data.dataset import write_dataset
-from clef.data.schema import Schema
-from clef.report.style import to_svg
+from clef.datasets.dataset import write_dataset
+from clef.features.schema import Schema
+from clef.plots.style import to_svg
 from clef_cli.main import app
-from clef_recipes import cells, prepare
+from clef_recipes import prepare
+from clef_recipes.simulators import cells
 
 QUICK = {"members": 1, "width": 32, "layers": 1}
 
@@ -181,7 +182,7 @@ def test_real_stem_cells_beat_their_last_value_on_cells_never_trained_on(real_da
 
 
 def test_a_gene_silent_in_the_first_shards_still_gets_its_scale(run, monkeypatch):
-    monkeypatch.setattr("clef.data.schema.SAMPLED_VALUES", 700)
+    monkeypatch.setattr("clef.features.schema.SAMPLED_VALUES", 700)
     dataset = run.dataset()
     active = dataset.shards("train")[0].load()
     silent = replace(active, values=np.zeros_like(active.values))

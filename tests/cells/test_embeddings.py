@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 
 from clef import ClefError, Options
-from clef.data.code_tables import read_codes
-from clef.data.embeddings import esm2, sentences
-from clef.data.embeddings.cache import cached
-from clef.data.embeddings.embedder import Embedder
-from clef.data.embeddings.graph import embed_graph
-from clef.data.proteins import read_fasta
 from clef.extras import model_folder
+from clef.features.embeddings import esm2, sentences
+from clef.features.embeddings.cache import cached
+from clef.features.embeddings.embedder import Embedder
+from clef.features.embeddings.graph import embed_graph
+from clef.tables.code_tables import read_codes
+from clef.tables.fasta import read_fasta
 from clef_recipes import prepare
 
 SMALL_ESM = "facebook/esm2_t6_8M_UR50D"

@@ -8,9 +8,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import clef
-from clef.editing import forecast
+from clef.inference import forecast
 from clef.model.encoders import moment
-from clef_recipes import icu, prepare
+from clef_recipes import prepare
+from clef_recipes.simulators import icu
 
 TIME = pl.col("time")
 

@@ -11,9 +11,10 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 from clef import ClefError
-from clef.data.dataset import write_dataset
-from clef.data.expression import read_cells
-from clef_recipes import prepare, wot
+from clef.cells.expression import read_cells
+from clef.datasets.dataset import write_dataset
+from clef_recipes import prepare
+from clef_recipes.sources import wot
 
 FACTORS = ["TFA", "TFB"]
 

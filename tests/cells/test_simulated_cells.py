@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from clef_recipes import cells, prepare, simulation
+from clef_recipes import prepare
+from clef_recipes.simulators import cells, simulation
 
 KEYS = ["subject_id", "time", "variable"]
 

@@ -3,8 +3,9 @@ import polars as pl
 import pytest
 
 from clef.evaluation.spectra import Spectrum, similarity_graph, spectra, thin
-from clef.report.style import to_svg
-from clef_recipes import icu, prepare
+from clef.plots.style import to_svg
+from clef_recipes import prepare
+from clef_recipes.simulators import icu
 
 
 @pytest.fixture(scope="module")

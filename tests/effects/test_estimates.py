@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import clef_recipes
 import real_effects
-from clef.data import sharding
+from clef.datasets import writing
 from clef.effects import estimate, records
 from clef.effects.evidence import SAME_WAY, effect_table
 from effects_speed import estimated
@@ -103,7 +103,7 @@ def test_every_subject_counts_but_for_a_test_split_that_was_named(effects_of, ta
 def test_shards_read_from_disk_give_the_answer_of_one_in_memory(effects_of, tables, monkeypatch):
     trial = randomised(tables)
     whole = effects_of(*trial, [4, 8])
-    monkeypatch.setattr(sharding, "BUCKET_ROWS", 200)
+    monkeypatch.setattr(writing, "BUCKET_ROWS", 200)
     monkeypatch.setattr(records, "VALUES_IN_MEMORY", 400)
     streamed = effects_of(*trial, [4, 8])
     assert streamed["treated"].equals(whole["treated"])

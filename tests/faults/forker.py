@@ -19,8 +19,8 @@ from importlib import import_module
 from clef_cli.main import main
 
 SLOW_IMPORTS = [
-    *("clef.tuning.tune", "clef.report.run", "clef.report.study", "clef.report.tuning"),
-    *("clef_recipes.sources", "clef_recipes.coded_events", "clef.evaluation.spectra"),
+    *("clef.training.tuning.tune", "clef.report.run", "clef.report.study", "clef.plots.tuning"),
+    *("clef_recipes.preparing", "clef_recipes.coded_events", "clef.evaluation.spectra"),
     *("torch._dynamo", "lightgbm", "sklearn.model_selection", "sklearn.ensemble"),
     *("optuna.storages._rdb.storage", "matplotlib.backends.backend_agg"),
 ]

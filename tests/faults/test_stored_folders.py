@@ -113,7 +113,7 @@ def test_a_pickle_in_place_of_a_checkpoint_is_not_run(clef, work):
 
 def test_the_text_model_that_a_run_names_can_bring_no_code_of_its_own(tmp_path):
     pytest.importorskip("sentence_transformers")
-    from clef.data.embeddings.sentences import embed_sentences
+    from clef.features.embeddings.sentences import embed_sentences
 
     modules = [{"idx": 0, "name": "0", "path": "", "type": "custom.Encoder"}]
     (tmp_path / "modules.json").write_text(json.dumps(modules))

@@ -18,12 +18,13 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import clef
-from clef.data import datamodule, sharding
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.feeders import Feeders
-from clef.data.rounds import Rounds, share_out
-from clef.data.shards import Shard
+from clef.datasets import writing
+from clef.datasets.shards import Shard
+from clef.training import datamodule
+from clef.training.datamodule import TrajectoryDataModule
+from clef.training.feeders import Feeders
 from clef.training.hardware import Hardware
+from clef.training.rounds import Rounds, share_out
 from clef.workers import cores
 
 needs_two_cores = pytest.mark.skipif(cores() < 2, reason="needs two CPU cores")
@@ -37,7 +38,7 @@ def uneven_data(make_ward, prepare, tmp_path_factory):
     splits = ["train"] * 80 + ["val"] * 45 + ["test"] * 5
     ward.subjects = ward.subjects.with_columns(split=pl.Series(splits))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sharding, "SHARD_CELLS", 560)
+        patch.setattr(writing, "SHARD_CELLS", 560)
         data = prepare(tmp_path_factory.mktemp("uneven"), **vars(ward))
     assert (len(data.shards("train")), len(data.shards("val"))) == (5, 3)
     return data

@@ -4,8 +4,8 @@ import pytest
 
 import clef
 import clef_recipes
-from clef.data.dataset import write_dataset
-from clef_recipes import icu
+from clef.datasets.dataset import write_dataset
+from clef_recipes.simulators import icu
 
 
 @pytest.mark.parametrize("mode", ["immediate", "delayed"])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.exposure import LAG_COUNT, LAGS, expose
-from clef.data.histories import DISTANCES
-from clef.data.scaling import Scaling
-from clef.data.trajectories import Timeline, offsets
+from clef.datasets.trajectories import Timeline, offsets
+from clef.features.exposure import LAG_COUNT, LAGS, expose
+from clef.features.histories import DISTANCES
+from clef.features.scaling import Scaling
+from clef.training.datamodule import TrajectoryDataModule
 
 
 def scaling_of(values):

@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import clef
-from clef.editing import forecast
 from clef.effects import arms
+from clef.inference import forecast
 
 TIME = pl.col("time")
 

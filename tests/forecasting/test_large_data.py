@@ -7,10 +7,11 @@ import torch
 from polars.testing import assert_frame_equal
 
 import clef
-from clef.data import datamodule, rounds, sharding
-from clef.data.histories import Histories
-from clef.editing import forecast
+from clef.datasets import writing
 from clef.evaluation import evaluate
+from clef.features.histories import Histories
+from clef.inference import forecast
+from clef.training import datamodule, rounds
 
 KEYS = ["subject_id", "time", "variable"]
 
@@ -18,7 +19,7 @@ KEYS = ["subject_id", "time", "variable"]
 @pytest.fixture(scope="module")
 def many_shards(ward, prepare, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sharding, "SHARD_CELLS", 250)
+        patch.setattr(writing, "SHARD_CELLS", 250)
         data = prepare(tmp_path_factory.mktemp("shards"), **vars(ward))
     assert len(data.shards("train")) > 10
     return data
@@ -43,7 +44,7 @@ def test_fit_evaluate_and_predict_hold_only_a_few_shards(many_shards, tmp_path, 
 
 
 def test_every_shard_is_drawn_in_proportion_to_its_size(make_ward, prepare, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_CELLS", 2000)
+    monkeypatch.setattr(writing, "SHARD_CELLS", 2000)
     module = datamodule.TrajectoryDataModule(prepare(tmp_path, **vars(make_ward())).path)
     large, small = module.dataset.shards("train")
     assert large.steps > 2 * small.steps

@@ -51,7 +51,7 @@ def test_a_trial_that_falls_behind_is_pruned_and_a_diverged_one_is_passed_over(
 ):
     from optuna.distributions import CategoricalDistribution
 
-    from clef.tuning import ledger, spaces
+    from clef.training.tuning import ledger, spaces
 
     rates = CategoricalDistribution((3e-3, 1e-9, 1e12))
     monkeypatch.setitem(spaces.SPACES, "default", {"learning_rate": rates})

@@ -15,12 +15,13 @@ import polars as pl
 
 import clef
 from clef import seqcf
-from clef.data import dataset
-from clef.seqcf import study
+from clef.datasets import dataset
+from clef.seqcf.cohort import study
 from clef.training import trained
-from clef.tuning import ledger
-from clef.tuning.spaces import ranges_of
-from clef_recipes import icu, longcovid, prepare
+from clef.training.tuning import ledger
+from clef.training.tuning.spaces import ranges_of
+from clef_recipes import prepare
+from clef_recipes.simulators import icu, longcovid
 
 HERE = Path(__file__).resolve().parent
 FORMATS = {"dataset": dataset, "run": trained, "study": study, "tuning": ledger}

@@ -8,9 +8,10 @@ from typer.testing import CliRunner
 
 import clef
 from clef import seqcf
-from clef.data.dataset import write_dataset
+from clef.datasets.dataset import write_dataset
 from clef_cli.main import app
-from clef_recipes import icu, longcovid, table
+from clef_recipes.simulators import icu, longcovid
+from clef_recipes.sources import table
 
 MARKUP = '<img src="x" onerror="alert(1)">'
 

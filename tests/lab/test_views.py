@@ -9,10 +9,10 @@ from polars.testing import assert_frame_equal
 from starlette.testclient import TestClient
 
 import clef
-from clef.data.dataset import write_dataset
+from clef.datasets.dataset import write_dataset
 from clef.lab.app import make_app
 from clef.lab.server import open_sources, serve
-from clef_recipes import table
+from clef_recipes.sources import table
 
 HOME = "http://127.0.0.1:8750"
 ASKED = {"subject": "7", "steps": 5, "horizon": 24}

@@ -7,7 +7,8 @@ import polars as pl
 
 import clef
 from clef import seqcf
-from clef_recipes import icu, longcovid, prepare, simulation
+from clef_recipes import prepare
+from clef_recipes.simulators import icu, longcovid, simulation
 
 FACTORS = ["MYOG", "MEF2C"]
 

@@ -12,9 +12,9 @@ import pytest
 import clef
 import clef_recipes
 from clef import limits, seqcf
-from clef.editing.results import Edited, Prediction
 from clef.effects.evidence import EffectTable
 from clef.evaluation.evaluate import Evaluation
+from clef.inference.results import Edited, Prediction
 from clef.outputs import read_manifest
 
 from .checks import PROJECT

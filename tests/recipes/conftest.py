@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from clef.data import blocks, spool
+from clef.tables import blocks, spool
 
 
 @pytest.fixture

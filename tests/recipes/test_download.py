@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes import download
+from clef_recipes.sources import download
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
 import polars as pl
 import pytest
 
-from clef.data.drug_names import generic_name
 from clef.errors import ClefError
-from clef_recipes import eicu, prepare
+from clef.tables.drug_names import generic_name
+from clef_recipes import prepare
+from clef_recipes.sources import eicu
 
 STAY = "patientunitstayid"
 FILES = {

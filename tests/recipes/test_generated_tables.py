@@ -11,8 +11,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from clef.data import blocks, sharding, sheets, spool
+from clef.datasets import writing
 from clef.errors import ClefError
+from clef.tables import blocks, sheets, spool
 from clef_recipes import prepare
 
 QUICK = settings(
@@ -83,7 +84,7 @@ def test_any_sound_table_comes_back_with_repeats_as_medians(tmp_path_factory, ro
             patch.setattr(sheets, "_SAMPLE_ROWS", 10)
             patch.setattr(spool, "PIECE_BYTES", 1)
             patch.setattr(spool, "BATCH_ROWS", 20)
-            patch.setattr(sharding, "BUCKET_ROWS", 5)
+            patch.setattr(writing, "BUCKET_ROWS", 5)
         dataset = prepare("table", save(rows, way, folder), folder / "d")
     events = dataset.tables().events.collect()
     found = {(str(subject), time, name): value for subject, time, name, value in events.rows()}

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes import meds, prepare
+from clef_recipes import prepare
+from clef_recipes.sources import meds
 
 START = datetime(2150, 1, 1, 8)
 

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes import mimic, prepare
+from clef_recipes import prepare
+from clef_recipes.sources import mimic
 
 FILES = {
     "hosp/patients.csv": """

@@ -3,7 +3,8 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from clef_recipes import mimic, subject_groups
+from clef_recipes.sources import mimic
+from clef_recipes.sources.mimic import subject_groups
 
 START = datetime(2150, 1, 1)
 STAY = {"subject_id": 1, "hadm_id": 10}

@@ -5,9 +5,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import clef
-from clef.editing.request import Request
 from clef.errors import ClefError
-from clef_recipes import prepare, table
+from clef.inference.request import Request
+from clef_recipes import prepare
+from clef_recipes.sources import table
 
 VISITS = pl.DataFrame(
     [

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from clef.data.dataset import Dataset
+from clef.datasets.dataset import Dataset
 from clef_recipes import prepare
 
 EVENTS = "subject_id,time,variable,value\n" + "".join(

@@ -2,7 +2,8 @@ import polars as pl
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes import prepare, table
+from clef_recipes import prepare
+from clef_recipes.sources import table
 
 EVENTS = "subject_id,time,variable,value\n1,0,ph,7.4\n1,1,ph,7.3\n2,0,na,140"
 

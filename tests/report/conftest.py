@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import clef
-from clef.data.dataset import write_dataset
-from clef_recipes import icu, table
+from clef.datasets.dataset import write_dataset
+from clef_recipes.simulators import icu
+from clef_recipes.sources import table
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import clef
+from clef.plots.scores import plot_evaluation
+from clef.plots.style import to_svg
 from clef.report.excerpt import Excerpt
-from clef.report.scores import plot_evaluation
-from clef.report.style import to_svg
 
 HOURS = ["+2", "+4", "+6", "+12"]
 

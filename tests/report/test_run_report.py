@@ -6,9 +6,9 @@ from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
 from clef import ClefError, seqcf
-from clef.report.effects import plot_verdicts
+from clef.plots.effects import plot_verdicts
 from clef_cli.main import app
-from clef_recipes import longcovid
+from clef_recipes.simulators import longcovid
 
 
 def report(folder, out, *options):

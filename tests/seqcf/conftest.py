@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from clef import seqcf
-from clef_recipes import longcovid
+from clef_recipes.simulators import longcovid
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ from polars.testing import assert_frame_equal
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf.risk import auroc_interval
-from clef_recipes import longcovid
+from clef.seqcf.models.risk import auroc_interval
 from clef_recipes.coded_events import build_cohort
+from clef_recipes.simulators import longcovid
 
 SCHEMA = {"subject_id": pl.Int64, "time": pl.Float64, "code": pl.String, "value": pl.Float64}
 CASE = [(1, 100, "U07.1", None), (1, 300, "I50.9", None)]  # so the buffer starts on day 270

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from clef import seqcf
 from clef.errors import ClefError
 from clef.outputs import write_table
-from clef.seqcf.risk import auroc_interval
+from clef.seqcf.models.risk import auroc_interval
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf import limits
-from clef.seqcf.screening import screened
+from clef.seqcf.cohort import limits
+from clef.seqcf.models.screening import screened
 
 CASE, ROW = pl.col("outcome") == 1, pl.int_range(pl.len())
 GIVEAWAYS = {

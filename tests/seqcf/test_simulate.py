@@ -4,9 +4,9 @@ import pytest
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf.conditionals import UNSET, Mechanisms, Propagation
-from clef.seqcf.simulation import simulate
-from clef_recipes import longcovid
+from clef.seqcf.models.conditionals import UNSET, Mechanisms, Propagation
+from clef.seqcf.questions.simulation import simulate
+from clef_recipes.simulators import longcovid
 
 GIVEN = {"Drug_history": 1}
 

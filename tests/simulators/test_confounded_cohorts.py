@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from clef_recipes import icu
+from clef_recipes.simulators import icu
 
 SCENARIOS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scenarios.py"))
 CELL = ["subject_id", "start", "time", "variable"]

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from clef.errors import ClefError
+from clef.plots.style import chart, save, to_svg
 from clef.report.page import Page
-from clef.report.style import chart, save, to_svg
 
 MARKUP = "<b>Na & K</b>"
 DOLLARS = r"$5 \copay_$"

@@ -10,7 +10,7 @@ import clef
 import cohorts
 import lightgbm_peer
 import lightgbm_pooled
-from clef.data.dataset import write_dataset
+from clef.datasets.dataset import write_dataset
 from pair_speed import compare
 from pooled_features import Pooled
 from predict_speed import draw_queries

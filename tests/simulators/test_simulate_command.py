@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from clef.errors import ClefError
 from clef_cli.simulate import app
-from clef_recipes import icu, tumour
+from clef_recipes.simulators import icu, tumour
 
 
 def run(*arguments):

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from clef_recipes import tumour
+from clef_recipes.simulators import tumour
 
 DEATH = math.pi / 6 * 13**3
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads scipy.sparse on first use, which a forecast is spared
 
-from clef.data.doses import Doses
-from clef.data.histories import Histories
-from clef.data.trajectories import offsets, offsets_of
+from clef.datasets.trajectories import offsets, offsets_of
 from clef.effects.curves import Basis, Links
 from clef.effects.fitted import Effects
 from clef.effects.responses import Response
+from clef.features.doses import Doses
+from clef.features.histories import Histories
 
 LINKS_A_BATCH = 200_000
 GIVEN, KEPT, WITHHELD = 1, 0, -1

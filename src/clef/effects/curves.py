@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads scipy.sparse on first use, which a forecast is spared
 
-from clef.data.doses import Doses
-from clef.data.trajectories import offsets, offsets_of, ranges
+from clef.datasets.trajectories import offsets, offsets_of, ranges
+from clef.features.doses import Doses
 
 BENDS = 2  # the first so many modifiers may change an effect's timing, as well as its size
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from clef.data.trajectories import offsets_of, ranges
+from clef.datasets.trajectories import offsets_of, ranges
 from clef.effects.curves import Basis, Links, summing
 from clef.effects.modifiers import Modifiers
 from clef.effects.pairs import Pairs

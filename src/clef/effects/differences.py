@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.data.doses import Doses
-from clef.data.histories import Histories
 from clef.effects.arms import Arms, Course, Levels, Queries
 from clef.effects.fitted import Effects
 from clef.effects.lookup import CodeEffects, look_up
 from clef.effects.responses import Response, standard_errors
+from clef.features.doses import Doses
+from clef.features.histories import Histories
 
 OUTCOMES_A_BATCH = 20
 

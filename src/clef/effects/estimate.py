@@ -13,7 +13,6 @@ import numpy as np
 from scipy.linalg import eigh
 from threadpoolctl import threadpool_limits
 
-from clef.data.parallel import in_parallel
 from clef.effects.curves import Basis, Curve, interpolation
 from clef.effects.design import Design, Fitted
 from clef.effects.fitted import Effects, Unknown
@@ -26,6 +25,7 @@ from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
 from clef.effects.study import Study, prompting_variables
 from clef.effects.survey import Survey
+from clef.tables.parallel import in_parallel
 
 PANEL_TERMS = 400
 SHARED_RANK = 24

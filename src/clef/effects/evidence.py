@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from clef.data.schema import Schema
 from clef.effects.curves import interpolation
 from clef.effects.fitted import Effects
 from clef.effects.lookup import look_up
@@ -23,6 +22,7 @@ from clef.effects.verdicts import (
     q_values,
     verdicts,
 )
+from clef.features.schema import Schema
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,7 +72,7 @@ class EffectTable:
 
     def plot(self) -> "Figure":
         """A forest plot of the clearest effects, and the curves of the first few."""
-        from clef.report.effects import plot_effects
+        from clef.plots.effects import plot_effects
 
         return plot_effects(self)
 

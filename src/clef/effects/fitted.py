@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from clef.data.shards import as_lists
-from clef.data.trajectories import offsets
+from clef.datasets.shards import as_lists
+from clef.datasets.trajectories import offsets
 from clef.effects.curves import Curve
 from clef.effects.modifiers import Modifiers
 from clef.effects.responses import Evidence, Obstacle, Response

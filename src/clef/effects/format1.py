@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from clef.data.population import variables_named
-from clef.data.schema import Schema
+from clef.cells.population import variables_named
 from clef.effects.curves import Curve
 from clef.effects.fitted import Effects
 from clef.effects.responses import Response
+from clef.features.schema import Schema
 
 CONVERTED = (
     "This run was fitted by Clef 0.1. Its effects are converted approximately, and can miss true "

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.data.population import variables_named
-from clef.data.schema import Schema
+from clef.cells.population import variables_named
 from clef.effects.curves import Curve
 from clef.effects.fitted import Effects, Unknown
 from clef.effects.responses import Obstacle, Response
+from clef.features.schema import Schema
 
 RIDGE = 0.5  # against embeddings of length 1
 RECIPIENTS_FOR_HALF_TRUST = 20

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from clef.data.doses import Doses
-from clef.data.histories import Histories
-from clef.data.trajectories import ranges
+from clef.datasets.trajectories import ranges
 from clef.effects.curves import Basis, Curve, Links
+from clef.features.doses import Doses
+from clef.features.histories import Histories
 
 DOSE_SIZE = 0  # its column
 LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from clef.data.histories import DISTANCES, LEVEL
-from clef.data.trajectories import ranges
+from clef.datasets.trajectories import ranges
 from clef.effects.records import Records
 from clef.effects.study import BINS, MOST_VISITS, RATIO, Study, Windows, nearest
+from clef.features.histories import DISTANCES, LEVEL
 
 ORIGINS_KEPT_WHOLE = 20_000  # of a shard
 UNTREATED_PER_TREATED = 8

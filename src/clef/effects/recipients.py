@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.data.expression import FIRST_DAY
-from clef.data.histories import Histories
-from clef.data.schema import Schema
+from clef.cells.expression import FIRST_DAY
+from clef.features.histories import Histories
+from clef.features.schema import Schema
 
 FEW_SUBJECTS = 30
 STRONG_PROGRAMMES = 4

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from clef.data.dataset import Dataset
-from clef.data.doses import Doses
-from clef.data.histories import Histories
-from clef.data.schema import Schema
-from clef.data.shards import Shard
-from clef.data.splits import group_numbers
-from clef.data.trajectories import positions
+from clef.datasets.dataset import Dataset
+from clef.datasets.shards import Shard
+from clef.datasets.splits import group_numbers
+from clef.datasets.trajectories import positions
+from clef.features.doses import Doses
+from clef.features.histories import Histories
+from clef.features.schema import Schema
 
 MOST_CLUSTERS = 1024  # more are pooled at random, which leaves the sandwich valid
 MOST_SEPARATE_OUTCOMES = 64

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.data.trajectories import ranges
+from clef.datasets.trajectories import ranges
 from clef.effects.curves import summing
 from clef.effects.records import Cohort, Records
 

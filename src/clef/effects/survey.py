@@ -6,7 +6,7 @@ Shapes: K codes, J lags of the study, S strata, n variables of the outcome.
 import numpy as np
 from scipy.sparse import coo_array
 
-from clef.data.trajectories import ranges
+from clef.datasets.trajectories import ranges
 from clef.effects.curves import Curve, Links, interpolation, summing
 from clef.effects.pairs import Pairs
 from clef.effects.study import BINS, RATIO, Study, nearest, thinned

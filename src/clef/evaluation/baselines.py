@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.data.histories import Histories
-from clef.data.trajectories import Trajectories
+from clef.datasets.trajectories import Trajectories
+from clef.features.histories import Histories
 
 RIDGE = 1.0
 LEVEL_BOUND = 20  # iterating a barely unstable VAR for thousands of steps would overflow

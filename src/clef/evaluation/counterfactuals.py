@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clef.data.batches import Pairs
-from clef.data.doses import Doses
-from clef.data.histories import Histories
-from clef.data.schema import Schema
-from clef.data.trajectories import Trajectories, positions
-from clef.editing.forecast import forecast
-from clef.editing.intervene import moved, planned_changes
-from clef.editing.when import shifted
+from clef.datasets.trajectories import Trajectories, positions
 from clef.evaluation.baselines import as_rows, last_values
+from clef.features.batches import Pairs
+from clef.features.doses import Doses
+from clef.features.histories import Histories
+from clef.features.schema import Schema
+from clef.inference.forecast import forecast
+from clef.inference.intervene import moved, planned_changes
+from clef.inference.when import shifted
 from clef.training.trained import Trained
 
 UNTREATED = "none"

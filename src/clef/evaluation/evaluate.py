@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from clef.data.batches import Pairs
-from clef.data.dataset import Dataset
-from clef.data.histories import Histories
-from clef.data.rounds import first_shards
-from clef.data.sampling import scored_rows
-from clef.data.trajectories import Trajectories
-from clef.editing.forecast import forecast
-from clef.editing.request import require_fitting
+from clef.cells.scores import GeneScorer, gene_errors
+from clef.datasets.dataset import Dataset
+from clef.datasets.trajectories import Trajectories
 from clef.errors import ClefError
 from clef.evaluation.baselines import Autoregression, as_rows, last_values
 from clef.evaluation.counterfactuals import Counterfactuals
-from clef.evaluation.genes import GeneScorer, gene_errors
 from clef.evaluation.metrics import bootstrap, by_variable, overall, sum_errors
 from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
+from clef.features.batches import Pairs
+from clef.features.histories import Histories
+from clef.features.sampling import scored_rows
+from clef.inference.forecast import forecast
+from clef.inference.request import require_fitting
 from clef.options import Mode
+from clef.training.rounds import first_shards
 from clef.training.trained import Trained
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Evaluation:
 
     def plot(self) -> "Figure":
         """Error by variable and by horizon, and the coverage of the intervals."""
-        from clef.report.scores import plot_evaluation
+        from clef.plots.scores import plot_evaluation
 
         return plot_evaluation(self)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.dataset import Dataset
+from clef.datasets.dataset import Dataset
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
 from clef.options import Accelerator, Options
+from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware
 from clef.training.stages import forecasting, quietly, train
 from clef.training.trained import Trained

@@ -12,16 +12,16 @@ import polars as pl
 from scipy.sparse import csr_array
 from sklearn.neighbors import NearestNeighbors
 
-from clef.data.dataset import Dataset, write_dataset
-from clef.data.dense import Dense
-from clef.data.splits import SPLITS
-from clef.data.tables import Tables
-from clef.data.trajectories import Trajectories
+from clef.datasets.dataset import Dataset, write_dataset
+from clef.datasets.splits import SPLITS
+from clef.datasets.trajectories import Trajectories
 from clef.errors import ClefError
 from clef.evaluation.evaluate import evaluate
 from clef.evaluation.forecasts_only import fit_forecasts
 from clef.options import Head, Options
 from clef.outputs import newest
+from clef.tables.dense import Dense
+from clef.tables.standard import Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,7 +64,7 @@ class Spectrum:
         return {"areas": self.areas, "splits": self.table.to_dicts()}
 
     def plot(self) -> "Figure":
-        from clef.report.spectra import plot_spectrum
+        from clef.plots.spectra import plot_spectrum
 
         return plot_spectrum(self)
 

@@ -3,16 +3,16 @@
 import numpy as np
 import polars as pl
 
-from clef.data.batches import Pairs
-from clef.data.doses import Doses
-from clef.data.histories import Histories
-from clef.data.schema import Schema
-from clef.data.tables import ZERO_SHOT
-from clef.data.trajectories import Timeline, Trajectories, offsets, positions, ranges
-from clef.editing.forecast import forecast
-from clef.editing.intervene import moved, planned_changes
+from clef.datasets.trajectories import Timeline, Trajectories, offsets, positions, ranges
 from clef.evaluation.baselines import as_rows, last_values
+from clef.features.batches import Pairs
+from clef.features.doses import Doses
+from clef.features.histories import Histories
+from clef.features.schema import Schema
+from clef.inference.forecast import forecast
+from clef.inference.intervene import moved, planned_changes
 from clef.options import Mode
+from clef.tables.standard import ZERO_SHOT
 from clef.training.trained import Trained
 
 WAYS = ("predict", "edit", "last value")

@@ -14,11 +14,11 @@ from clef.lab.answers import Answer, Question, Search, View, command, described,
 from clef.report.page import Page
 from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
 from clef.seqcf import summaries
-from clef.seqcf.cohort import END, ID, OUTCOME
+from clef.seqcf.cohort.study import PERIODS
+from clef.seqcf.cohort.table import END, ID, OUTCOME
 from clef.seqcf.fitting import COHORT
-from clef.seqcf.plausibility import proposal
-from clef.seqcf.simulation import Simulation
-from clef.seqcf.study import PERIODS
+from clef.seqcf.questions.plausibility import proposal
+from clef.seqcf.questions.simulation import Simulation
 
 MOST_LEVELS, MOST_A_PERIOD = 12, 5
 

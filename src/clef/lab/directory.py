@@ -5,8 +5,8 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 import polars as pl
 
-from clef.data.dataset import Dataset
-from clef.data.shards import Shard
+from clef.datasets.dataset import Dataset
+from clef.datasets.shards import Shard
 from clef.errors import ClefError
 from clef.lab.answers import described
 from clef.report.excerpt import Excerpt

@@ -11,16 +11,16 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from clef.data.clock import Clock
-from clef.editing.plans import Edit, Give, Scale, Withhold
-from clef.editing.request import variable_index
-from clef.editing.results import Arm, Edited, Prediction
 from clef.errors import ClefError
+from clef.inference.plans import Edit, Give, Scale, Withhold
+from clef.inference.request import variable_index
+from clef.inference.results import Arm, Edited, Prediction
 from clef.lab.answers import Answer, Question, Search, View, command, matches
 from clef.lab.directory import Directory
+from clef.plots.trajectory import MOST_PANELS, most_measured, plot_subject
 from clef.report.excerpt import Excerpt, later_by
-from clef.report.trajectory import MOST_PANELS, most_measured, plot_subject
 from clef.run import Run
+from clef.tables.clock import Clock
 
 PANELS, USUAL_STEPS_AHEAD = 6, 6
 QUERIES, FEWER_QUERIES, MANY_VARIABLES = 24, 12, 200

@@ -1,1 +1,1 @@
-"""The mathematics, as plain `nn.Module`s. Shapes follow `clef.data.batches`; M is members."""
+"""The mathematics, as plain `nn.Module`s. Shapes follow `clef.features.batches`; M is members."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from clef.data.embeddings.words import WIDTH
-from clef.data.exposure import LAG_COUNT, Exposure
-from clef.data.vocabulary import Codes
+from clef.features.embeddings.words import WIDTH
+from clef.features.exposure import LAG_COUNT, Exposure
+from clef.features.vocabulary import Codes
 from clef.model.responses import Responses
 
 POOLED_WIDTH = 16

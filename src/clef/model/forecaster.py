@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from clef.data.batches import STATE_WIDTH, Batch, Steps, token_width
-from clef.data.histories import DISTANCES, LEVEL, TO_MEDIAN
-from clef.data.population import SPANS, TO_FLOOR
-from clef.data.schema import Schema
+from clef.cells.loadings import Loadings
+from clef.cells.population import SPANS, TO_FLOOR
+from clef.features.batches import STATE_WIDTH, Batch, Steps, token_width
+from clef.features.histories import DISTANCES, LEVEL, TO_MEDIAN
+from clef.features.schema import Schema
 from clef.model.concept import ConceptEncoder
 from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, Exposed
 from clef.model.encoders import ENCODERS, frozen_reader
 from clef.model.layers import Dropout, MemberLinear, squash
-from clef.model.loadings import Loadings
 from clef.model.spread import Spread
 from clef.model.time import GAP_WIDTH, encode_gap
 from clef.options import Head, Options

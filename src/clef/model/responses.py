@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from clef.data.exposure import CodeTensors
-from clef.data.vocabulary import Codes
+from clef.features.exposure import CodeTensors
+from clef.features.vocabulary import Codes
 
 RIDGE = 0.5
 # A response stands out of the noise at about this size over the root of its code's subjects,

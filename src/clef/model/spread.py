@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from clef.data.batches import STATE_WIDTH, Batch
+from clef.features.batches import STATE_WIDTH, Batch
 from clef.model.layers import squash
 
 HIDDEN = 24

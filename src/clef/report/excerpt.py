@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from clef.data.clock import Clock
-from clef.data.dataset import Dataset
-from clef.data.trajectories import Trajectories
+from clef.datasets.dataset import Dataset
+from clef.datasets.trajectories import Trajectories
+from clef.tables.clock import Clock
 
 if TYPE_CHECKING:
-    from clef.editing.queries import Queries
-    from clef.editing.results import Edited, Prediction
+    from clef.inference.queries import Queries
+    from clef.inference.results import Edited, Prediction
     from clef.run import Run
 
 

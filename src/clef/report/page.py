@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from clef.outputs import check_output, replacing_file
-from clef.report.style import to_svg
+from clef.plots.style import to_svg
 
 PAGE_SUFFIXES = (".html", ".htm")
 

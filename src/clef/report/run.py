@@ -7,16 +7,16 @@ from pathlib import Path
 
 import polars as pl
 
-from clef.data.dataset import Dataset
+from clef.datasets.dataset import Dataset
 from clef.effects.verdicts import DETECTED
 from clef.evaluation.evaluate import Evaluation
 from clef.options import Mode
 from clef.outputs import check_output
-from clef.report.effects import plot_verdicts
+from clef.plots.effects import plot_verdicts
+from clef.plots.scores import plot_recovery
+from clef.plots.trajectory import plot_subject
 from clef.report.excerpt import Excerpt
 from clef.report.page import PAGE_SUFFIXES, Page
-from clef.report.scores import plot_recovery
-from clef.report.trajectory import plot_subject
 from clef.run import Run
 
 CAVEAT = (
@@ -144,7 +144,7 @@ def _headed(table: pl.DataFrame) -> pl.DataFrame:
 @contextmanager
 def _cautions_unlogged() -> Iterator[None]:
     """They are about the page's own questions, so they belong on the page."""
-    log = getLogger("clef.editing.cautions")
+    log = getLogger("clef.inference.cautions")
     before, log.disabled = log.disabled, True
     try:
         yield

@@ -9,11 +9,11 @@ from clef.outputs import check_output
 from clef.report.page import PAGE_SUFFIXES, Page
 from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
 from clef.seqcf import summaries
-from clef.seqcf.auditing import audit
-from clef.seqcf.cascades import cascade
-from clef.seqcf.cohort import ID
+from clef.seqcf.cohort.study import CAVEAT, PERIODS, ROLES
+from clef.seqcf.cohort.table import ID
 from clef.seqcf.fitting import FittedStudy, load
-from clef.seqcf.study import CAVEAT, PERIODS, ROLES
+from clef.seqcf.questions.auditing import audit
+from clef.seqcf.questions.cascades import cascade
 
 MOST_EXPLAINED, MOST_SIMULATED = 2_000, 8
 

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from clef.errors import ClefError
 from clef.report.page import Page
 from clef.seqcf import summaries
-from clef.seqcf.auditing import Audit
-from clef.seqcf.cascades import Cascades
-from clef.seqcf.dependency import Graph
+from clef.seqcf.models.dependency import Graph
+from clef.seqcf.questions.auditing import Audit
+from clef.seqcf.questions.cascades import Cascades
 
 MOST_RATIOS = 60
 

@@ -7,28 +7,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clef.seqcf.auditing import audit
-    from clef.seqcf.building import build
-    from clef.seqcf.cascades import cascade
-    from clef.seqcf.cohort import read_cohort
-    from clef.seqcf.dependency import graph
+    from clef.seqcf.cohort.building import build
+    from clef.seqcf.cohort.study import Study, load_study, study_text
+    from clef.seqcf.cohort.table import read_cohort
     from clef.seqcf.fitting import FittedStudy, fit, load
-    from clef.seqcf.plausibility import audit_counterfactuals
-    from clef.seqcf.study import Study, load_study, study_text
+    from clef.seqcf.models.dependency import graph
+    from clef.seqcf.questions.auditing import audit
+    from clef.seqcf.questions.cascades import cascade
+    from clef.seqcf.questions.plausibility import audit_counterfactuals
 
 _HOMES = {
     "FittedStudy": "fitting",
-    "Study": "study",
-    "audit": "auditing",
-    "audit_counterfactuals": "plausibility",
-    "build": "building",
-    "cascade": "cascades",
+    "Study": "cohort.study",
+    "audit": "questions.auditing",
+    "audit_counterfactuals": "questions.plausibility",
+    "build": "cohort.building",
+    "cascade": "questions.cascades",
     "fit": "fitting",
-    "graph": "dependency",
+    "graph": "models.dependency",
     "load": "fitting",
-    "load_study": "study",
-    "read_cohort": "cohort",
-    "study_text": "study",
+    "load_study": "cohort.study",
+    "read_cohort": "cohort.table",
+    "study_text": "cohort.study",
 }
 __all__ = [
     "FittedStudy",

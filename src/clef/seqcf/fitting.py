@@ -13,21 +13,21 @@ import numpy as np
 import polars as pl
 from polars.exceptions import PolarsError
 
-from clef.data.reading import TableSource
 from clef.errors import ClefError
 from clef.outputs import check_folder, read_manifest, replacing_folder, write_manifest
-from clef.seqcf.cohort import ID, Cohort, CohortSource, read_cohort
-from clef.seqcf.conditionals import Mechanisms
-from clef.seqcf.dependency import Graph
-from clef.seqcf.design import Design
-from clef.seqcf.logistic import Logistic
-from clef.seqcf.plausibility import Verdicts, judge, proposal
-from clef.seqcf.questions import Names, Where
-from clef.seqcf.risk import Performance, fit_risk, predict_risk, require_both_outcomes
-from clef.seqcf.screening import screened
-from clef.seqcf.search import Explanation, explain
-from clef.seqcf.simulation import Simulation, simulate
-from clef.seqcf.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
+from clef.seqcf.cohort.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
+from clef.seqcf.cohort.table import ID, Cohort, CohortSource, read_cohort
+from clef.seqcf.models.conditionals import Mechanisms
+from clef.seqcf.models.dependency import Graph
+from clef.seqcf.models.design import Design
+from clef.seqcf.models.logistic import Logistic
+from clef.seqcf.models.risk import Performance, fit_risk, predict_risk, require_both_outcomes
+from clef.seqcf.models.screening import screened
+from clef.seqcf.questions.interventions import Names, Where
+from clef.seqcf.questions.plausibility import Verdicts, judge, proposal
+from clef.seqcf.questions.search import Explanation, explain
+from clef.seqcf.questions.simulation import Simulation, simulate
+from clef.tables.reading import TableSource
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -111,7 +111,7 @@ class FittedStudy:
         return judge(self.mechanisms, patients, proposal(patients, patient, changes))
 
     def plot(self) -> "Figure":
-        from clef.report.study_figures import calibration_figure
+        from clef.plots.study import calibration_figure
 
         return calibration_figure(self.performance)
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 if TYPE_CHECKING:
-    from clef.seqcf.auditing import Audit
-    from clef.seqcf.cascades import Cascades
-    from clef.seqcf.dependency import Graph
-    from clef.seqcf.risk import Performance
-    from clef.seqcf.search import Explanation
-    from clef.seqcf.simulation import Simulation
+    from clef.seqcf.models.dependency import Graph
+    from clef.seqcf.models.risk import Performance
+    from clef.seqcf.questions.auditing import Audit
+    from clef.seqcf.questions.cascades import Cascades
+    from clef.seqcf.questions.search import Explanation
+    from clef.seqcf.questions.simulation import Simulation
 
 ZERO_CELL = "* A cell is zero, so 0.5 was added to each."
 NO_CASCADE = "No cascade to the outcome passes gamma and the false-discovery control."

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from clef.data.sampling import Examples
+from clef.features.sampling import Examples
 from clef.model.forecaster import Forecaster
 
 COVERAGE = 0.9

@@ -12,8 +12,7 @@ from typing import Any
 
 from safetensors.torch import load_model
 
-from clef.data.datamodule import TrajectoryDataModule
-from clef.data.dataset import Dataset
+from clef.datasets.dataset import Dataset
 from clef.effects.estimate import estimate_effects
 from clef.effects.recipients import Recipients
 from clef.effects.records import Cohort
@@ -23,6 +22,7 @@ from clef.options import FILES, Accelerator, Head, Mode, Options
 from clef.outputs import check_folder, newest, replacing_folder
 from clef.run import Run
 from clef.training.calibration import calibrate
+from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware, launched
 from clef.training.stages import FORECASTER, quietly, train_forecaster
 from clef.training.trained import Trained

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from clef.data.rounds import ROUND
-from clef.data.sampling import Examples
-from clef.data.scaling import Scaling
-from clef.data.schema import Schema
+from clef.features.sampling import Examples
+from clef.features.scaling import Scaling
+from clef.features.schema import Schema
 from clef.model.forecaster import Forecaster
 from clef.options import Head, Options
 from clef.training.learner import Learner
+from clef.training.rounds import ROUND
 
 HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
 TAIL = 0.05  # on each side of a 90% interval

@@ -8,9 +8,9 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from clef.data.sampling import Examples
-from clef.data.schema import Schema
 from clef.errors import ClefError
+from clef.features.sampling import Examples
+from clef.features.schema import Schema
 from clef.model.responses import Responses
 from clef.options import Options
 

@@ -17,10 +17,10 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from safetensors.torch import save_model
 from torch import nn
 
-from clef.data.datamodule import TrajectoryDataModule
 from clef.errors import ClefError
 from clef.model.memory import reuse_freed_memory
 from clef.outputs import replacing_file
+from clef.training.datamodule import TrajectoryDataModule
 from clef.training.forecasting import Forecasting
 from clef.training.hardware import Hardware
 from clef.training.learner import Learner

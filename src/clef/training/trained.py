@@ -9,13 +9,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from clef.data.embeddings.embedder import Embedder
-from clef.data.schema import Schema
-from clef.data.vocabulary import Vocabulary
 from clef.effects import format1
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
 from clef.errors import ClefError
+from clef.features.embeddings.embedder import Embedder
+from clef.features.schema import Schema
+from clef.features.vocabulary import Vocabulary
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options

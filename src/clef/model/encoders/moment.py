@@ -15,9 +15,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from clef.data.batches import Steps
 from clef.errors import ClefError
 from clef.extras import CONFIG, WEIGHTS, model_folder, require
+from clef.features.batches import Steps
 from clef.model.layers import Dropout
 
 OPTION = "--moment-model"

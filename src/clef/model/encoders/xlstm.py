@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from torch import nn
 
-from clef.data.batches import WINDOW
+from clef.features.batches import WINDOW
 
 
 def xlstm_stack(width: int, layers: int, dropout: float) -> nn.Module:

@@ -1,0 +1,111 @@
+"""A folder of a PhysioNet database's tables."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from clef.errors import ClefError
+from clef.tables.blocks import UNREADABLE, blocks, opened
+from clef.tables.columns import find_column, require_column
+from clef.tables.conversions import Frame
+from clef.tables.spool import batches_of
+from clef.tables.tallies import tallies
+from clef_recipes.funnel import Funnel, Sifted, Steps, sift
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = (".csv.gz", ".csv", ".parquet")  # where a table is there twice, the later one wins
+Schema = Mapping[str, Any]  # column names to polars types
+
+
+@dataclass(frozen=True)
+class Database:
+    title: str
+    folder: Path
+    files: dict[str, Path]
+
+    @classmethod
+    def open(cls, raw: str | Path, title: str, required: tuple[str, ...]) -> "Database":
+        """Find tables by name in any letter case, flat or under hosp/ and icu/."""
+        folder = Path(raw)
+        paths = [
+            path for part in ("hosp", "icu", ".") for path in sorted((folder / part).glob("*"))
+        ]
+        files = {
+            path.name.lower().removesuffix(suffix): path
+            for suffix in _SUFFIXES
+            for path in paths
+            if path.name.lower().endswith(suffix)
+        }
+        if missing := [f"{name}.csv.gz" for name in required if name not in files]:
+            raise ClefError(
+                f"{title}'s {', '.join(missing)} can't be found in {folder}.\n"
+                "Put PhysioNet's files there (.csv or .csv.gz), name the folder that has them, "
+                "or add --demo to download the open demo."
+            )
+        return cls(title, folder, files)
+
+    def sift(
+        self, name: str, schema: Schema, steps: Steps, defaults: Mapping[str, object] | None = None
+    ) -> Sifted:
+        """Stream these columns of a table through `steps`. An absent table has no rows.
+
+        `defaults` has the value of each column that the table may lack.
+        """
+        if name not in self.files:
+            log.info("%s has no %s table, so it is left out.", self.folder, name)
+            return sift(name, [pl.DataFrame(schema=schema)], steps)
+        path = self.files[name]
+        read = self._parquet if path.suffix.lower() == ".parquet" else self._csv
+        try:
+            return sift(name, read(path, schema, defaults or {}), steps)
+        except UNREADABLE as error:
+            reason = str(error).splitlines()[0]
+            raise ClefError(
+                f"Can't read {path}: {reason}. If it is damaged, download it again."
+            ) from error
+
+    def distinct(self, name: str, schema: Schema) -> pl.DataFrame:
+        """The distinct rows of these columns, for when there are few."""
+
+        def unique(batch: Funnel) -> Funnel:
+            return batch.then(batch.rows.unique())
+
+        return tallies(self.sift(name, schema, unique).rows, list(schema))[0].select(list(schema))
+
+    def _parquet(
+        self, path: Path, schema: Schema, defaults: Mapping[str, object]
+    ) -> Iterator[Frame]:
+        rows = pl.scan_parquet(path, glob=False)
+        columns = self._columns(rows.collect_schema().names(), path, schema, defaults)
+        return batches_of(rows.select(columns[c].cast(schema[c]).alias(c) for c in schema))
+
+    def _csv(self, path: Path, schema: Schema, defaults: Mapping[str, object]) -> Iterator[Frame]:
+        with opened(path) as file:
+            names = pl.read_csv(file.readline()).columns
+            columns = self._columns(names, path, schema, defaults)
+            typed = {find_column(names, c, str(path)): dtype for c, dtype in schema.items()}
+            types = {name: typed.get(name, pl.String) for name in names}
+            for block in blocks(file, b'"', b""):
+                yield pl.scan_csv(block, has_header=False, schema=types).select(**columns)
+
+    def _columns(
+        self, names: list[str], path: Path, schema: Schema, defaults: Mapping[str, object]
+    ) -> dict[str, pl.Expr]:
+        """Each column under the file's own spelling, or else its default."""
+        fix = f"Use the table as {self.title} publishes it."
+        return {
+            column: pl.lit(defaults[column], dtype)
+            if column in defaults and not find_column(names, column, str(path))
+            else pl.col(require_column(names, column, str(path), fix))
+            for column, dtype in schema.items()
+        }
+
+
+def count_later_stays(stays: Sifted, patient: str) -> Sifted:
+    later = stays.rows.select(pl.len() - pl.col(patient).n_unique()).collect().item()
+    return stays.count("later stays, grouped with the first", later)

@@ -1,0 +1,198 @@
+"""MIMIC-IV.
+
+A subject is one hospital admission, and its group is the patient. Times are hours from
+admission, because MIMIC shifts each patient's dates and only gaps mean anything.
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+
+from clef.errors import ClefError, nearest
+from clef.tables.standard import Tables
+from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
+from clef_recipes.sources.conditions import (
+    TEXT,
+    coded,
+    one_table,
+    sex,
+    stay_event,
+)
+from clef_recipes.sources.database import Database, Schema, count_later_stays
+from clef_recipes.sources.mimic.drugs import drug_conditions
+from clef_recipes.sources.mimic.stays import TIME, assigned_by_time, hours, in_stay, sift_by_stay
+from clef_recipes.sources.panel import Lab, chosen_labs, with_results
+
+_ICD = {"icd_code": TEXT, "icd_version": TEXT}
+_BILLED = ("subject_id", "time", *_ICD)
+
+
+def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) -> Tables:
+    """The three tables. `labs` holds names from the panel, or `d_labitems` labels or itemids.
+
+    `outcomes` adds `discharge//hospital` and `death//hospital` to the conditions, for cohort
+    studies. Forecasting leaves them out, because labs are sometimes filed after either.
+    """
+    database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
+    admissions = _admissions(database)
+    stays = admissions.rows.collect().sort("dischtime", "subject_id")
+    results = _labs(database, stays, labs)
+    doses, drugs = drug_conditions(database, stays)
+    billed = [_diagnoses(database, stays), _procedures(database, stays)]
+    return Tables(
+        results.rows,
+        one_table(*_stay_events(stays, outcomes), *doses, *(t.rows for t in billed)),
+        stays.lazy().select(
+            "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
+        ),
+        summary=summary_of(admissions, results, *drugs, *billed),
+    )
+
+
+def stay_starts(raw: str | Path) -> pl.LazyFrame:
+    """`subject_id, start`: each admission's time zero, to put a patient's stays on one clock."""
+    database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions"))
+    return _admissions(database).rows.select("subject_id", start="admittime")
+
+
+def _admissions(database: Database) -> Sifted:
+    anchors = {"anchor_age": pl.Float64, "anchor_year": pl.Int32}
+    patients = database.distinct(
+        "patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors}
+    )
+    age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
+
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(
+                pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null(), "no time"
+            )
+            .look_up(patients.rename({"subject_id": "patient"}), "patient")
+            .add(age=age, sex=sex("gender"))
+        )
+
+    columns = {"hospital_expire_flag": pl.Int8, "admittime": TIME, "dischtime": TIME}
+    stays = sift_by_stay(database, "admissions", {**columns, "deathtime": TIME}, steps)
+    return count_later_stays(stays, "patient")
+
+
+def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
+    events = [stay_event(stays, "admission", "hospital", pl.lit(0.0))]
+    if outcomes:
+        died = stays.filter(pl.col("hospital_expire_flag") == 1)
+        death = hours(pl.coalesce("deathtime", "dischtime"))
+        events.append(stay_event(stays, "discharge", "hospital", hours(pl.col("dischtime"))))
+        events.append(stay_event(died, "death", "hospital", death))
+    return events
+
+
+def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifted:
+    panel, others = chosen_labs(list(labs))
+    panel |= dict(_other_lab(database, name) for name in others)
+    known = {
+        (item, unit.lower()): (name, factor)
+        for name, lab in panel.items()
+        for item in lab.mimic
+        for unit, factor in {lab.unit: 1.0, "": 1.0, **lab.factors}.items()
+    }
+    schema: Schema = {"itemid": pl.Int64, "unit": pl.String, "variable": TEXT, "factor": pl.Float64}
+    units = pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
+
+    def steps(batch: Funnel) -> Funnel:
+        return (
+            batch.keep(pl.col("itemid").is_in(units["itemid"].implode()), "not a chosen lab")
+            .add(text=pl.col("value"), unit=_unit())
+            .pipe(with_results, "valuenum", "text")
+            .look_up(units, "itemid", "unit")
+            .keep(pl.col("factor").is_not_null(), "a unit that can't be converted")
+            .note("converted from another unit", pl.col("factor") != 1)
+            .pipe(assigned_by_time, stays)
+            .select("subject_id", "time", "variable", value=pl.col("value") * pl.col("factor"))
+        )
+
+    text = {"value": pl.String, "valueuom": pl.String}
+    columns = {"itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
+    return sift_by_stay(database, "labevents", columns, steps)
+
+
+def _unit() -> pl.Expr:
+    return pl.col("valueuom").fill_null("").str.strip_chars().str.to_lowercase()
+
+
+def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
+    """A lab outside the panel, by itemid or by label. A label means the blood test, if any."""
+    schema = {"itemid": pl.Int64, "label": pl.String, "fluid": pl.String}
+    items = database.distinct("d_labitems", schema).drop_nulls().sort("itemid")
+    named = pl.col("label").str.to_lowercase() == name.lower()
+    matches = items.filter(named | (pl.col("itemid").cast(pl.String) == name))
+    if matches.is_empty():
+        raise ClefError(f"MIMIC-IV has no lab {name!r}. Near it: {nearest(name, items['label'])}.")
+    if "Blood" in matches["fluid"]:
+        matches = matches.filter(fluid="Blood")
+    listed = ", ".join(f"{item} ({fluid})" for item, _, fluid in matches.rows())
+    if matches["fluid"].n_unique() > 1:
+        raise ClefError(f"{name!r} is several labs: {listed}. Give --lab one of these itemids.")
+
+    ids = tuple(matches["itemid"])
+    rows = database.distinct("labevents", {"itemid": pl.Int64, "valueuom": pl.String})
+    found = rows.filter(pl.col("itemid").is_in(ids)).select(_unit())
+    units = sorted(set(found.to_series()) - {""})
+    if len(units) > 1:
+        raise ClefError(
+            f"{name!r}, itemid {listed}, is recorded in {' and '.join(units)}, which Clef can't "
+            "convert. Choose an itemid with one unit, or convert it and use `clef prepare table`."
+        )
+    _, label, fluid = matches.row(0)
+    variable = label if fluid == "Blood" or fluid in label else f"{label}, {fluid}"
+    return variable.lower(), Lab("".join(units), (), ids)
+
+
+def _diagnoses(database: Database, stays: pl.DataFrame) -> Sifted:
+    def steps(batch: Funnel) -> Funnel:
+        stamped = batch.pipe(in_stay, stays, pl.col("dischtime"))
+        return stamped.count("stamped at discharge", len(stamped.rows)).select(*_BILLED)
+
+    diagnoses = sift_by_stay(database, "diagnoses_icd", _ICD, steps)
+    return coded(diagnoses, "diagnosis", _titled(database, "d_icd_diagnoses", _dotted_diagnosis()))
+
+
+def _procedures(database: Database, stays: pl.DataFrame) -> Sifted:
+    """A procedure has only a date, so it counts from the end of that day."""
+    over = pl.min_horizontal(pl.col("chartdate") + timedelta(days=1), "dischtime")
+
+    def steps(batch: Funnel) -> Funnel:
+        stamped = batch.pipe(in_stay, stays, over)
+        return stamped.count("stamped at the end of the day", len(stamped.rows)).select(*_BILLED)
+
+    procedures = sift_by_stay(database, "procedures_icd", {**_ICD, "chartdate": TIME}, steps)
+    return coded(
+        procedures, "procedure", _titled(database, "d_icd_procedures", _dotted_procedure())
+    )
+
+
+def _titled(database: Database, dictionary: str, name: pl.Expr) -> Steps:
+    code = pl.col("icd_code").str.strip_chars()
+    titles = database.distinct(dictionary, dict.fromkeys([*_ICD, "long_title"], pl.String))
+    return lambda texts: (
+        texts.add(icd_code=code)
+        .keep(pl.col("icd_code") != "", "no code")
+        .look_up(titles.with_columns(code), *_ICD)
+        .add(name=name, description=pl.col("long_title"))
+    )
+
+
+def _dotted_diagnosis() -> pl.Expr:
+    """As eICU writes them: E119 is E11.9, and ICD-9's external cause E8490 is E849.0."""
+    code = pl.col("icd_code")
+    external = (pl.col("icd_version") == "9") & code.str.starts_with("E")
+    return pl.when(external).then(_dot_after(4)).otherwise(_dot_after(3))
+
+
+def _dotted_procedure() -> pl.Expr:
+    return pl.when(pl.col("icd_version") == "9").then(_dot_after(2)).otherwise("icd_code")
+
+
+def _dot_after(length: int) -> pl.Expr:
+    return pl.col("icd_code").str.replace(rf"^(\w{{{length}}})(\w+)$", "${1}.${2}")

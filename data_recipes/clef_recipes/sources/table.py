@@ -1,0 +1,219 @@
+"""A user's own tables: a folder with the three of them, one events file, or frames."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from clef.errors import ClefError, nearest
+from clef.tables.code_tables import read_codes
+from clef.tables.columns import Columns, Table, alike, shown
+from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
+from clef.tables.reading import TableSource
+from clef.tables.sheets import WORKBOOKS
+from clef.tables.spellings import respellings
+from clef.tables.spool import batches_of
+from clef.tables.standard import (
+    Tables,
+    check_conditions,
+    no_conditions,
+    parse_conditions,
+    parse_events,
+    parse_subjects,
+    read_subjects,
+    require_filled,
+    same_id_type,
+)
+from clef.tables.tallies import ROWS, tallies
+from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
+from clef_recipes.sources import table_checks as checks
+
+log = logging.getLogger(__name__)
+
+_ROLES = ("events", "conditions", "subjects", "counterfactuals", "plans")
+_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *WORKBOOKS)
+_NEEDED = {
+    "events": ["subject_id", "time"],
+    "conditions": ["subject_id", "time", "code"],
+    "subjects": ["subject_id"],
+}
+_TRUTH: dict[str, dict[str, Callable[[pl.LazyFrame, str, str], pl.Expr]]] = {
+    "counterfactuals": {
+        "subject_id": as_ids,
+        "start": as_times,
+        "plan": as_text,
+        "time": as_times,
+        "variable": as_names,
+        "value": as_numbers,
+    },
+    "plans": {"plan": as_text, "delay": as_numbers, "code": as_text, "value": as_numbers},
+}
+
+
+def recipe(
+    raw: TableSource | Tables,
+    conditions: TableSource | None = None,
+    subjects: TableSource | None = None,
+    keep: Sequence[str] = (),
+    numeric_time: bool = False,
+    **names: Any,
+) -> Tables:
+    """Check the tables and give them their standard names. `keep` chooses the variables.
+
+    `numeric_time` accepts times that look like a spreadsheet's dates as plain numbers. `names`
+    are the user's columns: `subject`, `time`, `variable`, `value`, `code`, `description`, `dose`,
+    `split` and `group`.
+    """
+    options = [field.name for field in fields(Columns)] + ["conditions", "subjects", "keep"]
+    if unknown := sorted(names.keys() - options):
+        raise ClefError(
+            f"There is no option {unknown[0]!r}. Near it: {nearest(unknown[0], options)}."
+        )
+    columns = Columns(**names)
+    given = {"conditions": conditions, "subjects": subjects}
+    sources = _sources(raw) | {role: source for role, source in given.items() if source is not None}
+    extras = dict(raw.extras) if isinstance(raw, Tables) else {}
+    if "embeddings" in sources:
+        extras["embeddings"] = read_codes(sources.pop("embeddings"))
+    tables = _opened(sources, columns)
+    main = tables["events"]
+    if not main.find(["variable", "value"]):
+        columns, keep = replace(columns, wide=[main.column(name) for name in keep]), ()
+
+    measured = _events(columns.measurements(main), columns.wide, keep)
+    events = measured.rows
+    if isinstance(sources["events"], str | Path) and not numeric_time:
+        checks.refuse_serial_dates(events, main.label)
+    treated = _conditions(tables.get("conditions") or columns.conditions_among(main), events)
+    listed = _subjects(tables.get("subjects"), main, columns, events)
+    checks.require_overlap(events, treated.rows, "conditions")
+    checks.require_overlap(events, listed, "subjects")
+    return Tables(
+        events,
+        treated.rows,
+        listed,
+        _truth(tables, "counterfactuals"),
+        _truth(tables, "plans"),
+        summary_of(measured, treated),
+        extras=extras,
+        columns=columns,
+    )
+
+
+def table_files(folder: Path) -> dict[str, Path]:
+    """The files that are named after a table, such as events.csv, by that name."""
+    files: dict[str, Path] = {}
+    for file in sorted(folder.iterdir()):
+        role, dot, suffix = file.name.lower().partition(".")
+        named = role in (*_ROLES, "embeddings") and dot + suffix in _SUFFIXES
+        if named and files.setdefault(role, file) != file:
+            raise ClefError(f"{folder} has both {files[role].name} and {file.name}. Keep one.")
+    return files
+
+
+def _sources(raw: TableSource | Tables) -> dict[str, TableSource]:
+    if isinstance(raw, Tables):
+        return {role: getattr(raw, role) for role in _ROLES if getattr(raw, role) is not None}
+    if not (isinstance(raw, str | Path) and Path(raw).is_dir()):
+        return {"events": raw}
+    sources: dict[str, TableSource] = {**table_files(Path(raw))}
+    if "events" not in sources:
+        raise ClefError(
+            f"{raw} has no events.csv or events.parquet. Add one, or name the events file itself."
+        )
+    return sources
+
+
+def _opened(sources: dict[str, TableSource], columns: Columns) -> dict[str, Table]:
+    written = {role: Table.open(source, role) for role, source in sources.items()}
+    checks.require_options_used(columns, list(written.values()))
+    tables = {role: columns.applied(table, role) for role, table in written.items()}
+    long = ["variable", "value"] if tables["events"].find(["variable", "value"]) else []
+    needed = {**_NEEDED, "events": _NEEDED["events"] + long}
+    checks.refuse_missing(
+        [
+            (written[role], [name for name in names if not tables[role].find(name)])
+            for role, names in needed.items()
+            if role in tables
+        ]
+    )
+    return tables
+
+
+def _events(table: Table, wide: Sequence[str], keep: Sequence[str]) -> Sifted:
+    parsed = parse_events(table, wide)
+    checks.require_variables(parsed, keep, table.label)
+    checks.require_one_unit(table, "variable", keep)
+
+    def steps(batch: Funnel) -> Funnel:
+        valued = batch.keep(pl.col("value").is_not_null(), "value empty or not finite")
+        if keep:
+            valued = valued.keep(pl.col("variable").is_in(list(keep)), "not a chosen variable")
+        return valued.add(variable=pl.col("variable").cast(pl.Categorical))
+
+    events = sift("events", batches_of(parsed), steps)
+    require_filled(events.rows, "variable", table.label)
+    return events
+
+
+def _conditions(table: Table | None, events: pl.LazyFrame) -> Sifted:
+    if table is None:
+        return Sifted("conditions", no_conditions(events), {"read": 0})
+    checks.require_one_unit(table, "code")
+    text = {name: pl.col(name).cast(pl.Categorical) for name in ("code", "description", "unit")}
+    given = sift("conditions", batches_of(parse_conditions(table)), lambda batch: batch.add(**text))
+    checked = replace(given, rows=check_conditions(given.rows, table.label, events))
+    return _in_one_spelling(checked, table.label)
+
+
+def _in_one_spelling(given: Sifted, label: str) -> Sifted:
+    """`Insulin` and `insulin` become whichever is commoner."""
+    [counts] = tallies(given.rows, ["code"])
+    order = [ROWS, pl.col("code").str.len_bytes(), "code"]
+    counts = counts.cast({"code": pl.String}).sort(order, descending=[True, False, True])
+    usual = respellings(counts["code"], counts["code"])
+    if pair := alike(set(counts["code"]) - set(usual)):
+        log.warning(
+            "%s has %r and %r, which count as two codes. If they are one, spell them alike.",
+            label,
+            *pair,
+        )
+    if not usual:
+        return given
+    respelled = counts.filter(pl.col("code").is_in(list(usual)))[ROWS].sum()
+    rows = given.rows.with_columns(pl.col("code").cast(pl.String).replace(usual))
+    return replace(given, rows=rows).count("code respelled in its usual case", int(respelled))
+
+
+def _subjects(
+    table: Table | None, main: Table, columns: Columns, events: pl.LazyFrame
+) -> pl.LazyFrame:
+    """The subjects table, with any `split` or `group` that only the events file has."""
+    listed = parse_subjects(table) if table else read_subjects(None, events)
+    present = listed.collect_schema().names()
+    if features := [name for name in present if name not in ("subject_id", "split", "group")]:
+        log.info("These columns are stored as static features: %s", shown(features))
+    inline = {
+        role: exactly(column)
+        for role, name in {"split": columns.split, "group": columns.group}.items()
+        if (column := main.find(name or role)) and (name or role not in present)
+    }
+    if not inline:
+        return listed
+    rows = main.rows.select(subject_id=exactly(main.column("subject_id")), **inline)
+    [each] = tallies(rows, ["subject_id", *inline])
+    listed, found = same_id_type(listed, parse_subjects(replace(main, rows=each.drop(ROWS).lazy())))
+    return listed.drop(inline, strict=False).join(found, "subject_id", "full", coalesce=True)
+
+
+def _truth(tables: dict[str, Table], role: str) -> pl.LazyFrame | None:
+    """A simulation's counterfactuals or plans."""
+    if (table := tables.get(role)) is None:
+        return None
+    readers = _TRUTH[role] | ({"task": as_text} if table.find("task") else {})
+    return table.rows.select(
+        read(table.rows, table.column(c), table.label).alias(c) for c, read in readers.items()
+    )

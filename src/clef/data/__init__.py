@@ -1,1 +1,0 @@
-"""Tables, shards, splits and batches."""

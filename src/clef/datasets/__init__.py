@@ -1,0 +1,1 @@
+"""Prepared datasets: shards, splits and manifests."""

@@ -1,0 +1,82 @@
+"""Rows dealt into buckets of whole subjects, each small enough to sort in memory."""
+
+from dataclasses import dataclass
+from threading import Lock
+from typing import IO, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clef.datasets.gathering import narrowed
+from clef.datasets.trajectories import offsets, offsets_of
+from clef.errors import ClefError
+from clef.tables.clock import Clock
+from clef.tables.parallel import in_parallel
+from clef.tables.spool import batches_of
+
+
+class Rows(NamedTuple):
+    """Events or conditions as numbers. `item` is the variable or the code."""
+
+    owner: np.ndarray
+    time: np.ndarray
+    item: np.ndarray
+    value: np.ndarray
+
+
+_RECORD = np.dtype([("owner", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")])
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """One scratch file, in which each bucket has a stretch of its own."""
+
+    file: IO[bytes]
+    bounds: np.ndarray  # [B + 1] in rows
+    lock: Lock
+
+    @classmethod
+    def fill(
+        cls, file: IO[bytes], rows: pl.LazyFrame, items: pl.Series, places: pl.DataFrame
+    ) -> "Buckets":
+        """Deal out `subject_id, time, item, value`, whose items are among the categorical `items`.
+
+        `places` has each wanted subject's `subject_id`, `bucket`, `owner` within it, and `rows`.
+        """
+        bucket_of, owner_of = narrowed(places["bucket"].to_numpy()), places["owner"].to_numpy()
+        bounds = offsets(np.bincount(bucket_of, places["rows"].to_numpy()))
+        categories = items.cat.physical().to_numpy()
+        item_of = np.zeros(categories.max(initial=0) + 1, np.uint32)
+        item_of[categories] = np.arange(len(items))
+        clock = Clock.of(rows.collect_schema()["time"])
+
+        def by_bucket(batch: pl.DataFrame) -> list[np.ndarray]:
+            place = batch["place"].to_numpy()
+            records = np.empty(len(batch), _RECORD)
+            records["owner"] = owner_of.take(place)
+            records["time"] = clock.to_numbers(batch["time"]).to_numpy()
+            records["item"] = item_of.take(batch["item"].cat.physical().to_numpy())
+            records["value"] = batch["value"].to_numpy()
+            bucket = bucket_of.take(place)
+            ends = offsets_of(bucket, len(bounds) - 1)
+            return np.split(records.take(np.argsort(bucket, kind="stable")), ends[1:-1])
+
+        numbered = places.lazy().select("subject_id").with_row_index("place")
+        placed = rows.join(numbered, "subject_id", build_side="force_right").drop("subject_id")
+        filled = bounds[:-1].tolist()
+        for pieces in in_parallel(by_bucket, batches_of(placed)):
+            for bucket, piece in enumerate(pieces):
+                if len(piece):
+                    file.seek(filled[bucket] * _RECORD.itemsize)
+                    file.write(piece.data)
+                    filled[bucket] += len(piece)
+        if filled != bounds[1:].tolist():
+            raise ClefError("The tables changed while they were being read. Try again.")
+        return cls(file, bounds, Lock())
+
+    def read(self, bucket: int) -> Rows:
+        start, stop = self.bounds[bucket : bucket + 2] * _RECORD.itemsize
+        with self.lock:
+            self.file.seek(start)
+            records = np.frombuffer(self.file.read(stop - start), _RECORD)
+        return Rows(*(records[name].copy() for name in Rows._fields))

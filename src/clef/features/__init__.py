@@ -1,0 +1,1 @@
+"""What the model reads: scales, codes, histories and batches."""

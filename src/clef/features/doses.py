@@ -1,0 +1,34 @@
+"""Doses, recorded or planned."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from clef.datasets.trajectories import Timeline, offsets_of
+from clef.features.histories import Histories
+
+
+class Doses(NamedTuple):
+    owner: np.ndarray
+    time: np.ndarray
+    code: np.ndarray  # rows of the vocabulary
+    amount: np.ndarray  # 1 is the code's usual dose
+
+    @classmethod
+    def recorded(cls, histories: Histories) -> "Doses":
+        conditions = histories.conditions
+        return cls(conditions.owners, conditions.times, histories.codes, histories.amounts)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Doses"]) -> "Doses":
+        """All of them, by owner and time."""
+        nothing = [np.empty(0, dtype) for dtype in (int, float, int, float)]
+        doses = cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+        return doses.take(np.lexsort((doses.time, doses.owner)))
+
+    def take(self, rows: np.ndarray | slice) -> "Doses":
+        return Doses(*(column[rows] for column in self))
+
+    def timeline(self, owner_count: int) -> Timeline:
+        return Timeline(offsets_of(self.owner, owner_count), self.time)

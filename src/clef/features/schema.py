@@ -1,0 +1,150 @@
+"""What a run learns about its data before training: scales, pace, static features and codes."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clef.cells.programmes import Programmes
+from clef.datasets.trajectories import Trajectories
+from clef.features.embeddings.embedder import Embedder
+from clef.features.scaling import Scaling
+from clef.features.statics import Statics
+from clef.features.vocabulary import Vocabulary
+from clef.options import Mode
+from clef.tables.clock import Clock
+from clef.tables.columns import STANDARD, Columns
+
+SAMPLED_VALUES = 4_000_000
+SAMPLED_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    variables: tuple[str, ...]
+    clock: Clock
+    tick: float  # the median time between steps: the model's unit of time
+    longest_gap: float  # between consecutive steps
+    longest_span: float  # of a trajectory
+    scaling: Scaling
+    statics: Statics
+    vocabulary: Vocabulary
+    programmes: Programmes | None = None
+    columns: Columns = STANDARD  # as the files of the training data named them
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """What the encoder reads and conditions act on: programmes, or else the variables."""
+        if self.programmes is None:
+            return self.variables
+        return tuple(f"programme {index + 1}" for index in range(self.programmes.count))
+
+    @classmethod
+    def fit(
+        cls,
+        training: Iterable[Trajectories],
+        variables: tuple[str, ...],
+        clock: Clock,
+        codes: pl.DataFrame,
+        embedder: Embedder | None = None,
+        dose_units: dict[str, str] | None = None,
+    ) -> "Schema":
+        """One pass over the training shards. Variables that they never measure are left out."""
+        room = SAMPLED_VALUES // len(variables)
+        samples = [np.empty((2, 0), np.float32) for _ in variables]
+        counts = np.zeros(len(variables))
+        gaps, longest_gap, longest_span = np.empty(0), 0.0, 0.0
+        subjects, doses = [], pl.DataFrame(schema={"code": pl.String, "dose": pl.Float32})
+        for shard in training:
+            owners, times = shard.steps.owners, shard.steps.times
+            for index, sample in enumerate(samples):
+                # A gene that is silent throughout its sample would get no scale.
+                if sample.shape[1] >= room and not np.ptp(sample[0]):
+                    sample = sample[:, : room // 2]
+                if sample.shape[1] < room:
+                    samples[index] = np.hstack(
+                        [sample, _with_previous(shard.values[:, index], owners)]
+                    )
+            counts += np.count_nonzero(~np.isnan(shard.values), axis=0)
+            shard_gaps = np.diff(times)[np.diff(owners) == 0]
+            gaps = np.append(gaps, shard_gaps)[:SAMPLED_ROWS]
+            longest_gap = shard_gaps.max(initial=longest_gap)
+            longest_span = (times - times[shard.steps.offsets[owners]]).max(initial=longest_span)
+            subjects.append(shard.subjects)
+            given = pl.DataFrame({"code": shard.codes, "dose": shard.doses})
+            doses = pl.concat([doses, given]).head(SAMPLED_ROWS)
+        measured = np.flatnonzero(counts)
+        return cls(
+            tuple(variables[index] for index in measured),
+            clock,
+            float(np.median(gaps)) if len(gaps) else 1.0,
+            float(longest_gap),
+            float(longest_span),
+            Scaling.fit([samples[index] for index in measured], counts[measured]),
+            Statics.fit(pl.concat(subjects)),
+            Vocabulary.fit(codes, doses, dose_units or {}, embedder or Embedder()),
+        )
+
+    def reach(self, mode: Mode) -> float:
+        """The longest gap that a run of this mode was trained to forecast across."""
+        return self.longest_gap if mode is Mode.IMMEDIATE else self.longest_span
+
+    def knowing(self, codes: pl.DataFrame) -> "Schema":
+        """This schema, able to take the new codes of a `code, description` table too."""
+        return replace(self, vocabulary=self.vocabulary.extended(codes))
+
+    def align(self, trajectories: Trajectories, variables: tuple[str, ...]) -> Trajectories:
+        """Trajectories of these variables, with their columns as this schema has them."""
+        if variables == self.variables:
+            return trajectories
+        values = np.full((len(trajectories.values), len(self.variables)), np.nan, np.float32)
+        for column, name in enumerate(self.variables):
+            if name in variables:
+                values[:, column] = trajectories.values[:, variables.index(name)]
+        return replace(trajectories, values=values)
+
+    def to_json(self) -> dict[str, Any]:
+        """Everything but the vocabulary, which is stored as a table."""
+        return {
+            "variables": self.variables,
+            "clock": self.clock,
+            "tick": self.tick,
+            "longest_gap": self.longest_gap,
+            "longest_span": self.longest_span,
+            "scaling": _lists(self.scaling),
+            "programmes": self.programmes and _lists(self.programmes),
+            "statics": asdict(self.statics),
+            "columns": asdict(self.columns),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], vocabulary: Vocabulary) -> "Schema":
+        return cls(
+            tuple(stored["variables"]),
+            Clock(stored["clock"]),
+            stored["tick"],
+            stored["longest_gap"],
+            stored["longest_span"],
+            Scaling(**_arrays(stored["scaling"])),
+            Statics(**stored["statics"]),
+            vocabulary,
+            Programmes(**_arrays(stored["programmes"])) if stored["programmes"] else None,
+            Columns(**stored["columns"]),
+        )
+
+
+def _lists(arrays: Scaling | Programmes) -> dict[str, list[Any]]:
+    return {name: array.tolist() for name, array in asdict(arrays).items()}
+
+
+def _arrays(lists: dict[str, list[Any]]) -> dict[str, np.ndarray]:
+    return {name: np.array(numbers) for name, numbers in lists.items()}
+
+
+def _with_previous(column: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    measured = ~np.isnan(column)
+    values = column[measured]
+    continues = np.diff(owners[measured], prepend=-1) == 0
+    return np.stack([values, np.where(continues, np.roll(values, 1), np.nan)])

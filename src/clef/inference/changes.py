@@ -1,0 +1,115 @@
+"""A plan's edits as arrays over the subjects of a request."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clef.effects.arms import Course
+from clef.errors import ClefError
+from clef.features.doses import Doses
+from clef.features.histories import Histories
+from clef.inference.plans import Edit, Give, Scale, Withhold
+from clef.inference.request import Request, variable_index
+from clef.tables.dose_units import conversion
+
+LIKELY_UNIT_SLIP = 50  # times the usual dose, or that share of it
+
+
+class Factor(NamedTuple):
+    variable: int
+    factor: float
+    start: np.ndarray  # [N]
+
+
+@dataclass(frozen=True)
+class Changes:
+    given: Doses
+    withheld: Doses
+    course: Course  # every dose of either arm
+    factors: list[Factor]
+    start: np.ndarray  # [N] each subject's earliest edit; infinite where there is none
+    cautions: list[str]
+
+    @classmethod
+    def of(cls, edits: list[Edit], request: Request, histories: Histories) -> "Changes":
+        subjects, schema = np.arange(len(request.ids)), histories.schema
+        first_query = request.time[np.searchsorted(request.subject, subjects)]
+        usual_start = histories.rows.times[histories.origins(subjects, first_query)]
+        usual_start = np.where(
+            np.isfinite(usual_start), usual_start, np.nextafter(first_query, -np.inf)
+        )
+
+        given, factors, cautions = [], [], []
+        start, withheld = np.full(len(subjects), np.inf), np.zeros(len(histories.codes), bool)
+        owners, times = histories.conditions.owners, histories.conditions.times
+        for edit in edits:
+            at = usual_start if edit.at is None else request.times_of(edit.at)
+            start = np.minimum(start, at)
+            if isinstance(edit, Scale):
+                column = variable_index(edit.variable, schema.variables, f"The edit '{edit}'")
+                factors.append(Factor(column, edit.factor, at))
+                continue
+            code = schema.vocabulary.find(edit.code)
+            cautions.extend(schema.vocabulary.readings(edit.code))
+            if isinstance(edit, Withhold):
+                matching = (histories.codes == code) & (times >= at[owners])
+                withheld |= matching
+                if not matching.any():
+                    cautions.append(
+                        f"'{edit}' changes nothing: no subject has that code from then on."
+                    )
+                continue
+            dose, doubts = _dose(edit, schema.vocabulary.table.row(code, named=True))
+            cautions.extend(doubts)
+            _, amount = schema.vocabulary.encode(
+                schema.vocabulary.table["code"][[code]], np.array([dose])
+            )
+            ones = np.ones_like(subjects)
+            given.append(Doses(subjects, at, code * ones, amount * ones))
+        recorded, added = Doses.recorded(histories), Doses.joined(given)
+        course = Course.of(recorded, withheld, added)
+        return cls(added, recorded.take(withheld), course, factors, start, cautions)
+
+
+def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
+    """`code, description` of the codes to give that the run does not know."""
+    vocabulary = request.schema.vocabulary
+    named = [
+        (e.code, e.description)
+        for e in edits
+        if isinstance(e, Give) and vocabulary.is_new(e.code, e.description)
+    ]
+    return pl.DataFrame(named, {"code": pl.String, "description": pl.String}, orient="row")
+
+
+def _dose(edit: Give, known: dict[str, Any]) -> tuple[float, list[str]]:
+    """The dose in the code's own unit, or NaN for the usual one. Also any caution."""
+    (dose, typed_unit), usual, unit = edit.measure, known["dose"], known["unit"]
+    if not dose:
+        return np.nan if dose is None else 0.0, []
+    if usual is None:
+        return np.nan, [f"The training data has no doses of {edit.code!r}, so the dose is ignored."]
+    usually = f"{usual:g} {unit}" if unit else f"{usual:g}"
+    if typed_unit:
+        if not unit:
+            raise ClefError(
+                f"Can't convert the dose in '{edit}': this run has no unit for {known['code']!r}. "
+                f"Write the dose as the data does, with no unit. The usual one is {usually}."
+            )
+        if (factor := conversion(typed_unit, unit)) is None:
+            raise ClefError(
+                f"Can't convert the dose in '{edit}' to {unit}, the unit of {known['code']!r}. "
+                f"Write it in {unit}. The usual dose is {usually}."
+            )
+        dose *= factor
+    elif unit and not 1 / LIKELY_UNIT_SLIP < dose / usual < LIKELY_UNIT_SLIP:
+        raise ClefError(
+            f"In '{edit}' the dose would be {dose:g} {unit}, and the usual one is {usually}. "
+            f"Write it with its unit, as in ={usual:g}{unit}."
+        )
+    if not 0.2 <= dose / usual <= 5:
+        return dose, [f"The dose in '{edit}' is far from the usual one in training, {usually}."]
+    return dose, []

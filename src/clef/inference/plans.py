@@ -1,0 +1,147 @@
+"""Edits: what a user may ask to change, and how they are written on the command line."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import isfinite
+from numbers import Real
+from typing import Any
+
+from clef.errors import ClefError
+from clef.inference.when import TimeLike
+
+_DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Give:
+    """Give a code, by default at its usual dose. `description` helps to place an unseen code.
+
+    A dose is a number in the code's own unit, or text with a unit, such as `"2 g"`.
+    """
+
+    code: str
+    at: TimeLike | None = None
+    dose: float | str | None = None
+    description: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dose is not None:
+            _require_amount(self.measure[0], f"The dose of {self.code!r}", "10 or 40mEq")
+
+    @property
+    def measure(self) -> tuple[Any, str]:
+        """The dose as a number, and any unit that it was typed with."""
+        typed = _DOSE.fullmatch(self.dose.strip()) if isinstance(self.dose, str) else None
+        return (float(typed[1]), typed[2] or "") if typed else (self.dose, "")
+
+    @classmethod
+    def parse(cls, text: str) -> "Give":
+        if text.strip() and not {"@", "="} & set(text):
+            return cls(text.strip())
+        code, at, rest = text.rpartition("@")
+        time, equals, dose = rest.partition("=")
+        if not (at and code.strip() and time.strip()):
+            name = (code if at else text.partition("=")[0]).strip() or "insulin"
+            raise ClefError(
+                f"Can't read {text!r} as CODE@TIME or CODE@TIME=DOSE. Write, for example, "
+                f"'{name}@+0' (now), '{name}@24' or '{name}@+6=10'."
+            )
+        return cls(code.strip(), time.strip(), _number(dose) if equals else None)
+
+    def __str__(self) -> str:
+        dose = "" if self.dose is None else "={:g}{}".format(*self.measure)
+        return f"give {self.code}{_suffix(self.at)}{dose}"
+
+
+@dataclass(frozen=True)
+class Withhold:
+    """Withhold every dose of a code from a time on."""
+
+    code: str
+    at: TimeLike | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Withhold":
+        return cls(*_name_and_time(text, "CODE or CODE@TIME"))
+
+    def __str__(self) -> str:
+        return f"withhold {self.code}{_suffix(self.at)}"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Multiply a variable's concept, its rate of change, by a factor."""
+
+    variable: str
+    factor: float
+    at: TimeLike | None = None
+
+    def __post_init__(self) -> None:
+        _require_amount(
+            self.factor, f"The factor for {self.variable!r}", "0.5 to halve or 2 to double"
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> "Scale":
+        named, equals, factor = text.rpartition("=")
+        if not equals:
+            raise ClefError(
+                f"Can't read {text!r} as VARIABLE=FACTOR or VARIABLE@TIME=FACTOR. "
+                f"Write, for example, '{text}=0.5'."
+            )
+        variable, time = _name_and_time(named, "VARIABLE or VARIABLE@TIME")
+        return cls(variable, _number(factor), time)
+
+    def __str__(self) -> str:
+        return f"scale {self.variable}{_suffix(self.at)}={self.factor:g}"
+
+
+Edit = Give | Withhold | Scale
+KINDS: dict[str, type[Edit]] = {"give": Give, "withhold": Withhold, "scale": Scale}
+
+
+def edits_of(kind: str, given: Edit | str | Iterable[Edit | str]) -> list[Edit]:
+    """One edit or several of a kind, each an object or written as on the command line."""
+    if isinstance(given, dict):
+        raise ClefError(f"Write {kind} as a list of clef.{KINDS[kind].__name__}, not as a dict.")
+    listed = [given] if isinstance(given, Edit | str) else given
+    return [KINDS[kind].parse(edit) if isinstance(edit, str) else edit for edit in listed]
+
+
+def parse_plan(text: str) -> list[Edit]:
+    """Edits with semicolons between them: `give insulin@+0=10; withhold dextrose`."""
+    edits = []
+    for part in filter(None, map(str.strip, text.split(";"))):
+        worded = re.fullmatch(rf"({'|'.join(KINDS)})\s+(.+)", part, re.IGNORECASE)
+        if not worded:
+            raise ClefError(
+                f"Can't read {part!r} as an edit. Start it with give, withhold or scale, as in "
+                "'give insulin@+0=10; withhold dextrose'."
+            )
+        edits.append(KINDS[worded[1].lower()].parse(worded[2]))
+    return edits
+
+
+def _name_and_time(text: str, form: str) -> tuple[str, str | None]:
+    name, at, time = text.rpartition("@") if "@" in text else (text, "", "")
+    if not name.strip() or (at and not time.strip()):
+        raise ClefError(f"Can't read {text!r} as {form}. A time looks like 24 or +6.")
+    return name.strip(), time.strip() or None
+
+
+def _number(text: str) -> Any:
+    """The number, or the text itself for the edit's own check to refuse."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _require_amount(value: Any, what: str, example: str) -> None:
+    if not (isinstance(value, Real) and isfinite(value) and float(value) >= 0):
+        raise ClefError(f"{what} must be a number, 0 or more, such as {example}. It was {value!r}.")
+
+
+def _suffix(time: TimeLike | None) -> str:
+    return "" if time is None else f"@{time}"

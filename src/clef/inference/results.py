@@ -1,0 +1,158 @@
+"""What `predict` and `edit` return: tables, cautions and pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clef.cells.annotated import edited_anndata, prediction_anndata
+from clef.effects.verdicts import DETECTED, Verdict, verdicts
+from clef.inference.changes import Changes
+from clef.inference.intervals import Interval
+from clef.inference.request import Request
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Arm(NamedTuple):
+    """[Q, V], in the data's own units. NaN where an effect cannot be estimated."""
+
+    value: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    concept: np.ndarray
+
+
+@dataclass(frozen=True, repr=False)
+class Prediction:
+    request: Request
+    arm: Arm
+    cautions: list[str]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """`subject_id, time, variable, value, lower, upper, concept`, with a 90% interval."""
+        arm = self.arm
+        return self.request.table(
+            value=arm.value, lower=arm.lower, upper=arm.upper, concept=arm.concept
+        )
+
+    def to_anndata(self) -> Any:
+        """A row a query: X is the forecast, with the layers `lower`, `upper` and `concept`."""
+        return prediction_anndata(self)
+
+    def plot_paths(self) -> "Figure":
+        """Mean forecast paths over an embedding of the measured cells."""
+        from clef.plots.cells import plot_paths
+
+        return plot_paths(self.request, {"forecast": self.arm.value})
+
+    def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
+        """One subject's history and forecast, by default the first subject's."""
+        from clef.plots.trajectory import plot_subject
+
+        return plot_subject(self, subject, variables)
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+@dataclass(frozen=True, repr=False)
+class Edited:
+    request: Request
+    factual: Arm
+    arms: dict[str, Arm]  # by plan
+    intervals: dict[str, Interval]
+    changes: dict[str, Changes]
+    free: np.ndarray  # [V] false for a variable that `only` keeps at the factual
+    cautions: list[str]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """`subject_id, time, variable, factual, edited, difference, concept`.
+
+        With several plans, a last column `plan` names each.
+        """
+        tables = [
+            self.request.table(
+                factual=self.factual.value,
+                edited=arm.value,
+                difference=arm.value - self.factual.value,
+                concept=arm.concept,
+            ).with_columns(plan=pl.lit(name, pl.String))
+            for name, arm in self.arms.items()
+        ]
+        return pl.concat(tables) if len(tables) > 1 else tables[0].drop("plan")
+
+    @cached_property
+    def summary(self) -> pl.DataFrame:
+        """`plan, at, variable, subjects, factual, edited, difference, lower, upper, verdict`.
+
+        These are means over the subjects, with the 95% interval of the difference.
+        """
+        groups, variables = self.request.groups, pl.Series(self.request.schema.variables)
+        group, variable = np.divmod(np.arange(len(groups.labels) * len(variables)), len(variables))
+        tables, factual = [], groups.means(self.factual.value).ravel()
+        for name, arm in self.arms.items():
+            difference = groups.means(arm.value - self.factual.value).ravel()
+            lower, upper = (bound.ravel() for bound in self.intervals[name])
+            verdict = verdicts(difference, lower, upper)
+            columns = {
+                "plan": name,
+                "at": groups.labels.gather(group),
+                "variable": variables.gather(variable),
+                "subjects": groups.sizes[group],
+                "factual": factual,
+                "edited": factual + difference,
+                "difference": difference,
+                # A value that stops at its floor has moved less than the effect would take it.
+                "lower": np.minimum(lower, difference),
+                "upper": np.maximum(upper, difference),
+                "verdict": verdict,
+            }
+            tables.append(pl.DataFrame(columns))
+        return pl.concat(tables).fill_nan(None)
+
+    def to_anndata(self) -> Any:
+        """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""
+        return edited_anndata(self)
+
+    def plot_paths(self) -> "Figure":
+        """Mean factual and edited paths over an embedding of the measured cells."""
+        from clef.plots.cells import plot_paths
+
+        arms = {"factual": self.factual, **self.arms}
+        return plot_paths(self.request, {name: arm.value for name, arm in arms.items()})
+
+    @cached_property
+    def most_affected(self) -> list[str]:
+        """The variables that the plans may move.
+
+        Those with a detected or guessed change come first, by its size in standard deviations.
+        Noise ranks nothing, so the others follow in the run's order.
+        """
+        schema, shape = self.request.schema, (-1, len(self.free))
+        verdict, factual, edited = (
+            self.summary[name].to_numpy().reshape(shape)
+            for name in ("verdict", "factual", "edited")
+        )
+        sizes = np.abs(schema.scaling.to_levels(edited) - schema.scaling.to_levels(factual))
+        sizes = np.where(np.isin(verdict, [*DETECTED, Verdict.GUESS]), sizes, 0).mean(0)
+        is_unknown = (verdict == Verdict.CANNOT_BE_ESTIMATED).all(0)
+        return [schema.variables[i] for i in np.lexsort((is_unknown, -sizes)) if self.free[i]]
+
+    def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
+        """A subject's factual and edited futures or, for a cohort, the mean differences."""
+        from clef.plots.trajectory import plot_cohort, plot_subject
+
+        variables = variables or self.most_affected[:4]
+        if subject is None and len(self.request.ids) > 1:
+            return plot_cohort(self, variables)
+        return plot_subject(self, subject, variables)
+
+    def __repr__(self) -> str:
+        return repr(self.table)

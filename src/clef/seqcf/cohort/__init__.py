@@ -1,0 +1,1 @@
+"""A study, and its cohort built from coded events."""

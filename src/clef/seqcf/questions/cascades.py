@@ -1,0 +1,231 @@
+"""Chains of risk from History to the outcome, and confounding by indication."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from clef.errors import ClefError
+from clef.seqcf.cohort.study import CAVEAT, StudySource
+from clef.seqcf.cohort.table import (
+    END,
+    HISTORY,
+    LAST,
+    OUTCOME_NODE,
+    Cohort,
+    CohortSource,
+    Feature,
+    read_cohort,
+)
+from clef.seqcf.models.dependency import declared_pairs
+from clef.seqcf.models.design import Design
+from clef.seqcf.models.effects import Population, Stage, effect
+from clef.seqcf.models.pairs import PairCounts
+from clef.seqcf.models.ratios import RATIO_SCHEMA, Z95, TwoByTwo
+from clef.seqcf.models.screening import screened
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
+
+FEWEST_EVENTS = 5  # in each arm, for an adjusted ratio
+MOST_ADJUSTED = 50_000  # a larger cohort's adjusted ratios come from a sample this big
+MOST_IMBALANCES, MOST_CASCADES = 8, 1_000
+_ADJUSTED = ("adjusted_relative_risk", "adjusted_lower", "adjusted_upper")
+_STEP_SCHEMA = {
+    **dict.fromkeys(["source", "target", "among"], pl.String),
+    **RATIO_SCHEMA,
+    **dict.fromkeys(_ADJUSTED, pl.Float64),
+}
+Chain = tuple[Feature, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cascades:
+    paths: pl.DataFrame  # rank, path, excess_risk: the product of its steps' risk differences
+    steps: pl.DataFrame  # each path's steps, with crude and adjusted ratios
+    indication: pl.DataFrame  # each intervention against its pathways' targets and the outcome
+    imbalance: pl.DataFrame  # how its treated and untreated patients differ in History
+
+    def to_dict(self) -> dict[str, Any]:
+        cascades = [
+            path | {"steps": self.steps.filter(rank=path["rank"]).drop("rank").to_dicts()}
+            for path in self.paths.to_dicts()
+        ]
+        confounding = {
+            "effects": self.indication.to_dicts(),
+            "imbalance": self.imbalance.to_dicts(),
+        }
+        return {"cascades": cascades, "confounding_by_indication": confounding, "caveat": CAVEAT}
+
+    def plot(self) -> "Figure":
+        from clef.plots.study import cascade_figure
+
+        return cascade_figure(self.steps)
+
+
+def cascade(
+    cohort: CohortSource,
+    study: StudySource = None,
+    *,
+    path: str | Sequence[str] | None = None,
+    top: int = 10,
+) -> Cascades:
+    """Measure one path of columns, or find the `top` cascades to the outcome."""
+    cohort = screened(read_cohort(cohort, study))
+    cohort.require_outcome()
+    if not 1 <= top <= MOST_CASCADES:
+        raise ClefError(f"--top is {top}. Give from 1 to {MOST_CASCADES}.")
+    chains = _discover(cohort, top) if path is None else [_parse(cohort, path)]
+    if len(cohort) > MOST_ADJUSTED:
+        log.info("Adjusted ratios use a sample of at most %d patients.", MOST_ADJUSTED)
+
+    @cache
+    def step(source: Feature, target: Feature) -> dict[str, Any]:
+        prior = _prior_episode(cohort, source, target)
+        return next(iter(_compare(cohort, source, [target], (prior, 0) if prior else None)))
+
+    rows = [
+        {"rank": rank} | step(*pair)
+        for rank, chain in enumerate(chains, 1)
+        for pair in pairwise(chain)
+    ]
+    steps = pl.DataFrame(rows, {"rank": pl.Int64, **_STEP_SCHEMA})
+    paths = steps.group_by("rank", maintain_order=True).agg(
+        path=pl.col("source").str.join(",") + "," + pl.col("target").last(),
+        excess_risk=(pl.col("exposed_risk") - pl.col("unexposed_risk")).fill_null(0).product(),
+    )
+    return Cascades(paths, steps, *_by_indication(cohort))
+
+
+def _parse(cohort: Cohort, path: str | Sequence[str]) -> Chain:
+    names = path.split(",") if isinstance(path, str) else path
+    chain = tuple(cohort.named(name, "--path") for name in names)
+    if len(set(chain)) < max(len(chain), 2):
+        raise ClefError("--path needs two or more different columns, as in N17_last,outcome.")
+    for source, target in pairwise(chain):
+        if source.period > target.period:
+            raise ClefError(
+                f"--path goes backward in time, from {source.name} to {target.name}. "
+                "List History first, then Past, Last and outcome."
+            )
+    return chain
+
+
+def _prior_episode(cohort: Cohort, source: Feature, target: Feature) -> Feature | None:
+    """The History column that a step's patients must be free of, if there is one."""
+    prior = cohort.find(target.concept, HISTORY) if target.period != END else None
+    return None if prior in (source, target) else prior
+
+
+def _discover(cohort: Cohort, top: int) -> list[Chain]:
+    """Chains from History whose steps pass Eq. 3, and whose end raises the outcome's risk."""
+    nodes, study = (*cohort.features, OUTCOME_NODE), cohort.study
+    values = cohort.frame[[node.name for node in nodes]].to_numpy().astype(np.float32)
+    at_risk, place = np.ones_like(values), {node: column for column, node in enumerate(nodes)}
+    for node, column in place.items():
+        if prior := _prior_episode(cohort, OUTCOME_NODE, node):
+            at_risk[:, column] -= values[:, place[prior]]
+    counts = PairCounts.of(values, at_risk)
+    period, concept = np.array([n.period for n in nodes]), np.array([n.concept for n in nodes])
+    ill = np.array([node.role not in ("intervention", "outcome") for node in nodes])
+    allowed = np.less.outer(period, period) & np.outer(ill, ill) & (concept[:, None] != concept)
+    for source, target in declared_pairs(cohort, study.graph.forbid):
+        allowed[place[source], place[target]] = False
+    excess = np.maximum(np.subtract(*counts.risks()), 0)
+    link, ending = excess * counts.passing(allowed, study.gamma, study.graph), excess[:, -1]
+
+    def best(scores: np.ndarray) -> list[tuple[int, ...]]:
+        found = np.argwhere(scores > 0)
+        return [tuple(pair) for pair in found[np.argsort(-scores[scores > 0])[:top]].tolist()]
+
+    from_history = link * (period == HISTORY)[:, None]
+    scored = {pair: link[pair] * ending[pair[1]] for pair in best(from_history * ending)}
+    for middle in np.flatnonzero(from_history.any(0) & (period < LAST)).tolist():
+        # A score is a product, so the best chains join the best starts to the best ends.
+        before, after = from_history[:, middle], link[middle] * ending
+        starts, ends = (np.argsort(-part, kind="stable")[:top].tolist() for part in (before, after))
+        through = np.outer(before[starts], after[ends])
+        scored |= {(starts[i], middle, ends[j]): through[i, j] for i, j in best(through)}
+    ranked = sorted(scored, key=lambda chain: -scored[chain])[:top]
+    return [(*(nodes[column] for column in chain), OUTCOME_NODE) for chain in ranked]
+
+
+def _by_indication(cohort: Cohort) -> tuple[pl.DataFrame, pl.DataFrame]:
+    study, effects, imbalance = cohort.study, [], []
+    for concept in study.taxonomy.intervention:
+        if not (drug := cohort.find(concept, HISTORY)):
+            continue
+        indication = cohort.find(study.indications.get(concept, ""), HISTORY)
+        group = (indication, 1) if indication else None
+        periods = (cohort.periods_of(target) for target in study.pathways.get(concept, ()))
+        targets = [found[-1] for found in periods if found and found[-1].period > HISTORY]
+        effects += _compare(cohort, drug, [*targets, OUTCOME_NODE], group)
+        others = [f for f in cohort.features if f.period == HISTORY and f not in (drug, indication)]
+        rows = [row for row in _crude(cohort, drug, others, group) if row["relative_risk"]]
+        rows.sort(key=lambda row: -abs(row["exposed_risk"] - row["unexposed_risk"]))
+        imbalance += rows[:MOST_IMBALANCES]
+    crude_only = pl.DataFrame(imbalance, _STEP_SCHEMA).drop(_ADJUSTED)
+    return pl.DataFrame(effects, _STEP_SCHEMA), crude_only
+
+
+Group = tuple[Feature, int] | None
+
+
+def _members(cohort: Cohort, group: Group) -> pl.Series:
+    if group is None:
+        return pl.repeat(True, len(cohort), eager=True)
+    return cohort.frame[group[0].name] == group[1]
+
+
+def _crude(
+    cohort: Cohort, source: Feature, targets: Iterable[Feature], group: Group
+) -> list[dict[str, Any]]:
+    among, members = f"{group[0].name}={group[1]}" if group else "everyone", _members(cohort, group)
+    exposure = cohort.frame[source.name].filter(members)
+    return [
+        {"source": source.name, "target": target.name, "among": among}
+        | TwoByTwo.count(exposure, cohort.frame[target.name].filter(members)).row()
+        for target in targets
+    ]
+
+
+def _compare(
+    cohort: Cohort, source: Feature, targets: list[Feature], group: Group
+) -> list[dict[str, Any]]:
+    """Crude ratios, and beside them the ratios had the whole group been exposed, or not."""
+    rows = _crude(cohort, source, targets, group)
+    enough = [r for r in rows if min(r["exposed_events"], r["unexposed_events"]) >= FEWEST_EVENTS]
+    if enough:
+        members = _members(cohort, group).arg_true()
+        sample = members.sample(min(len(members), MOST_ADJUSTED), seed=0).sort()
+        design = Design.of(cohort.take(sample))
+        exposure = design.index[source.name]
+        known = design.known_by(
+            max(source.period - 1, HISTORY), [exposure, *(design.index[t.name] for t in targets)]
+        )
+        arms = [Stage(design, {exposure: value}, known) for value in (1, 0)]
+        for row in enough:
+            target = design.values[:, design.index[row["target"]]].astype(float)
+            row.update(zip(_ADJUSTED, _adjusted_ratio(arms, target), strict=False))
+    return rows
+
+
+def _adjusted_ratio(arms: list[Stage], target: np.ndarray) -> tuple[float, ...]:
+    everyone, rate = Population.of(np.ones(len(target))), target.mean()
+    exposed, unexposed = (effect([arm], target, everyone) for arm in arms)
+    high, low = rate + exposed.robust, rate + unexposed.robust
+    if min(high, low) <= 0:
+        return ()
+    sampling = (target - rate) / len(target)
+    influence = (exposed.influence + sampling) / high - (unexposed.influence + sampling) / low
+    log_spread = Z95 * float(np.linalg.norm(influence))
+    if log_spread > 10:
+        return ()
+    return high / low, high / low * np.exp(-log_spread), high / low * np.exp(log_spread)

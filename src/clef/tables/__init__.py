@@ -1,0 +1,1 @@
+"""Users' files as clean frames: formats, spellings, columns and units."""

@@ -1,0 +1,81 @@
+"""A wide table, with a column for each variable, as a long one."""
+
+import logging
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from clef import limits
+from clef.errors import ClefError
+from clef.tables.columns import find_column, shown
+from clef.tables.conversions import as_results, numeric_columns
+from clef.tables.spool import batches_of, frame_of
+
+log = logging.getLogger(__name__)
+
+_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
+_SAMPLE_ROWS = 100_000
+
+
+def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) -> list[str]:
+    """The numeric columns, without ids, notes and the like."""
+    columns = frame.collect_schema().names()
+    taken = [find_column(columns, key) for key in keys]
+    others = [name for name in columns if name not in taken]
+    limits.require_within(limits.VARIABLES, len(others), label)
+    candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
+    names = numeric_columns(frame, candidates, bounds=True)
+    if len(names) < len(candidates) or not names:  # perhaps a long table under other names
+        repeated = frame.head(_SAMPLE_ROWS).select(**keys).collect().is_duplicated()
+        if len(names) < 2 or 2 * repeated.sum() > len(repeated):
+            raise ClefError(
+                f"{label} has no columns 'variable' and 'value', and does not look like one column "
+                f"for each variable. Its other columns are: {shown(others) or 'none'}.\n"
+                "Rename them, or in `clef prepare table` use --variable and --value, or --keep."
+            )
+    if ignored := sorted(set(others) - set(names)):
+        log.info("These columns of %s are not read as variables: %s", label, shown(ignored))
+    return names
+
+
+def unpivoted(
+    frame: pl.LazyFrame, keys: dict[str, pl.Expr], names: list[str], label: str
+) -> pl.LazyFrame:
+    """The keys, then `variable` and a numeric `value`."""
+    schema = frame.collect_schema()
+    is_text = {name: schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names}
+    groups: dict[type[pl.DataType], list[str]] = {
+        pl.String: [name for name in names if is_text[name]],
+        pl.Float64: [name for name in names if not is_text[name]],
+    }
+    return pl.concat(
+        _stacked(frame, keys, group, to, label) for to, group in groups.items() if group
+    )
+
+
+def _stacked(
+    frame: pl.LazyFrame,
+    keys: dict[str, pl.Expr],
+    names: list[str],
+    common: type[pl.DataType],
+    label: str,
+) -> pl.LazyFrame:
+    schema = frame.collect_schema()
+    wide = frame.select(pl.selectors.by_name(names), **keys)
+    if others := [name for name in names if schema[name] != common]:
+        wide = wide.with_columns(pl.selectors.by_name(others).cast(common))
+
+    def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
+        # polars would unpivot 100,000 rows at once, however wide they are.
+        for batch in batches_of(wide, len(names)):
+            yield batch.unpivot(index=list(keys))[columns]
+
+    types = frame.select(**keys, variable=pl.lit(""), value=pl.lit(None, common)).collect_schema()
+    long = frame_of(batches, types)
+    try:
+        return long.with_columns(as_results(long, "value", label))
+    except ClefError:
+        for name in names:  # column by column is slow, but says which one is at fault
+            as_results(frame, name, label)
+        raise
