@@ -16,15 +16,10 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import polars as pl
-
 import clef
 import cohorts
 import peers
 from protocol import MODES, Steps
-
-# Here Clef validates on every target. On larger data it scores a sample, unlike the peer's.
-RACED = ("eicu-labs", "mimic-iv-demo")
 
 
 def measure(scratch: Path, *names: str) -> Iterator[dict]:
@@ -61,10 +56,6 @@ def score_clef(path: Path, mode: str, **options: object) -> dict[str, dict]:
     )
     ours = scores.pop("clef") | summary.select("coverage", "lower", "upper").row(0, named=True)
     ours["seconds"] = seconds
-    if name in RACED:
-        rounds = pl.read_csv(run.path / "logs" / "forecasts.csv")
-        ours["curve"] = rounds.select("seconds", "val_relative_mae").drop_nulls().rows()
-        ours["val_relative_mae"] = run.evaluate("val").relative_mae
     return {"Clef": ours} | scores
 
 
@@ -78,7 +69,7 @@ def _score(path: Path, model: str, mode: str) -> dict[str, dict]:
 
 
 def _warm_up() -> None:
-    """No side of the race pays for imports, of which torch's first optimiser makes many."""
+    """No model pays for imports, of which torch's first optimiser makes many."""
     import torch
 
     torch.optim.AdamW([torch.zeros(1, requires_grad=True)]).step()

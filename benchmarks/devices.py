@@ -27,7 +27,6 @@ def measure(dataset: Dataset, out: Path, settings: dict) -> dict:
         "batch": run.options.batch_size,
         "steps": rounds["step"][-1],
         "ms": 1000 * seconds.sum() / (rounds["step"][-1] - rounds["step"][0]),
-        "waiting": (rounds["waiting"][1:] * seconds).sum() / seconds.sum(),
         "validation": rounds["val_relative_mae"].min(),
     }
 

@@ -4,7 +4,6 @@ The library's loader assumes regular, complete steps, and would show a far horiz
 a near one. So the windows and the loop are ours, and the networks and the MAE loss are its own.
 """
 
-import time
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -56,8 +55,8 @@ class Settings:
 
 
 def score(steps: Steps, mode: str, warmup: int, split: str, **chosen: object) -> dict:
-    """The scores of the best weights, and the `curve` of seconds and validation relative MAE."""
-    began, settings = time.perf_counter(), Settings(**chosen)
+    """The scores of the best weights on validation."""
+    settings = Settings(**chosen)
     rng, pooled = np.random.default_rng(0), Pooled(steps, settings.anchor)
     train = training_targets(steps, mode, warmup, rng)
     val, asked = (steps.targets(steps.scored(name, mode, warmup)) for name in ("val", split))
@@ -75,7 +74,7 @@ def score(steps: Steps, mode: str, warmup: int, split: str, **chosen: object) ->
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, settings.learning_rate, settings.updates, pct_start=0.05, cycle_momentum=False
     )
-    curve, best = [], network
+    lowest, best = np.inf, network
     for _ in range(VALIDATIONS):
         network.train()
         for _ in range(settings.updates // VALIDATIONS):
@@ -90,11 +89,10 @@ def score(steps: Steps, mode: str, warmup: int, split: str, **chosen: object) ->
             schedule.step()
         errors = steps.errors(sample, pooled.values(sample, _changes(network, held_out)))
         error = float(np.mean(errors[naive > 0] / naive[naive > 0]))
-        if all(error < earlier for _, earlier in curve):
-            best = deepcopy(network)
-        curve.append((time.perf_counter() - began, error))
+        if error < lowest:
+            lowest, best = error, deepcopy(network)
     forecasts = pooled.values(asked, _changes(best, map(windows, asked.in_parts())))
-    return steps.score(asked, forecasts) | {"curve": curve}
+    return steps.score(asked, forecasts)
 
 
 def _windows(inputs: Inputs, shared_scale: float) -> dict[str, torch.Tensor | None]:

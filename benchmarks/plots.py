@@ -6,7 +6,6 @@ from matplotlib.figure import Figure
 
 from clef.plots import style
 from cohorts import title
-from race import Race, races
 
 LOOKS = {
     "VAR": (style.GREY, "x"),
@@ -18,8 +17,6 @@ LOOKS = {
 
 def write(records: list[dict], folder: Path) -> None:
     style.save(accuracy(records), folder / "bench-accuracy.png")
-    if raced := races(records):
-        style.save(training(raced), folder / "bench-training.png")
 
 
 def accuracy(records: list[dict]) -> Figure:
@@ -33,17 +30,4 @@ def accuracy(records: list[dict]) -> Figure:
         axes.set(xlabel="relative MAE on the test split", xlim=(None, min(axes.get_xlim()[1], 1.2)))
         axes.invert_yaxis()
         figure.legend(loc="outside upper center", ncols=len(LOOKS) + 1)
-    return figure
-
-
-def training(raced: dict[tuple[str, str], Race]) -> Figure:
-    with style.chart(len(raced) // 2, 2, panel=(3.75, 2.6)) as (figure, panels):
-        for axes, ((data, mode), race) in zip(panels, raced.items(), strict=True):
-            for model, curve in [("Clef", race.clef), ("neural", race.peer)]:
-                axes.plot(*zip(*curve, strict=True), ".-", color=LOOKS[model][0], label=model)
-            axes.axhline(race.goal, color=style.GREY, linestyle=":", label="the peer's best")
-            axes.set(title=f"{title(data)}, {mode}", xlim=(0, None))
-        figure.supxlabel("seconds of training, on one thread", fontsize="medium")
-        figure.supylabel("validation relative MAE", fontsize="medium")
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure

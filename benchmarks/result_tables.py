@@ -1,12 +1,10 @@
 """Saved records as Markdown tables, with each target and whether it was met."""
 
 from collections.abc import Callable, Iterable, Iterator
-from statistics import mean
 from typing import NamedTuple
 
 import effect_tables
 from cohorts import title
-from race import races
 
 MODELS = ("Clef", "last value", "VAR", "LightGBM", "neural")
 Lines = Iterator[dict[str, object]]
@@ -22,44 +20,6 @@ def accuracy(records: list[dict]) -> Lines:
             **{m: f"**{s:.3f}**" if m == lowest else f"{s:.3f}" for m, s in scores.items()},
             "90% intervals cover": f"{record['models']['Clef']['coverage']:.0%}",
             "Met": lowest == "Clef",
-        }
-
-
-def race(records: list[dict]) -> Lines:
-    for (data, mode), found in races(records).items():
-        speed_up = found.peer_seconds / found.clef_seconds if found.clef_seconds else 0
-        yield {
-            "Data": title(data),
-            "Mode": mode,
-            "Peer's best": f"{found.goal:.3f}",
-            "Clef's best": f"{min(error for _, error in found.clef):.3f}",
-            "Peer takes": _seconds(found.peer_seconds),
-            "Clef takes": _seconds(found.clef_seconds) if found.clef_seconds else "never",
-            "Speed-up": f"{speed_up:.2f}" if speed_up else "",
-            "Met": speed_up >= 5,
-        }
-
-
-def pairs(records: list[dict]) -> Lines:
-    for record in records:
-        ours, theirs = (record["pairs"] / record[side]["seconds"] for side in ("clef", "peer"))
-        yield {
-            "Data": title(record["data"]),
-            "Mode": record["mode"],
-            "Mean history": f"{record['steps_a_prefix']:.1f} steps",
-            "Clef, pairs a second": f"{ours:,.0f}",
-            "Re-encoding": f"{theirs:,.0f}",
-            **_speed_up(ours / theirs, 10),
-        }
-
-
-def waiting(records: list[dict]) -> Lines:
-    for record in records:
-        share = mean(record["waiting"])
-        yield {
-            "Data": f"{title(record['data'])}, {record['subjects']:,} subjects",
-            "Waiting": f"{share:.1%}",
-            "Met": share < 0.1,
         }
 
 
@@ -166,9 +126,6 @@ class Table(NamedTuple):
 
 TABLES = {
     "accuracy": Table(accuracy, "Accuracy", "the lowest relative MAE"),
-    "race": Table(race, "Training to the neural peer's best error", "5 times faster", "accuracy"),
-    "pairs": Table(pairs, "Training pairs a second", "10 times re-encoding's"),
-    "waiting": Table(waiting, "Waiting for data", "under 10% of a step"),
     "prepare": Table(prepare, "`prepare eicu`", "5 times pandas' speed, in a third of its memory"),
     "scale": Table(scale, "`prepare eicu`, ten times the rows", "12 times as long, under 4 GB"),
     "predict": Table(predict, "`predict`", "2 times LightGBM's speed"),

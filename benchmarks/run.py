@@ -48,8 +48,6 @@ def accuracy_on(name: str) -> Row:
 
 SHORT = {
     "predict": Row("predict", "predict_speed:measure", (10_000, 100_000)),
-    "pairs": Row("pairs", "pair_speed:measure", (cohorts.labs(), "mimic-iv-demo")),
-    "waiting": Row("waiting", "waiting:measure", (1,)),
     "prepare": Row("prepare", "prepare_speed:against_pandas", (4_000_000,)),
     "explain": Row("explain", "seqcf_dice:measure"),
     "eicu-labs": accuracy_on("eicu-labs"),
@@ -68,7 +66,6 @@ STAND_INS = {"icu": accuracy_on("icu"), "simulated-cells": accuracy_on("simulate
 LONG = {
     "prepare-large": Row("scale", "prepare_speed:at_scale", (4_000_000, 40_000_000)),
     "predict-large": Row("predict", "predict_speed:measure", (1_000_000,)),
-    "waiting-large": Row("waiting", "waiting:measure", (10,)),
     "commands": Row("commands", "command_speed:measure"),
     "scenarios": Row("scenarios", "accuracy:measure", tuple(FORECASTING)),
     "effects-large": Row("effects-scale", "effects_speed:at_scale", (10_000, 100_000), "eicu-labs"),

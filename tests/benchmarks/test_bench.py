@@ -9,7 +9,6 @@ import pytest
 import page
 import result_tables
 import run
-from race import Race
 
 
 def timed(scratch, ours, theirs):
@@ -65,10 +64,3 @@ def test_the_page_shows_the_saved_figures():
         {name: saved[name] for name in run.ROWS if name in saved}
     ).values():
         assert table in text
-
-
-@pytest.mark.parametrize(("evaluated", "seconds"), [(0.80, 2), (0.82, 3), (0.90, None)])
-def test_the_race_ends_when_clef_matches_the_peers_best_by_the_same_measure(evaluated, seconds):
-    ours = {"curve": [(1, 0.9), (2, 0.84), (3, 0.8)], "val_relative_mae": evaluated}
-    race = Race.of({"Clef": ours, "neural": {"curve": [(5, 0.9), (10, 0.85), (15, 0.87)]}})
-    assert (race.peer_seconds, race.clef_seconds) == (10, seconds)

@@ -11,7 +11,6 @@ import cohorts
 import lightgbm_peer
 import lightgbm_pooled
 from clef.datasets.dataset import write_dataset
-from pair_speed import compare
 from pooled_features import Pooled
 from predict_speed import draw_queries
 from protocol import MODES, Steps
@@ -115,7 +114,3 @@ def test_saved_trees_answer_a_query_from_the_history_before_it(dataset, tmp_path
     )
     alone = forest.predict(**tables, at=query)
     np.testing.assert_allclose(alone["value"], table.join(query, query.columns)["value"], rtol=1e-6)
-
-
-def test_re_encoding_gives_the_same_forecasts_from_more_steps(dataset):
-    assert compare(dataset, "delayed")["steps_a_prefix"] > 2  # it raises if the forecasts differ
