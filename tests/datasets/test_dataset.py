@@ -12,6 +12,8 @@ from clef.datasets.dataset import Dataset, write_dataset
 from clef.datasets.splits import assign_splits
 from clef.errors import ClefError
 from clef.tables.standard import Tables, read_conditions, read_subjects
+from clef_recipes import prepare
+from clef_recipes.simulators import cells
 
 
 def cohort(subjects=40, steps=6):
@@ -83,6 +85,18 @@ def test_timestamps_and_text_ids_come_back(write):
 @pytest.mark.parametrize(("steps", "warmup"), [(20, 4), (5, 4), (3, 2), (2, 1), (1, 1)])
 def test_the_warmup_leaves_a_typical_subject_a_target(write, steps, warmup):
     assert write(cohort(4, steps)).warmup == warmup
+
+
+def test_time_courses_and_simulated_cells_hold_cells(tmp_path):
+    assert write_dataset(cohort(), tmp_path / "course", source="wot").holds_cells
+    simulated = cells.simulate(subjects=20, genes=25, steps=3)
+    assert prepare("table", simulated, tmp_path / "simulated").holds_cells
+
+
+def test_a_clinical_table_holds_no_cells_whatever_its_width_and_embeddings(write):
+    labs = from_events(*[(1, 0.0, f"lab {index}", 1.0) for index in range(500)])
+    embeddings = pl.DataFrame({"code": ["lab 0"], "vector": [[0.5, 1.0]]})
+    assert not write(replace(labs, extras={"embeddings": embeddings})).holds_cells
 
 
 def test_a_truncated_shard_is_refused(write):

@@ -21,6 +21,8 @@ from clef.tables.standard import SUMMARY_SCHEMA, Tables
 __all__ = ["SHARD_CELLS", "Dataset", "write_dataset"]
 
 FORMAT_VERSION = 1
+# Simulated cells are prepared like any other table, so only their genes' names mark them.
+_SIMULATED_FACTORS = {f"TF{family}{member}" for family in "ABCD" for member in range(1, 7)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +82,11 @@ class Dataset:
     @property
     def time_type(self) -> pl.DataType:
         return pl.Datetime("us", self.time_zone) if self.clock is Clock.TIMESTAMP else pl.Float64()
+
+    @property
+    def holds_cells(self) -> bool:
+        """Whether the subjects are cells: from a time course, or from `clef simulate cells`."""
+        return self.source == "wot" or _SIMULATED_FACTORS.issubset(self.variables)
 
     def shards(self, split: str) -> list[Shard]:
         if split not in SPLITS:
