@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from clef.datasets.gathering import condition_order, median_grid, number_steps
+from clef.datasets.sorting import condition_order, median_grid, number_steps
 from clef.tables import blocks, spool
 from clef.tables.parallel import in_parallel
 from clef.tables.tallies import tallies
@@ -31,16 +31,16 @@ ROWS = st.lists(
 
 
 def arrays(rows):
-    owner, time, item, value = map(np.array, zip(*rows, strict=True))
-    return owner, time, item, value.astype(np.float32)
+    subject, time, item, value = map(np.array, zip(*rows, strict=True))
+    return subject, time, item, value.astype(np.float32)
 
 
 @QUICK
 @given(ROWS)
 def test_steps_are_in_order_and_hold_the_median_of_their_rows(rows):
-    owner, time, column, value = arrays(rows)
-    step, firsts = number_steps(owner, time)
-    steps = list(zip(owner[firsts], time[firsts], strict=True))
+    subject, time, column, value = arrays(rows)
+    step, firsts = number_steps(subject, time)
+    steps = list(zip(subject[firsts], time[firsts], strict=True))
     assert steps == sorted({row[:2] for row in rows})
     cells = defaultdict(list)
     for row in rows:

@@ -1,35 +1,40 @@
-"""Rows dealt into buckets of whole subjects, each small enough to sort in memory."""
+"""Rows spread over buckets of whole subjects, each small enough to sort in memory."""
 
 from dataclasses import dataclass
 from threading import Lock
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import polars as pl
 
-from clef.datasets.gathering import narrowed
+from clef.datasets.sorting import Rows, narrowed
 from clef.datasets.trajectories import offsets, offsets_of
 from clef.errors import ClefError
 from clef.tables.clock import Clock
 from clef.tables.parallel import in_parallel
 from clef.tables.spool import batches_of
 
-
-class Rows(NamedTuple):
-    """Events or conditions as numbers. `item` is the variable or the code."""
-
-    owner: np.ndarray
-    time: np.ndarray
-    item: np.ndarray
-    value: np.ndarray
+_RECORD = np.dtype([("subject", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")])
 
 
-_RECORD = np.dtype([("owner", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")])
+def assign_buckets(subjects: pl.DataFrame, bucket_rows: int, seed: int) -> pl.DataFrame:
+    """Shuffle each split, and cut it into buckets of about `bucket_rows` events and conditions.
+
+    Each subject gains its original `row`, its `bucket`, and its `index` within the bucket.
+    """
+    order = np.random.default_rng(seed).permutation(len(subjects))
+    part = (pl.col("events") + pl.col("conditions")).cum_sum() // bucket_rows
+    return (
+        subjects.with_row_index("row")[order]
+        .sort("split", maintain_order=True)
+        .with_columns(bucket=pl.struct("split", part.over("split")).rle_id())
+        .with_columns(index=pl.int_range(pl.len(), dtype=pl.UInt32).over("bucket"))
+    )
 
 
 @dataclass(frozen=True)
 class Buckets:
-    """One scratch file, in which each bucket has a stretch of its own."""
+    """One scratch file, in which each bucket has a range of rows of its own."""
 
     file: IO[bytes]
     bounds: np.ndarray  # [B + 1] in rows
@@ -39,11 +44,11 @@ class Buckets:
     def fill(
         cls, file: IO[bytes], rows: pl.LazyFrame, items: pl.Series, places: pl.DataFrame
     ) -> "Buckets":
-        """Deal out `subject_id, time, item, value`, whose items are among the categorical `items`.
+        """Store `subject_id, time, item, value`, whose items are among the categorical `items`.
 
-        `places` has each wanted subject's `subject_id`, `bucket`, `owner` within it, and `rows`.
+        `places` is the result of `assign_buckets`, with each subject's number of `rows`.
         """
-        bucket_of, owner_of = narrowed(places["bucket"].to_numpy()), places["owner"].to_numpy()
+        bucket_of, index_of = narrowed(places["bucket"].to_numpy()), places["index"].to_numpy()
         bounds = offsets(np.bincount(bucket_of, places["rows"].to_numpy()))
         categories = items.cat.physical().to_numpy()
         item_of = np.zeros(categories.max(initial=0) + 1, np.uint32)
@@ -53,7 +58,7 @@ class Buckets:
         def by_bucket(batch: pl.DataFrame) -> list[np.ndarray]:
             place = batch["place"].to_numpy()
             records = np.empty(len(batch), _RECORD)
-            records["owner"] = owner_of.take(place)
+            records["subject"] = index_of.take(place)
             records["time"] = clock.to_numbers(batch["time"]).to_numpy()
             records["item"] = item_of.take(batch["item"].cat.physical().to_numpy())
             records["value"] = batch["value"].to_numpy()

@@ -11,14 +11,12 @@ import polars as pl
 from clef.datasets.shards import Shard, read_checked, shard_path
 from clef.datasets.splits import SPLITS
 from clef.datasets.trajectories import Trajectories
-from clef.datasets.writing import SHARD_CELLS, write_shards
+from clef.datasets.writing import write_files
 from clef.errors import ClefError
 from clef.outputs import read_manifest, replacing_folder, write_manifest
 from clef.tables.clock import MICROSECONDS_PER_HOUR, Clock
 from clef.tables.columns import Columns
 from clef.tables.standard import SUMMARY_SCHEMA, Tables
-
-__all__ = ["SHARD_CELLS", "Dataset", "write_dataset"]
 
 FORMAT_VERSION = 1
 # Simulated cells are prepared like any other table, so only their genes' names mark them.
@@ -194,6 +192,6 @@ def write_dataset(
     if warmup is not None and warmup < 1:
         raise ClefError(f"The warm-up must be at least 1 step, not {warmup}.")
     with replacing_folder(out, "dataset") as folder:
-        manifest = write_shards(tables, folder, warmup, seed)
+        manifest = write_files(tables, folder, warmup, seed)
         write_manifest(folder, "dataset", FORMAT_VERSION, {"source": source, **manifest})
     return Dataset.open(out)

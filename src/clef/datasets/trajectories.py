@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from clef.datasets.gathering import median_grid, number_steps
+from clef.datasets.sorting import median_grid, number_steps
 from clef.tables.clock import Clock
 
 FEW_ITEMS = 2000  # below this a dict answers sooner than polars can plan a query
@@ -15,22 +15,22 @@ FEW_ITEMS = 2000  # below this a dict answers sooner than polars can plan a quer
 def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Lay the ranges `[start, stop)` end to end: each element's range, and the element."""
     lengths = np.maximum(stops - starts, 0)
-    owner = np.repeat(np.arange(len(lengths)), lengths)
-    return owner, np.arange(len(owner)) + (starts - offsets(lengths)[:-1])[owner]
+    index = np.repeat(np.arange(len(lengths)), lengths)
+    return index, np.arange(len(index)) + (starts - offsets(lengths)[:-1])[index]
 
 
 def offsets(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-def offsets_of(owners: np.ndarray, owner_count: int) -> np.ndarray:
-    """Where each owner's rows start, once rows are sorted by owner."""
-    return offsets(np.bincount(owners, minlength=owner_count))
+def offsets_of(groups: np.ndarray, group_count: int) -> np.ndarray:
+    """Where each group's rows start, once rows are sorted by group."""
+    return offsets(np.bincount(groups, minlength=group_count))
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Sorted times for each subject; subject `i` owns `times[offsets[i]:offsets[i + 1]]`."""
+    """Sorted times for each subject; subject `i` has `times[offsets[i]:offsets[i + 1]]`."""
 
     offsets: np.ndarray
     times: np.ndarray
@@ -41,6 +41,7 @@ class Timeline:
 
     @cached_property
     def owners(self) -> np.ndarray:
+        """The index of each entry's subject."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     def search(self, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -54,6 +55,11 @@ class Timeline:
 
     def where(self, kept: np.ndarray) -> "Timeline":
         return Timeline(offsets(kept)[self.offsets], self.times[kept])
+
+    def slice(self, start: int, stop: int) -> "Timeline":
+        """The timeline of the subjects from `start` up to `stop`."""
+        bounds = self.offsets[start : stop + 1]
+        return Timeline(bounds - bounds[0], self.times[bounds[0] : bounds[-1]])
 
     def take(self, subjects: np.ndarray) -> tuple["Timeline", np.ndarray]:
         """These subjects' timeline, and the rows that it came from."""
@@ -101,25 +107,25 @@ class Trajectories:
         """
         ids = subjects["subject_id"]
         clock = Clock.of(events.schema["time"])
-        owner = positions(events["subject_id"], ids)
+        subject = positions(events["subject_id"], ids)
         column = positions(events["variable"], pl.Series(variables, dtype=pl.String))
-        kept = (owner >= 0) & (column >= 0)
-        owner, column = owner[kept], column[kept]
+        kept = (subject >= 0) & (column >= 0)
+        subject, column = subject[kept], column[kept]
         time = clock.to_numbers(events["time"]).to_numpy()[kept]
 
-        step, firsts = number_steps(owner, time)
+        step, firsts = number_steps(subject, time)
         measured = events["value"].to_numpy()[kept]
         values = median_grid(step, column, measured, (len(firsts), len(variables)))
-        steps = Timeline(offsets_of(owner[firsts], len(ids)), time[firsts])
+        steps = Timeline(offsets_of(subject[firsts], len(ids)), time[firsts])
 
-        receiver = positions(conditions["subject_id"], ids)
+        treated = positions(conditions["subject_id"], ids)
         given_at = clock.to_numbers(conditions["time"]).to_numpy()
-        order = np.lexsort((given_at, receiver))[np.count_nonzero(receiver < 0) :]
+        order = np.lexsort((given_at, treated))[np.count_nonzero(treated < 0) :]
         return cls(
             subjects,
             steps,
             values,
-            Timeline(offsets_of(receiver[order], len(ids)), given_at[order]),
+            Timeline(offsets_of(treated[order], len(ids)), given_at[order]),
             conditions["code"].gather(order),
             conditions["value"].cast(pl.Float32).to_numpy()[order],
         )

@@ -33,10 +33,10 @@ def explaining_full_disk(written: str | Path, fix: str = _FREE_SPACE) -> Iterato
 
 def require_writable(path: Path) -> None:
     """Refuse an output that is protected, or whose folder can't be written in or made."""
-    holder = next(folder for folder in path.resolve().parents if folder.exists())
-    if not holder.is_dir():
-        raise ClefError(f"Can't write {path}: {holder} is a file. Choose another --out.")
-    for place in (holder, path):
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if not parent.is_dir():
+        raise ClefError(f"Can't write {path}: {parent} is a file. Choose another --out.")
+    for place in (parent, path):
         if place.exists() and not os.access(place, os.W_OK):
             raise ClefError(f"Can't write {path}: {place} is read-only. Choose another --out.")
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.outputs.disk import beside, explaining_full_disk, flush, input_paths, require_writable
-from clef.outputs.inventory import owner_of
+from clef.outputs.inventory import written_folder
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
 _FORMULA = r"^([=@\t\r]|[+-].)"
@@ -32,11 +32,11 @@ def check_output(
         return path
     if not path.is_file():
         raise ClefError(f"Can't write {path}: it is a folder or a device. Name a file.")
-    owner = owner_of(path)
-    if any(given.samefile(path) or given.samefile(owner or path) for given in input_paths(inputs)):
+    folder = written_folder(path)
+    if any(given.samefile(path) or given.samefile(folder or path) for given in input_paths(inputs)):
         raise ClefError(f"{path} is one of this command's inputs. Choose another --out.")
-    if owner:
-        raise ClefError(f"{path} is a part of {owner}, which needs it. Choose another --out.")
+    if folder:
+        raise ClefError(f"{path} is a part of {folder}, which needs it. Choose another --out.")
     return path
 
 
@@ -69,17 +69,17 @@ def write_table(frame: pl.DataFrame | pl.LazyFrame, path: str | Path) -> None:
         if suffix == ".parquet":
             frame.lazy().sink_parquet(scratch)
         else:
-            _inert(frame).sink_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
+            _escape_formulas(frame).sink_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
 
 
-def _inert(frame: pl.DataFrame | pl.LazyFrame) -> pl.LazyFrame:
+def _escape_formulas(frame: pl.DataFrame | pl.LazyFrame) -> pl.LazyFrame:
     """With a leading ' on every cell and heading that a spreadsheet would run."""
     names = frame.collect_schema().names()
-    headings = pl.select(_quoted(pl.lit(pl.Series(names, dtype=pl.String)))).to_series()
+    headings = pl.select(_escaped(pl.lit(pl.Series(names, dtype=pl.String)))).to_series()
     text = pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)
-    return frame.lazy().with_columns(_quoted(text)).rename(dict(zip(names, headings, strict=True)))
+    return frame.lazy().with_columns(_escaped(text)).rename(dict(zip(names, headings, strict=True)))
 
 
-def _quoted(text: pl.Expr) -> pl.Expr:
-    is_live = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_AMOUNT)
-    return pl.when(is_live).then(text.str.replace("^", "'")).otherwise(text)
+def _escaped(text: pl.Expr) -> pl.Expr:
+    is_formula = text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_AMOUNT)
+    return pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)

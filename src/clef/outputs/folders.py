@@ -59,7 +59,7 @@ def replacing_folder(out: str | Path, kind: str, keep_unfinished: bool = False) 
                 leftover.unlink(missing_ok=True)
             _inherit_mode(target, staging)
             yield staging
-            _seal(staging, kind)
+            _record_and_flush(staging, kind)
             check_folder(target, kind)
             _inherit_mode(target, staging)
             if target.exists():
@@ -112,7 +112,7 @@ def _inherit_mode(out: Path, staging: Path) -> None:
         shutil.copymode(out, staging)
 
 
-def _seal(staging: Path, kind: str) -> None:
+def _record_and_flush(staging: Path, kind: str) -> None:
     inventory = Inventory.take(staging, kind)
     inventory.write(staging)
     for name in [*inventory.sizes, INVENTORY]:

@@ -45,7 +45,7 @@ def file_names(folder: Path) -> list[str]:
     return sorted({path.relative_to(folder).as_posix() for path in files} - {INVENTORY})
 
 
-def owner_of(file: Path) -> Path | None:
+def written_folder(file: Path) -> Path | None:
     """The folder in which Clef wrote this file, if it did."""
     file = file.resolve()
     for folder in file.parents:

@@ -21,7 +21,7 @@ MADE_BY = {
     "simulation": "clef simulate",
     "tuning": "clef tune",
 }
-_DISPENSABLE = (MANIFEST, "logs/")  # the manifest is checked by reading it
+_UNCHECKED = (MANIFEST, "logs/")  # reading checks the manifest, and logs may be deleted
 
 
 def write_manifest(folder: str | Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
@@ -81,7 +81,7 @@ def _require_whole(folder: Path, kind: str) -> None:
     # A dataset may be huge, so the content of each of its files is checked as that is read.
     is_whole = inventory.has_size if kind == "dataset" else inventory.is_as_written
     for name in inventory.sizes:
-        if not (name.startswith(_DISPENSABLE) or is_whole(folder, name)):
+        if not (name.startswith(_UNCHECKED) or is_whole(folder, name)):
             raise ClefError(
                 f"The {kind} {folder} is damaged: {name} is missing, cut short or changed. Copy "
                 f"it again, or make it again with `{MADE_BY[kind]}`."

@@ -1,13 +1,9 @@
-"""Steps that are whole rows of a matrix, which can be sharded with no long table between."""
+"""Events held as a matrix, such as cells by genes, which is far smaller than their long table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-
-from clef.datasets.trajectories import Trajectories
-
-POINTER = "row"
 
 
 @dataclass(frozen=True)
@@ -25,21 +21,18 @@ class Dense:
                 "subject_id",
                 "time",
                 "variable",
-                value=pl.struct(POINTER, "column").map_batches(
+                value=pl.struct("row", "column").map_batches(
                     self._look_up, pl.Float64, is_elementwise=True
                 ),
             )
             .drop_nans("value")
         )
 
-    def pointers(self) -> pl.LazyFrame:
-        """Events with one variable, whose value is the step's row."""
+    def row_numbers(self) -> pl.LazyFrame:
+        """One event a step, whose value is the step's row: what is sorted in the matrix's place."""
         return self.steps.lazy().select(
-            "subject_id", "time", variable=pl.lit(POINTER), value=pl.col(POINTER).cast(pl.Float64)
+            "subject_id", "time", variable=pl.lit("row"), value=pl.col("row").cast(pl.Float64)
         )
-
-    def followed(self, pointers: Trajectories) -> Trajectories:
-        return replace(pointers, values=self.values[pointers.values[:, 0].astype(np.int64)])
 
     def _look_up(self, places: pl.Series) -> pl.Series:
         row, column = (field.to_numpy() for field in places.struct.unnest())

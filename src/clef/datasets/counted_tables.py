@@ -1,4 +1,4 @@
-"""A first pass over the tables: who and what is in them, and how many rows each subject has."""
+"""A first pass over the tables: their variables and codes, and how many rows each subject has."""
 
 from dataclasses import dataclass
 
@@ -11,18 +11,18 @@ from clef.tables.tallies import ROWS, tallies
 
 
 @dataclass(frozen=True)
-class Census:
-    events: pl.LazyFrame  # subject_id, time, item, value
-    conditions: pl.LazyFrame  # likewise
-    listed: pl.DataFrame  # the subjects table
-    sizes: pl.DataFrame  # subject_id, events, conditions: for subjects with events, by id
+class CountedTables:
+    events: pl.LazyFrame  # subject_id, time, item (the variable), value
+    conditions: pl.LazyFrame  # subject_id, time, item (the code), value (the dose)
+    subjects: pl.DataFrame  # the subjects table
+    row_counts: pl.DataFrame  # subject_id, events, conditions: for subjects with events, by id
     variables: pl.Series  # categorical, sorted
     codes: pl.DataFrame  # code (categorical, sorted), description, unit
-    unmeasured: int  # conditions of subjects who have no events
+    dropped_conditions: int  # those of subjects who have no events
 
     @classmethod
-    def of(cls, tables: Tables) -> "Census":
-        events = tables.dense.pointers() if tables.dense else tables.events.lazy()
+    def of(cls, tables: Tables) -> "CountedTables":
+        events = tables.dense.row_numbers() if tables.dense else tables.events.lazy()
         events, conditions, subjects = same_id_type(
             events, tables.conditions.lazy(), tables.subjects.lazy()
         )
@@ -37,17 +37,17 @@ class Census:
 
         conditions = _with_optional_columns(conditions)
         given, spellings = tallies(conditions, ["subject_id"], ["code", "description", "unit"])
-        sizes = measured.join(given, "subject_id", "left", suffix=" given").select(
+        row_counts = measured.join(given, "subject_id", "left", suffix=" given").select(
             "subject_id", events=ROWS, conditions=pl.col(f"{ROWS} given").fill_null(0)
         )
         return cls(
             events=events,
             conditions=_as_items(conditions, "code"),
-            listed=subjects.collect().unique("subject_id", keep="first"),
-            sizes=sizes.sort("subject_id"),
+            subjects=subjects.collect().unique("subject_id", keep="first"),
+            row_counts=row_counts.sort("subject_id"),
             variables=variables,
             codes=_codes(spellings),
-            unmeasured=int(given[ROWS].sum()) - int(sizes["conditions"].sum()),
+            dropped_conditions=int(given[ROWS].sum()) - int(row_counts["conditions"].sum()),
         )
 
 
