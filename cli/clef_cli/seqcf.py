@@ -1,4 +1,4 @@
-"""`clef seqcf`: audit, cascades, and counterfactuals that respect time."""
+"""`clef seqcf`: sequential counterfactuals for a cohort."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,19 +9,24 @@ if TYPE_CHECKING:
     import polars as pl
 
 app = typer.Typer(
-    help="Audit a cohort, find cascades, and ask what if, respecting time.", no_args_is_help=True
+    help="Build and audit a cohort, and estimate what earlier treatment would have changed.",
+    no_args_is_help=True,
 )
 
-Cohort = Annotated[Path, typer.Argument(metavar="COHORT", help="A table with one row a patient.")]
-Fitted = Annotated[Path, typer.Argument(metavar="STUDY_DIR", help="A folder from `seqcf fit`.")]
+Cohort = Annotated[Path, typer.Argument(metavar="COHORT", help="A table with one row per patient.")]
+Fitted = Annotated[
+    Path, typer.Argument(metavar="STUDY_DIR", help="A folder written by `clef seqcf fit`.")
+]
 Patients = Annotated[
-    Path | None, typer.Argument(metavar="COHORT", help="Without it, the study's own cohort.")
+    Path | None,
+    typer.Argument(metavar="COHORT", help="The patients. Default: the cohort that was fitted."),
 ]
 Study = Annotated[
     str | None,
     typer.Option(
         metavar="F",
-        help="A TOML file, a fitted study, or longcovid (the default), eicu or mimic.",
+        help="A study file (TOML), a fitted study's folder, or a built-in study: "
+        "longcovid (the default), eicu or mimic.",
     ),
 ]
 Out = Annotated[Path | None, typer.Option(metavar="F", help="A CSV or Parquet file to write.")]
@@ -32,7 +37,9 @@ Repeated = list[str] | None
 
 @app.command()
 def study(
-    name: Annotated[str, typer.Argument(help="longcovid, eicu or mimic.")] = "longcovid",
+    name: Annotated[
+        str, typer.Argument(help="The built-in study: longcovid, eicu or mimic.")
+    ] = "longcovid",
 ) -> None:
     """Print a built-in study file, to start your own from."""
     from clef.seqcf import study_text
@@ -45,25 +52,29 @@ def build(
     source: Annotated[
         Path,
         typer.Argument(
-            metavar="SOURCE", help="Coded events, or a folder of tables, eICU, MIMIC-IV or MEDS."
+            metavar="SOURCE",
+            help="A table of coded events, or a folder of tables, eICU, MIMIC-IV or MEDS.",
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="F", help="The cohort.")] = Path("cohort.parquet"),
+    out: Annotated[Path, typer.Option(metavar="F", help="The cohort file to write.")] = Path(
+        "cohort.parquet"
+    ),
     study: Study = None,
     subjects: Annotated[
-        Path | None, typer.Option(metavar="F", help="Covariates, one row a subject.")
+        Path | None, typer.Option(metavar="F", help="Baseline covariates, one row per subject.")
     ] = None,
     lab: Annotated[
-        Repeated, typer.Option(metavar="NAME", help="An eICU or MIMIC-IV lab beyond the panel.")
+        Repeated,
+        typer.Option(metavar="NAME", help="Add an eICU or MIMIC-IV lab test to the routine panel."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Turn dated, coded events into a cohort of History, Past and Last."""
+    """Build a cohort, with History, Past and Last periods, from dated and coded events."""
     from clef.outputs import check_output, write_table
     from clef_cli import seqcf_views as show
     from clef_recipes.coded_events import build_cohort, located, table_files
 
-    # Which files of a hospital database are read is its recipe's affair, so all are protected.
+    # Only a database's recipe knows which of its files are read, so all are protected.
     tables = table_files(found := located(source)).values() or found.rglob("*")
     check_output(out, [*tables, subjects])
     built = build_cohort(source, study, subjects, tuple(lab or ()))
@@ -76,7 +87,10 @@ def audit(
     cohort: Cohort,
     study: Study = None,
     counterfactuals: Annotated[
-        Path | None, typer.Option(metavar="F", help="Check these rows, from any tool, instead.")
+        Path | None,
+        typer.Option(
+            metavar="F", help="Check these counterfactuals, from any tool, against the cohort."
+        ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="F", help="Write each patient's violations.")
@@ -84,7 +98,7 @@ def audit(
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count the patients whom a naive counterfactual would wrong."""
+    """Count the patients for whom a naive counterfactual is implausible."""
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
@@ -106,15 +120,20 @@ def cascade(
     cohort: Cohort,
     path: Annotated[
         str | None,
-        typer.Option(metavar="A,B,...", help="Such as N18_history,N17_last,outcome."),
+        typer.Option(
+            metavar="A,B,...",
+            help="Measure this chain of columns, such as N18_history,N17_last,outcome.",
+        ),
     ] = None,
     study: Study = None,
-    top: Annotated[int, typer.Option(metavar="N", help="How many cascades to find.")] = 10,
+    top: Annotated[
+        int, typer.Option(metavar="N", help="How many cascades to find when no --path is given.")
+    ] = 10,
     out: Out = None,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
-    """Relative risks along a path to the outcome, and confounding by indication."""
+    """Find chains of risk that lead to the outcome, and show confounding by indication."""
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
@@ -128,25 +147,37 @@ def cascade(
 def graph(
     cohort: Cohort,
     out: Annotated[
-        Path | None, typer.Option(metavar="F", help="CSV, Parquet, GraphML, SVG, PNG or PDF.")
+        Path | None,
+        typer.Option(
+            metavar="F",
+            help="Write the edges (CSV, Parquet, GraphML) or a picture (SVG, PNG, PDF).",
+        ),
     ] = None,
     study: Study = None,
     gamma: Annotated[
-        float | None, typer.Option(metavar="G", help="The relative risk that an edge must pass.")
+        float | None,
+        typer.Option(
+            metavar="G",
+            help="The relative risk that a learned edge must exceed. Default: the study's.",
+        ),
     ] = None,
     two_sided: Annotated[
-        bool, typer.Option("--two-sided", help="Learn protective edges too.")
+        bool,
+        typer.Option(
+            "--two-sided", help="Also learn protective edges, with a relative risk below 1/gamma."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Learn which features depend on which earlier ones."""
+    from clef import seqcf
     from clef.outputs import check_output
-    from clef.seqcf.models import dependency
+    from clef.seqcf.models.graph import GRAPH_SUFFIXES
     from clef_cli import seqcf_views as show
 
     if out:
-        check_output(out, [cohort, study], dependency.GRAPH_SUFFIXES)
-    found = dependency.graph(cohort, study, gamma=gamma, two_sided=two_sided or None)
+        check_output(out, [cohort, study], GRAPH_SUFFIXES)
+    found = seqcf.graph(cohort, study, gamma=gamma, two_sided=two_sided or None)
     if out:
         found.save(out)
     show.result(found, show.graph, as_json, out)
@@ -155,19 +186,26 @@ def graph(
 @app.command()
 def fit(
     cohort: Cohort,
-    out: Annotated[Path, typer.Option(metavar="STUDY_DIR", help="The folder.")] = Path("study"),
+    out: Annotated[Path, typer.Option(metavar="STUDY_DIR", help="The folder to write.")] = Path(
+        "study"
+    ),
     study: Study = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="Picks the held-out patients.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(
+            metavar="S", help="Random seed, for the held-out patients and the outcome model."
+        ),
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train the outcome model, the graph and the conditional models."""
+    """Train the outcome model, the graph and a model of each changeable feature."""
+    from clef import seqcf
     from clef.outputs import check_folder
-    from clef.seqcf import fitting
     from clef.seqcf.cohort.study import KIND
     from clef_cli import seqcf_views as show
 
     check_folder(out, KIND, [cohort, study])
-    fitted = fitting.fit(cohort, study, seed=seed)
+    fitted = seqcf.fit(cohort, study, seed=seed)
     fitted.save(out)
     show.result(fitted, show.fitted, as_json, out)
 
@@ -176,10 +214,16 @@ def fit(
 def explain(
     fitted: Fitted,
     cohort: Patients = None,
-    patient: Annotated[Repeated, typer.Option(metavar="ID", help="Without it, everyone.")] = None,
+    patient: Annotated[
+        Repeated, typer.Option(metavar="ID", help="Explain only this patient. Default: everyone.")
+    ] = None,
     out: Out = None,
-    plans: Annotated[int, typer.Option(metavar="N", help="Plans for each patient.")] = 3,
-    most_interventions: Annotated[int, typer.Option(metavar="N", help="In one plan.")] = 3,
+    plans: Annotated[
+        int, typer.Option(metavar="N", help="The most plans to give for each patient.")
+    ] = 3,
+    most_interventions: Annotated[
+        int, typer.Option(metavar="N", help="The most interventions in one plan.")
+    ] = 3,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
@@ -200,19 +244,31 @@ def simulate(
     fitted: Fitted,
     cohort: Patients = None,
     give: Annotated[
-        Repeated, typer.Option(metavar="CONCEPT[@PERIOD]", help="In History, unless named.")
+        Repeated,
+        typer.Option(
+            metavar="CONCEPT[@PERIOD]",
+            help="Give this intervention, in History unless @PERIOD is added.",
+        ),
     ] = None,
     withhold: Annotated[
-        Repeated, typer.Option(metavar="CONCEPT[@PERIOD]", help="In every period, unless named.")
+        Repeated,
+        typer.Option(
+            metavar="CONCEPT[@PERIOD]",
+            help="Withhold this intervention, in every period unless @PERIOD is added.",
+        ),
     ] = None,
     where: Annotated[
-        Repeated, typer.Option(metavar="COLUMN=VALUE", help="Such as N18_history=1 or 'age>=65'.")
+        Repeated,
+        typer.Option(
+            metavar="COLUMN=VALUE",
+            help="Use only the patients who match, such as N18_history=1 or 'age>=65'.",
+        ),
     ] = None,
     out: Out = None,
     plot: Plot = None,
     as_json: AsJson = False,
 ) -> None:
-    """What if all these patients had received it?"""
+    """Estimate what would change if an intervention were given to, or withheld from, everyone."""
     from clef import seqcf
     from clef_cli import seqcf_views as show
 

@@ -12,12 +12,12 @@ from clef_cli.console import notes, print_json, print_table, results
 
 if TYPE_CHECKING:
     from clef.seqcf.cohort.building import Build
-    from clef.seqcf.fitting import FittedStudy
-    from clef.seqcf.models.dependency import Graph
-    from clef.seqcf.questions.auditing import Audit
-    from clef.seqcf.questions.cascades import Cascades
+    from clef.seqcf.fitted_study import FittedStudy
+    from clef.seqcf.models.graph import Graph
+    from clef.seqcf.questions.audit import Audit
+    from clef.seqcf.questions.cascade import Cascades
+    from clef.seqcf.questions.plans import Explanation
     from clef.seqcf.questions.plausibility import Verdicts
-    from clef.seqcf.questions.search import Explanation
     from clef.seqcf.questions.simulation import Simulation
 
 MOST_ROWS = 25
@@ -57,7 +57,7 @@ def verdicts(found: "Verdicts") -> None:
         f"Violations among {rows.height:,} counterfactuals",
         summaries.constraints(found.constraints),
     )
-    _table("Offending features", found.violations.cast({"patient_id": pl.String}))
+    _table("Features that violate a constraint", found.violations.cast({"patient_id": pl.String}))
     _say(f"{rows['plausible'].sum():,} of {rows.height:,} are plausible.")
 
 
@@ -68,7 +68,11 @@ def cascades(found: "Cascades") -> None:
         _table("Cascades to the outcome", summaries.ranking(found), most=None)
     _table("Steps, with 95% intervals", summaries.comparisons(found.steps), most=None)
     _table("Confounding by indication", summaries.comparisons(found.indication), most=None)
-    _table("Where the treated differ most", summaries.imbalance(found), most=None)
+    _table(
+        "Largest differences between treated and untreated patients",
+        summaries.imbalance(found),
+        most=None,
+    )
     _say(CAVEAT)
 
 
@@ -84,7 +88,7 @@ def fitted(found: "FittedStudy") -> None:
     if found.cohort.covariates:
         _say(f"Baseline covariates: {summaries.listed(found.cohort.covariates)}.")
     _unclassified(found.cohort.unclassified)
-    _say("The study's folder holds the cohort's rows, so guard it as you do the cohort.")
+    _say("The study's folder holds patient-level data, so protect it as you do the cohort.")
 
 
 def explanation(found: "Explanation") -> None:
@@ -97,19 +101,21 @@ def explanation(found: "Explanation") -> None:
     )
     _table("Plans, with the expected fall in risk", plans, most=9)
     if plans.height:
-        _table("Means over all plans, each at its likeliest changes", summaries.metrics(found))
-    _say(summaries.planned(found))
+        _table(
+            "Means over all plans, given each plan's likeliest changes", summaries.metrics(found)
+        )
+    _say(summaries.plan_coverage(found))
     _say(CAVEAT)
 
 
 def simulation(found: "Simulation") -> None:
     effects = summaries.effects(found)
     stacked = effects.with_columns(pl.col("difference (95%)").str.replace(" ", "\n"))
-    _table(f"What if we {summaries.question(found)}?", stacked, most=None)
-    _say("Crude: the rate among those already treated this way, against the rest.")
-    if still := found.table.height - len(found.on_path):
-        _say(f"Columns off the intervention's paths, which don't change: {still:,}.")
-    _say(summaries.comparable(found))
+    _table(f"What if we {found.question}?", stacked, most=None)
+    _say("Crude rates compare the patients who were already treated this way with the rest.")
+    if unaffected := found.table.height - len(found.on_path):
+        _say(f"Columns with no path from the intervention, and so no change: {unaffected:,}.")
+    _say(summaries.overlap(found))
     _say(CAVEAT)
 
 
@@ -119,7 +125,7 @@ def _edge_counts(found: "Graph") -> None:
 
 def _unclassified(concepts: list[str]) -> None:
     if concepts:
-        _say(f"Unclassified, so context only: {summaries.listed(concepts)}.")
+        _say(summaries.unclassified(concepts))
 
 
 def _table(title: str, frame: pl.DataFrame, most: int | None = MOST_ROWS) -> None:

@@ -5,7 +5,7 @@ from scipy.stats.contingency import relative_risk
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf.models.ratios import TwoByTwo
+from clef.seqcf.models.relative_risk import TwoByTwo
 
 COUNTS = ["exposed_events", "exposed", "unexposed_events", "unexposed"]
 

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf.models.risk import auroc_interval
+from clef.seqcf.models.outcome_model import auroc_interval
 from clef_recipes.coded_events import build_cohort
 from clef_recipes.simulators import longcovid
 
@@ -197,10 +197,10 @@ def test_a_source_with_no_index_event_is_refused():
 
 
 def test_the_simulators_cohort_has_the_rates_of_its_truth(covid_cohort):
-    filled = seqcf.read_cohort(covid_cohort(10_000)).filled().frame
+    carried_forward = seqcf.read_cohort(covid_cohort(10_000)).carried_forward().frame
     truth = longcovid.true_effect({}, 10_000)
     for feature, rate in truth["feature", "factual"].rows():
-        assert filled[feature].mean() == pytest.approx(rate, abs=0.015)
+        assert carried_forward[feature].mean() == pytest.approx(rate, abs=0.015)
 
 
 @pytest.mark.parametrize(

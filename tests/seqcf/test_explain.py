@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from clef import seqcf
 from clef.errors import ClefError
 from clef.outputs import write_table
-from clef.seqcf.models.risk import auroc_interval
+from clef.seqcf.models.outcome_model import auroc_interval
 
 
 @pytest.fixture(scope="module")
@@ -45,16 +45,16 @@ def test_plans_pass_the_audit_in_other_worlds(worlds, name):
 
 
 def test_a_plan_changes_only_what_it_reaches_and_never_context(explanation, fitted):
-    filled = fitted.cohort.filled().frame
+    carried_forward = fitted.cohort.carried_forward().frame
     names = [feature.name for feature in fitted.cohort.features]
-    factual = filled[explanation.plans["patient_id"]]
+    factual = carried_forward[explanation.plans["patient_id"]]
     changed = factual[names].to_numpy() != explanation.counterfactuals[names].to_numpy()
     fixed = {f.name for f in fitted.cohort.features if f.role in ("immutable", "unclassified")}
     assert "Thirst_last" in fitted.graph.descendants("Insulin_history")
     for plan, mask in zip(explanation.plans["plan"], changed, strict=True):
         given = {step.replace("@", "_") for step in plan.split(" + ")}
-        reach = given.union(*map(fitted.graph.descendants, given))
-        assert given <= set(np.array(names)[mask]) <= reach - fixed
+        descendants = given.union(*map(fitted.graph.descendants, given))
+        assert given <= set(np.array(names)[mask]) <= descendants - fixed
 
 
 def test_the_shift_is_the_outcome_models_on_the_returned_row(explanation, fitted):

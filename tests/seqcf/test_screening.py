@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from clef import seqcf
 from clef.errors import ClefError
 from clef.seqcf.cohort import limits
-from clef.seqcf.models.screening import screened
+from clef.seqcf.models.screening import screen_cohort
 
 CASE, ROW = pl.col("outcome") == 1, pl.int_range(pl.len())
 GIVEAWAYS = {
@@ -30,13 +30,13 @@ def test_columns_that_follow_from_the_outcome_change_no_estimate(cohort, fitted)
 def test_a_strong_baseline_covariate_and_one_with_many_levels_stay(cohort):
     noise = pl.Series(np.random.default_rng(0).normal(size=cohort.height))
     table = cohort.with_columns(score=1.5 * pl.col("outcome") + noise, ward=pl.format("w{}", ROW))
-    assert screened(seqcf.read_cohort(table)).covariates == ("age", "sex", "score", "ward")
+    assert screen_cohort(seqcf.read_cohort(table)).covariates == ("age", "sex", "score", "ward")
 
 
 def test_the_study_has_the_last_word_on_covariates(cohort):
     study = seqcf.load_study().changed(covariates=["Age", "arm"])
     table = cohort.with_columns(**GIVEAWAYS)
-    assert screened(seqcf.read_cohort(table, study)).covariates == ("age", "arm")
+    assert screen_cohort(seqcf.read_cohort(table, study)).covariates == ("age", "arm")
 
 
 def test_a_stray_word_does_not_turn_age_into_categories(cohort):

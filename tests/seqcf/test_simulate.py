@@ -4,7 +4,8 @@ import pytest
 
 from clef import seqcf
 from clef.errors import ClefError
-from clef.seqcf.models.conditionals import UNSET, Mechanisms, Propagation
+from clef.seqcf.models.propagation import UNSET, Propagation
+from clef.seqcf.models.structural import StructuralModel
 from clef.seqcf.questions.simulation import simulate
 from clef_recipes.simulators import longcovid
 
@@ -15,7 +16,9 @@ def ask(frame, study, *, give=(), withhold=(), where=(), on=None):
     """`fit` then `simulate`, without the boosted model, which a simulation does not use."""
     cohort = seqcf.read_cohort(frame, study)
     patients = cohort if on is None else seqcf.read_cohort(on, study)
-    return simulate(Mechanisms.learn(cohort), patients.filled(), give, withhold, where)
+    return simulate(
+        StructuralModel.learn(cohort), patients.carried_forward(), give, withhold, where
+    )
 
 
 def row(simulation, feature):
@@ -33,10 +36,12 @@ def assert_near(simulation, truth, tolerance=0.2):
 
 @pytest.fixture(scope="module")
 def propagation(fitted):
-    mechanisms = fitted.mechanisms
-    moving = mechanisms.in_order(set().union(*mechanisms.reach.values()))
+    structural_model = fitted.structural_model
+    moving = structural_model.in_order(set().union(*structural_model.descendants.values()))
     return Propagation(
-        mechanisms, mechanisms.design.values, {c: mechanisms.model(c) for c in moving}
+        structural_model,
+        structural_model.design.values,
+        {c: structural_model.model(c) for c in moving},
     )
 
 
@@ -61,7 +66,7 @@ def test_giving_what_they_already_have_changes_nothing(fitted):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_patient_changes_only_on_the_paths_of_what_was_changed(propagation, fitted, seed):
-    rng, design = np.random.default_rng(seed), fitted.mechanisms.design
+    rng, design = np.random.default_rng(seed), fitted.structural_model.design
     rows = rng.integers(0, len(design.values), 200)
     drugs = rng.choice(design.with_role("intervention"), 3, replace=False).tolist()
     settings = {drug: rng.choice([UNSET, 0, 1], 200) for drug in drugs}
@@ -69,10 +74,12 @@ def test_a_patient_changes_only_on_the_paths_of_what_was_changed(propagation, fi
     allowed = np.zeros((200, len(design.nodes)), bool)
     for drug, setting in settings.items():
         node = design.nodes[drug]
-        reach = [design.index[name] for name in fitted.graph.descendants(node.name)]
-        assert all(design.nodes[column].period > node.period for column in reach)
+        descendants = [design.index[name] for name in fitted.graph.descendants(node.name)]
+        assert all(design.nodes[column].period > node.period for column in descendants)
         allowed[
-            np.ix_((setting != UNSET) & (setting != design.values[rows, drug]), [drug, *reach])
+            np.ix_(
+                (setting != UNSET) & (setting != design.values[rows, drug]), [drug, *descendants]
+            )
         ] = True
     moved = {
         column: (cells != design.values[rows, column, None]).any(1)

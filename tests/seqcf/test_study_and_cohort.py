@@ -96,5 +96,7 @@ def test_ids_and_covariates_keep_their_meaning(tmp_path):
 
 def test_filling_carries_only_chronic_codes_forward():
     cells = {"E11_history": 0, "E11_past": 1, "E11_last": 0, "N17_history": 1, "N17_last": 0}
-    filled = seqcf.read_cohort(pl.DataFrame({"patient_id": [1], **cells})).filled().frame
-    assert filled.row(0, named=True) == {"patient_id": 1, **cells, "E11_last": 1}
+    carried_forward = (
+        seqcf.read_cohort(pl.DataFrame({"patient_id": [1], **cells})).carried_forward().frame
+    )
+    assert carried_forward.row(0, named=True) == {"patient_id": 1, **cells, "E11_last": 1}

@@ -16,11 +16,11 @@ from clef.report.study_sections import add_audit, add_cascades, add_confounding,
 from clef.seqcf import summaries
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import END, ID, OUTCOME
-from clef.seqcf.fitting import COHORT
-from clef.seqcf.questions.plausibility import proposal
+from clef.seqcf.fitted_study import COHORT
+from clef.seqcf.questions.plausibility import changed_row
 from clef.seqcf.questions.simulation import Simulation
 
-MOST_LEVELS, MOST_A_PERIOD = 12, 5
+MOST_LEVELS, MOST_PER_PERIOD = 12, 5
 
 
 class Intervention(Question):
@@ -29,11 +29,11 @@ class Intervention(Question):
     where: list[str] = Field([], max_length=10)
 
 
-class Around(Question):
+class Neighbourhood(Question):
     feature: str = ""
 
 
-class Along(Question):
+class CascadePath(Question):
     path: str = ""
 
 
@@ -63,8 +63,8 @@ class StudySource:
             "subgroups": (Search, lambda asked: matches(self._subgroups, asked.text)),
             "simulation": (Intervention, self.simulation),
             "audit": (Question, lambda _: audit()),
-            "graph": (Around, self.graph),
-            "cascades": (Along, lambda asked: cascades(asked.path)),
+            "graph": (Neighbourhood, self.graph),
+            "cascades": (CascadePath, lambda asked: cascades(asked.path)),
             "plans": (Patient, self.plans),
             "verdict": (Change, self.verdict),
         }
@@ -81,8 +81,8 @@ class StudySource:
         chronic = [
             f.name for concept in study.taxonomy.immutable for f in cohort.periods_of(concept)
         ]
-        telling = sum(cohort.frame[name] for name in chronic[:1]) + 2 * cohort.frame[OUTCOME]
-        first = cohort.frame[ID][telling.arg_max() or 0]
+        interest = sum(cohort.frame[name] for name in chronic[:1]) + 2 * cohort.frame[OUTCOME]
+        first = cohort.frame[ID][interest.arg_max() or 0]
         return Answer(fitted.to_dict() | {"interventions": drugs, "first": str(first)})
 
     def simulation(self, asked: Intervention) -> Answer:
@@ -91,8 +91,8 @@ class StudySource:
         page.table(summaries.effects(found), f"Shares of patients. Method: {found.method}.")
         options = [word for name, texts in asked for text in texts for word in (f"--{name}", text)]
         content = {
-            "question": summaries.question(found),
-            "comparable": summaries.comparable(found),
+            "question": found.question,
+            "comparable": summaries.overlap(found),
             "extrapolated": found.without_comparable > 0,
             "flow": self._flow(found),
         }
@@ -109,7 +109,7 @@ class StudySource:
         line = command("seqcf", "audit", *self._cohort, "--out", "audit.csv")
         return Answer({"html": page.fragment()}, line, lambda: found.patients, drawn)
 
-    def graph(self, asked: Around) -> Answer:
+    def graph(self, asked: Neighbourhood) -> Answer:
         whole, page = self.fitted.graph, Page("")
         shown = whole
         if asked.feature:
@@ -132,7 +132,7 @@ class StudySource:
     def plans(self, asked: Patient) -> Answer:
         cohort = self.fitted.cohort
         row = cohort.rows_of(pl.Series([asked.patient]), "The page")
-        patient = cohort.take(row).filled()
+        patient = cohort.take(row).carried_forward()
         found = self.fitted.explain(patients=[asked.patient])
         record = [
             {**vars(feature), "value": patient.frame[feature.name][0]}
@@ -143,7 +143,7 @@ class StudySource:
             "risk": self.fitted.risk(patient)["risk"][0],
             "record": record,
             "plans": found.plans.drop(ID).to_dicts(),
-            "summary": summaries.planned(found),
+            "summary": summaries.plan_coverage(found),
         }
         options = ["--patient", asked.patient, "--out", "plans.csv"]
         line = command("seqcf", "explain", self._folder, *options)
@@ -157,25 +157,27 @@ class StudySource:
             {"violations": found.violations.with_columns(meaning).to_dicts()},
             command("seqcf", "audit", *self._cohort, *options),
             lambda: found.violations,
-            inputs={"change.parquet": proposal(self.fitted.cohort, asked.patient, asked.changes)},
+            inputs={
+                "change.parquet": changed_row(self.fitted.cohort, asked.patient, asked.changes)
+            },
         )
 
     def _flow(self, found: Simulation) -> dict[str, Any]:
         """What was set, the features that change most in each period, and the edges among them."""
         nodes = pl.DataFrame(self.fitted.graph.nodes).rename({"name": "feature"})
         is_set = pl.col("feature").is_in(list(found.settings))
-        goes_on = pl.col("concept").is_in(pl.col("concept").filter(is_set).implode())
+        same_drug = pl.col("concept").is_in(pl.col("concept").filter(is_set).implode())
         rates = found.table.join(found.crude, "feature")
         shown = (
             nodes.join(rates, "feature", "left")
             .filter(
                 is_set
                 | (pl.col("period") == END)
-                | pl.col("feature").is_in(found.on_path) & ~goes_on
+                | pl.col("feature").is_in(found.on_path) & ~same_drug
             )
             .with_columns(set=pl.col("feature").replace_strict(found.settings, default=None))
             .sort(is_set, pl.col("difference").abs(), "feature", descending=True)
-            .filter(is_set | (pl.int_range(pl.len()).over("period") < MOST_A_PERIOD))
+            .filter(is_set | (pl.int_range(pl.len()).over("period") < MOST_PER_PERIOD))
         )
         ends = pl.col("source", "target").is_in(shown["feature"].implode())
         edges = self.fitted.graph.edges.filter(pl.all_horizontal(ends))
@@ -193,8 +195,8 @@ class StudySource:
 
     @cached_property
     def _subgroups(self) -> pl.DataFrame:
-        """Conditions to choose from. Any other can be typed."""
-        cohort, rows = self.fitted.cohort.filled(), []
+        """Subgroup criteria to choose from. Any other can be typed."""
+        cohort, rows = self.fitted.cohort.carried_forward(), []
         for name in [*cohort.covariates, *(feature.name for feature in cohort.features)]:
             cells = cohort.frame[name].drop_nulls().rename("level")
             if cells.n_unique() <= MOST_LEVELS:

@@ -1,7 +1,8 @@
-"""The pictures of a cohort study."""
+"""The figures of a cohort study, each drawn from frames."""
 
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,15 +14,9 @@ from matplotlib.text import Text
 
 from clef.errors import ClefError
 from clef.plots.style import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE, VERMILION, chart
-from clef.seqcf import summaries
-from clef.seqcf.cohort.study import PERIODS, split_feature
-
-if TYPE_CHECKING:
-    from clef.seqcf.models.dependency import Graph
-    from clef.seqcf.models.risk import Performance
-    from clef.seqcf.questions.simulation import Simulation
 
 MOST_ROWS, MOST_CASCADES, MOST_EDGES, MOST_CONCEPTS = 24, 4, 32, 22
+_OUTCOME_FILL = "#F6D9C6"
 _ROLE_FILLS = {
     "immutable": "#F6D9C6",
     "controllable": "#CDE4F2",
@@ -37,8 +32,19 @@ _EDGE_COLOURS = {
 }
 
 
-def persistence_figure(persistence: pl.DataFrame) -> Figure:
-    """The paper's Figure 1."""
+class _Node(NamedTuple):
+    name: str
+    concept: str
+    period: int
+    role: str
+
+
+def persistence_figure(persistence: pl.DataFrame, footnote: str) -> Figure:
+    """Each chronic code's rate in Last, with and without it in History (the paper's Figure 1).
+
+    `persistence` has `concept, exposed_risk, unexposed_risk, relative_risk, note`. A ratio with
+    a note gets a star, which `footnote` explains.
+    """
     rows = persistence.drop_nulls("relative_risk").head(MOST_ROWS)
     if rows.is_empty():
         raise ClefError("There is nothing to draw: no chronic concept occurs in History and Last.")
@@ -61,7 +67,7 @@ def persistence_figure(persistence: pl.DataFrame) -> Figure:
         axes.set(
             title="Chronic diagnoses persist",
             ylabel="share coded in Last",
-            xlabel=summaries.ZERO_CELL if rows["note"].count() else "",
+            xlabel=footnote if rows["note"].count() else "",
         )
         axes.margins(y=0.12)
         axes.grid(axis="x", visible=False)
@@ -70,59 +76,16 @@ def persistence_figure(persistence: pl.DataFrame) -> Figure:
 
 
 def cascade_figure(steps: pl.DataFrame) -> Figure:
-    """The paper's Figure 2, for the first few cascades."""
+    """The first few cascades as boxes and arrows (the paper's Figure 2).
+
+    `steps` has `rank, source, target, lower, upper`, and the text to print: `source_label`,
+    `target_label`, and the `crude` and `adjusted` ratios.
+    """
     chains = steps.partition_by("rank")[:MOST_CASCADES]
-    if not chains:
-        raise ClefError("There is nothing to draw: no cascade was found. Name one with --path.")
     longest = max(chain.height for chain in chains)
     with chart(panel=(3.3 * longest + 1.4, 0.8 * len(chains) + 1.0)) as (figure, [axes]):
         for row, chain in enumerate(chains):
-            names = [*chain["source"], chain["target"][-1]]
-            at = np.linspace(0, longest, len(names))
-            boxes = [
-                _box(
-                    axes,
-                    x,
-                    -row,
-                    _two_lines(name),
-                    FAINT if name != "outcome" else _ROLE_FILLS["immutable"],
-                )
-                for x, name in zip(at, names, strict=True)
-            ]
-            for index, step in enumerate(chain.to_dicts()):
-                ends = {
-                    "patchA": boxes[index].get_bbox_patch(),
-                    "patchB": boxes[index + 1].get_bbox_patch(),
-                }
-                sure = step["lower"] is not None and not step["lower"] <= 1 <= step["upper"]
-                arrow = {
-                    "arrowstyle": "-|>",
-                    "color": VERMILION if sure else GREY,
-                    "lw": 1.6,
-                    **ends,
-                }
-                axes.annotate(
-                    "", (at[index + 1], -row), (at[index], -row), arrowprops=arrow, zorder=4
-                )
-                middle = (at[index] + at[index + 1]) / 2
-                axes.text(
-                    middle,
-                    0.07 - row,
-                    f"RR {summaries.ratio(step)}",
-                    ha="center",
-                    va="bottom",
-                    weight="bold",
-                    size=9,
-                )
-                axes.text(
-                    middle,
-                    -0.07 - row,
-                    f"adjusted {summaries.ratio(step, 'adjusted_')}",
-                    ha="center",
-                    va="top",
-                    size=8,
-                    color=GREY,
-                )
+            _draw_cascade(axes, chain, -row, longest)
         axes.set(xlim=(-0.22, longest + 0.22), ylim=(0.5 - len(chains), 0.5))
         axes.set_title("Relative risk at each step (grey arrow: the 95% interval includes 1)")
         axes.axis("off")
@@ -136,12 +99,40 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
     return figure
 
 
-def graph_figure(graph: "Graph") -> Figure:
-    """A row for each concept and a column for each period, with the strongest edges."""
-    nodes = {node.name: node for node in graph.nodes}
-    edges, concepts = _strongest_edges(graph)
-    total = graph.edges.filter(pl.col("target") != "outcome").height
-    shown = [node for node in graph.nodes if node.concept in concepts]
+def _draw_cascade(axes: Axes, steps: pl.DataFrame, y: float, width: float) -> None:
+    labels = [*steps["source_label"], steps["target_label"][-1]]
+    at = np.linspace(0, width, len(labels))
+    boxes = [
+        _box(axes, x, y, label, _OUTCOME_FILL if label == "outcome" else FAINT).get_bbox_patch()
+        for x, label in zip(at, labels, strict=True)
+    ]
+    for index, step in enumerate(steps.to_dicts()):
+        significant = step["lower"] is not None and not step["lower"] <= 1 <= step["upper"]
+        arrow = {
+            "arrowstyle": "-|>",
+            "color": VERMILION if significant else GREY,
+            "lw": 1.6,
+            "patchA": boxes[index],
+            "patchB": boxes[index + 1],
+        }
+        axes.annotate("", (at[index + 1], y), (at[index], y), arrowprops=arrow, zorder=4)
+        x = (at[index] + at[index + 1]) / 2
+        crude, adjusted = f"RR {step['crude']}", f"adjusted {step['adjusted']}"
+        axes.text(x, y + 0.07, crude, ha="center", va="bottom", weight="bold", size=9)
+        axes.text(x, y - 0.07, adjusted, ha="center", va="top", size=8, color=GREY)
+
+
+def graph_figure(
+    features: pl.DataFrame, all_edges: pl.DataFrame, headings: Sequence[str]
+) -> Figure:
+    """A row for each concept and a column for each period, with the strongest edges.
+
+    `features` has `name, concept, period, role`, where `period` is a position in `headings`.
+    `all_edges` has `source, target, kind, lower, upper`.
+    """
+    nodes = {row[0]: _Node(*row) for row in features.select(_Node._fields).rows()}
+    edges, concepts = _strongest_edges(nodes, all_edges)
+    shown = [node for node in nodes.values() if node.concept in concepts]
     by_role = sorted(shown, key=lambda node: list(_ROLE_FILLS).index(node.role))
     rows = {concept: -row for row, concept in enumerate(dict.fromkeys(n.concept for n in by_role))}
     periods = sorted({node.period for node in shown})
@@ -157,7 +148,7 @@ def graph_figure(graph: "Graph") -> Figure:
         for edge in edges:
             source, target = nodes[edge["source"]], nodes[edge["target"]]
             start, end = periods.index(source.period), periods.index(target.period)
-            # An edge that skips a period, or stays inside one, bows around the boxes between.
+            # An edge that too_far a period, or stays inside one, bows around the boxes between.
             bow = {0: -0.5, 1: 0.0, 2: -0.07}[end - start]
             arrow = {
                 "arrowstyle": "-|>",
@@ -171,9 +162,9 @@ def graph_figure(graph: "Graph") -> Figure:
             tip = end + (0.13 if end == start else -0.13), rows[target.concept]
             axes.annotate("", tip, (start + 0.13, rows[source.concept]), arrowprops=arrow, zorder=1)
         for column, period in enumerate(periods):
-            axes.text(column, 0.9, PERIODS[period].title(), ha="center", weight="bold")
+            axes.text(column, 0.9, headings[period], ha="center", weight="bold")
         axes.set(xlim=(-0.25, max(len(periods), 2) - 0.75), ylim=(0.4 - len(rows), 1.4))
-        axes.set_title(f"{len(edges):,} of {total:,} edges (those to the outcome aside)")
+        axes.set_title(f"{len(edges):,} of {len(all_edges):,} edges between features")
         axes.axis("off")
         kinds, roles = {edge["kind"] for edge in edges}, {node.role for node in shown}
         keys = [
@@ -196,14 +187,15 @@ def graph_figure(graph: "Graph") -> Figure:
     return figure
 
 
-def _strongest_edges(graph: "Graph") -> tuple[list[dict], set[str]]:
-    """Edges between concepts, declared ones first; then each drawn concept's own continuity."""
-    nodes = {node.name: node for node in graph.nodes}
-    chronic = [node.name for node in graph.nodes if node.role == "immutable"]
-    surest = pl.max_horizontal(pl.col("lower"), 1 / pl.col("upper")).fill_null(0)
-    ranked = graph.edges.filter(pl.col("target") != "outcome").sort(
-        pl.col("target").is_in(chronic), pl.col("kind") == "learned", -surest
-    )
+def _strongest_edges(nodes: dict[str, _Node], edges: pl.DataFrame) -> tuple[list[dict], set[str]]:
+    """The edges and concepts to draw.
+
+    Edges between concepts are chosen first, declared ones before learned ones. Then come those
+    that join a drawn concept to its own next period.
+    """
+    chronic = [node.name for node in nodes.values() if node.role == "immutable"]
+    strength = pl.max_horizontal(pl.col("lower"), 1 / pl.col("upper")).fill_null(0)
+    ranked = edges.sort(pl.col("target").is_in(chronic), pl.col("kind") == "learned", -strength)
     between: list[dict] = []
     within: list[dict] = []
     concepts: set[str] = set()
@@ -218,18 +210,18 @@ def _strongest_edges(graph: "Graph") -> tuple[list[dict], set[str]]:
     for edge in within:
         if len(concepts) < MOST_CONCEPTS:
             concepts.add(nodes[edge["source"]].concept)
-    skips = 2 if any(node.period == 1 for node in graph.nodes) else 3
+    too_far = 2 if any(node.period == 1 for node in nodes.values()) else 3
     within = [
         edge
         for edge in within
         if nodes[edge["source"]].concept in concepts
-        and nodes[edge["target"]].period - nodes[edge["source"]].period < skips
+        and nodes[edge["target"]].period - nodes[edge["source"]].period < too_far
     ]
     return within + between, concepts
 
 
-def calibration_figure(performance: "Performance") -> Figure:
-    bands = pl.DataFrame(performance.calibration)
+def calibration_figure(bands: pl.DataFrame) -> Figure:
+    """From `patients, predicted, observed`, with a row for each band of predicted risk."""
     observed = bands["observed"].to_numpy()
     error = np.sqrt(observed * (1 - observed) / bands["patients"].to_numpy())
     top = min(1.0, 1.1 * max(*bands["predicted"], *(observed + error)))
@@ -237,44 +229,39 @@ def calibration_figure(performance: "Performance") -> Figure:
         axes.plot([0, top], [0, top], color=GREY, lw=1, ls="--")
         axes.errorbar(bands["predicted"], observed, error, fmt="o", color=BLUE, lw=1)
         axes.set(xlabel="predicted risk", ylabel="observed rate, with its standard error")
-        axes.set_title(f"Calibration on {performance.held_out:,} held-out patients")
+        axes.set_title(f"Calibration on {bands['patients'].sum():,} held-out patients")
     return figure
 
 
-def effects_figure(simulation: "Simulation") -> Figure:
-    """Each feature that may change, with the crude difference for contrast."""
-    drugs = {key[0] for name in simulation.settings if (key := split_feature(name))}
-    # Going on with the same drug is the largest change, and the least telling.
-    own = [name for name in simulation.on_path if (split_feature(name) or [name])[0] in drugs]
-    rows = simulation.detailed().filter(~pl.col("feature").is_in(own))
+def effects_figure(rows: pl.DataFrame, title: str, patients: int) -> Figure:
+    """The largest changes, from `feature, difference, lower, upper, crude_difference`."""
     size = pl.when(feature="outcome").then(np.inf).otherwise(pl.col("difference").abs())
     rows = rows.filter(size.rank("ordinal", descending=True) <= MOST_ROWS)
-    at, share = -np.arange(rows.height), simulation.changed / simulation.patients
+    at = -np.arange(rows.height)
     with chart(panel=(7.0, 0.28 * rows.height + 1.7)) as (figure, [axes]):
         axes.axvline(0, color=INK, lw=0.8)
         axes.hlines(at, rows["lower"], rows["upper"], color=BLUE)
         axes.plot(rows["difference"], at, "o", color=BLUE, label="adjusted, with 95% interval")
-        crude = (rows["crude_as_asked"] - rows["crude_others"]) * share
+        crude = rows["crude_difference"]
         axes.plot(
             crude, at, "x", color=VERMILION, ms=5, label="if the crude association were the effect"
         )
         axes.set_yticks(at, rows["feature"])
-        axes.set(
-            xlabel=f"change in rate over {simulation.patients:,} patients", ylim=(-rows.height, 1)
-        )
-        axes.set_title(textwrap.fill(f"What if we {summaries.question(simulation)}?", 64))
+        axes.set(xlabel=f"change in rate over {patients:,} patients", ylim=(-rows.height, 1))
+        axes.set_title(textwrap.fill(title, 64))
         figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
 def plans_figure(plans: pl.DataFrame) -> Figure:
+    """The risk without and with each plan, from `patient_id, plan, risk, expected_shift`."""
     rows = plans.head(MOST_ROWS)
     if rows.is_empty():
         raise ClefError("There is nothing to draw: no plan lowers the risk.")
     at, expected = -np.arange(rows.height), rows["risk"] - rows["expected_shift"]
     with chart(panel=(8.5, 0.3 * rows.height + 1.6)) as (figure, [axes]):
         axes.hlines(at, expected, rows["risk"], color=GREY, lw=1)
-        axes.plot(rows["risk"], at, "o", color=VERMILION, label="as it was")
+        axes.plot(rows["risk"], at, "o", color=VERMILION, label="without the plan")
         axes.plot(expected, at, "o", color=BLUE, label="expected with the plan")
         axes.set_yticks(
             at, [f"{who}: {plan}" for who, plan in rows["patient_id", "plan"].rows()], size=8.5
@@ -282,11 +269,6 @@ def plans_figure(plans: pl.DataFrame) -> Figure:
         axes.set(title="Plans", xlabel="predicted risk", xlim=(0, None), ylim=(-rows.height, 1))
         figure.legend(loc="outside lower center", ncols=2)
     return figure
-
-
-def _two_lines(name: str) -> str:
-    key = split_feature(name)
-    return f"{key[0]}\n{PERIODS[key[1]].title()}" if key else name
 
 
 def _box(axes: Axes, x: float, y: float, text: str, fill: str) -> Text:

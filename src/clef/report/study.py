@@ -11,9 +11,9 @@ from clef.report.study_sections import add_audit, add_cascades, add_confounding,
 from clef.seqcf import summaries
 from clef.seqcf.cohort.study import CAVEAT, PERIODS, ROLES
 from clef.seqcf.cohort.table import ID
-from clef.seqcf.fitting import FittedStudy, load
-from clef.seqcf.questions.auditing import audit
-from clef.seqcf.questions.cascades import cascade
+from clef.seqcf.fitted_study import FittedStudy, load
+from clef.seqcf.questions.audit import audit
+from clef.seqcf.questions.cascade import cascade
 
 MOST_EXPLAINED, MOST_SIMULATED = 2_000, 8
 
@@ -49,7 +49,7 @@ def _cohort(page: Page, fitted: FittedStudy) -> None:
         f"{drug} \N{RIGHTWARDS ARROW} {target}" for drug, target in study.pathway_edges
     ]
     lists |= {
-        "Unclassified, so context only": facts["unclassified"],
+        "Unclassified (in the models, but never changed by a plan)": facts["unclassified"],
         "Covariates": facts["covariates"],
     }
     page.heading("Study").bullets(
@@ -61,8 +61,8 @@ def _audit(page: Page, fitted: FittedStudy) -> None:
     page.heading("Audit")
     found = audit(fitted.cohort)
     page.paragraph(
-        "Patients for whom a naive counterfactual would erase a chronic diagnosis (P1), or set a "
-        "result right with no treatment to explain it (P2)."
+        "Patients for whom a naive counterfactual is implausible: it would erase a chronic "
+        "diagnosis (P1), or normalise an abnormal result with no treatment to explain it (P2)."
     )
     add_audit(page, found)
 
@@ -84,7 +84,7 @@ def _outcome_model(page: Page, fitted: FittedStudy) -> None:
 
 
 def _simulations(page: Page, fitted: FittedStudy) -> None:
-    page.heading("What if everyone had received it?")
+    page.heading("What if everyone had been treated?")
     cohort = fitted.cohort
     drugs = [
         periods[0] for c in fitted.study.taxonomy.intervention if (periods := cohort.periods_of(c))
@@ -97,7 +97,7 @@ def _simulations(page: Page, fitted: FittedStudy) -> None:
     for drug in drugs[:MOST_SIMULATED]:
         simulation = fitted.simulate(give=drug.name)
         page.subheading(f"{drug.concept} in {PERIODS[drug.period].title()}")
-        page.figure(simulation.plot(), summaries.comparable(simulation))
+        page.figure(simulation.plot(), summaries.overlap(simulation))
         page.table(summaries.effects(simulation))
 
 
@@ -106,7 +106,7 @@ def _plans(page: Page, fitted: FittedStudy) -> None:
     ids = fitted.cohort.frame[ID]
     found = fitted.explain(patients=ids.sample(min(len(ids), MOST_EXPLAINED), seed=0), plans=1)
     sampled = " A random sample was searched." if found.patients < len(ids) else ""
-    page.paragraph(summaries.planned(found) + sampled)
+    page.paragraph(summaries.plan_coverage(found) + sampled)
     if found.plans.height:
         page.table(summaries.metrics(found), "Means over each patient's best plan.")
         common = found.plans.group_by("plan").agg(

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from clef.errors import ClefError
 from clef.report.page import Page
 from clef.seqcf import summaries
-from clef.seqcf.models.dependency import Graph
-from clef.seqcf.questions.auditing import Audit
-from clef.seqcf.questions.cascades import Cascades
+from clef.seqcf.models.graph import Graph
+from clef.seqcf.questions.audit import Audit
+from clef.seqcf.questions.cascade import Cascades
 
 MOST_RATIOS = 60
 
@@ -22,7 +22,7 @@ def add_audit(page: Page, found: Audit) -> bool:
     page.table(summaries.constraints(found.constraints), "By patient.")
     if found.unchecked:
         page.note(summaries.unchecked(found))
-    drawn = _figure(page, found.plot, "The share coded in Last, by whether it was in History.")
+    drawn = _figure(page, found.plot, "Each code's rate in Last, with and without it in History.")
     page.table(summaries.features(found), "By feature.")
     return drawn
 
@@ -31,14 +31,19 @@ def add_cascades(page: Page, found: Cascades) -> bool:
     if found.paths.is_empty():
         page.paragraph(summaries.NO_CASCADE)
         return False
-    page.figure(found.plot(), "The cascades that carry the most excess risk to the outcome.")
-    page.table(summaries.ranking(found), "Excess risk multiplies the steps' risk differences.")
+    page.figure(found.plot(), "The cascades with the largest excess risk of the outcome.")
+    page.table(
+        summaries.ranking(found), "Excess risk is the product of the steps' risk differences."
+    )
     _ratios(page, summaries.comparisons(found.steps), "Each step, with 95% intervals.")
     return True
 
 
 def add_confounding(page: Page, found: Cascades) -> None:
-    page.paragraph("The sicker get the drugs, so a crude ratio can point the wrong way.")
+    page.paragraph(
+        "Sicker patients are more likely to be treated, so a crude relative risk can make a "
+        "helpful drug look harmful."
+    )
     _ratios(page, summaries.comparisons(found.indication), "With 95% intervals.")
     page.table(summaries.imbalance(found), "Where treated and untreated patients differ most.")
 

@@ -1,4 +1,4 @@
-"""Counterfactuals that respect time: audit, cascades, graph, plans and simulation.
+"""Sequential counterfactuals for a cohort: audit, cascades, graph, plans and simulation.
 
 Each name is imported on first use, so that an audit loads neither SciPy nor LightGBM.
 """
@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clef.seqcf.cohort.building import build
+    from clef.seqcf.cohort.reading import read_cohort
     from clef.seqcf.cohort.study import Study, load_study, study_text
-    from clef.seqcf.cohort.table import read_cohort
-    from clef.seqcf.fitting import FittedStudy, fit, load
-    from clef.seqcf.models.dependency import graph
-    from clef.seqcf.questions.auditing import audit
-    from clef.seqcf.questions.cascades import cascade
-    from clef.seqcf.questions.plausibility import audit_counterfactuals
+    from clef.seqcf.counterfactual_audit import audit_counterfactuals
+    from clef.seqcf.fitted_study import FittedStudy, fit, load
+    from clef.seqcf.models.graph_learning import graph
+    from clef.seqcf.questions.audit import audit
+    from clef.seqcf.questions.cascade import cascade
 
 _HOMES = {
-    "FittedStudy": "fitting",
+    "FittedStudy": "fitted_study",
     "Study": "cohort.study",
-    "audit": "questions.auditing",
-    "audit_counterfactuals": "questions.plausibility",
+    "audit": "questions.audit",
+    "audit_counterfactuals": "counterfactual_audit",
     "build": "cohort.building",
-    "cascade": "questions.cascades",
-    "fit": "fitting",
-    "graph": "models.dependency",
-    "load": "fitting",
+    "cascade": "questions.cascade",
+    "fit": "fitted_study",
+    "graph": "models.graph_learning",
+    "load": "fitted_study",
     "load_study": "cohort.study",
-    "read_cohort": "cohort.table",
+    "read_cohort": "cohort.reading",
     "study_text": "cohort.study",
 }
 __all__ = [

@@ -1,20 +1,21 @@
-"""Results as short tables of text, shared by the terminal and the page."""
+"""Results as short tables and sentences, shared by the terminal, the report and the lab."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from clef.seqcf.models.relative_risk import ZERO_CELL_FOOTNOTE, format_ratio
+
 if TYPE_CHECKING:
-    from clef.seqcf.models.dependency import Graph
-    from clef.seqcf.models.risk import Performance
-    from clef.seqcf.questions.auditing import Audit
-    from clef.seqcf.questions.cascades import Cascades
-    from clef.seqcf.questions.search import Explanation
+    from clef.seqcf.models.graph import Graph
+    from clef.seqcf.models.outcome_model import Performance
+    from clef.seqcf.questions.audit import Audit
+    from clef.seqcf.questions.cascade import Cascades
+    from clef.seqcf.questions.plans import Explanation
     from clef.seqcf.questions.simulation import Simulation
 
-ZERO_CELL = "* A cell is zero, so 0.5 was added to each."
-NO_CASCADE = "No cascade to the outcome passes gamma and the false-discovery control."
+NO_CASCADE = "No cascade to the outcome has a significant relative risk above gamma at each step."
 MEANINGS = {
     "P1": "immutability",
     "P2": "temporal coherence",
@@ -28,15 +29,7 @@ def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.1%}"
 
 
-def ratio(row: dict, prefix: str = "", gap: str = " ") -> str:
-    """Such as `2.27 (1.44-3.58)`. A star marks the correction for a zero cell."""
-    value, lower, upper = (row[prefix + key] for key in ("relative_risk", "lower", "upper"))
-    if value is None:
-        return "not estimable"
-    return f"{value:.2f}{gap}({lower:.2f}-{upper:.2f}){'*' if row['note'] and not prefix else ''}"
-
-
-def risk(row: dict, arm: str, gap: str = " ") -> str:
+def _risk(row: dict, arm: str, gap: str = " ") -> str:
     rate = row[f"{arm}_risk"]
     return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f"{gap}({rate:.3f})")
 
@@ -44,7 +37,7 @@ def risk(row: dict, arm: str, gap: str = " ") -> str:
 def footnote(*tables: pl.DataFrame) -> str:
     """For the tables of this module, where a ratio is starred."""
     starred = any(column.str.ends_with(")*").any() for table in tables for column in table)
-    return ZERO_CELL if starred else ""
+    return ZERO_CELL_FOOTNOTE if starred else ""
 
 
 def constraints(counts: pl.DataFrame) -> pl.DataFrame:
@@ -71,7 +64,7 @@ def persistence(audit: "Audit") -> pl.DataFrame:
     return _frame(
         ["concept", "with it in History", "without", "ratio (95%)"],
         [
-            (row["concept"], risk(row, "exposed"), risk(row, "unexposed"), ratio(row))
+            (row["concept"], _risk(row, "exposed"), _risk(row, "unexposed"), format_ratio(row))
             for row in audit.persistence.to_dicts()
         ],
     )
@@ -102,10 +95,10 @@ def comparisons(steps: pl.DataFrame) -> pl.DataFrame:
         [
             (
                 f"{row['source']}\n-> {row['target']}{_among(row)}",
-                risk(row, "exposed", "\n"),
-                risk(row, "unexposed", "\n"),
-                ratio(row, "", "\n"),
-                ratio(row, "adjusted_", "\n"),
+                _risk(row, "exposed", "\n"),
+                _risk(row, "unexposed", "\n"),
+                format_ratio(row, "", "\n"),
+                format_ratio(row, "adjusted_", "\n"),
             )
             for row in steps.unique(["source", "target"], maintain_order=True).to_dicts()
         ],
@@ -129,17 +122,10 @@ def imbalance(cascades: "Cascades", most: int = 4) -> pl.DataFrame:
     )
 
 
-def question(simulation: "Simulation") -> str:
-    asked = [
-        f"{'give' if value else 'withhold'} {name}" for name, value in simulation.settings.items()
-    ]
-    return ", ".join(asked) or "change nothing"
-
-
 def effects(simulation: "Simulation") -> pl.DataFrame:
     rows = simulation.detailed().rows()
     return _frame(
-        ["feature", "factual", "what if", "difference (95%)", "crude (Eq. 4)"],
+        ["feature", "factual", "what if", "difference (95%)", "crude rates"],
         [
             (
                 name,
@@ -153,15 +139,19 @@ def effects(simulation: "Simulation") -> pl.DataFrame:
     )
 
 
-def comparable(simulation: "Simulation") -> str:
+def overlap(simulation: "Simulation") -> str:
     kind = "treated" if any(simulation.settings.values()) else "untreated"
     text = (
-        f"Of {simulation.patients:,} patients, {simulation.changed:,} would be treated otherwise, "
-        f"and {simulation.without_comparable:,} of those have no comparable {kind} patient"
+        f"Treatment would change for {simulation.changed:,} of {simulation.patients:,} patients. "
+        f"Of those, {simulation.without_comparable:,} have no comparable {kind} patient"
     )
     return text + (
         ", so the answer for them is extrapolated." if simulation.without_comparable else "."
     )
+
+
+def unclassified(concepts: Sequence[str]) -> str:
+    return f"Unclassified (in the models, but never changed by a plan): {listed(concepts)}."
 
 
 def unchecked(audit: "Audit") -> str:
@@ -169,25 +159,25 @@ def unchecked(audit: "Audit") -> str:
 
 
 def edges(graph: "Graph") -> pl.DataFrame:
-    """The edges between different concepts come first: they are the ones that tell something."""
+    """Edges between different concepts come first, as they are the most informative."""
     concept = {node.name: node.concept for node in graph.nodes}
     between = graph.edges.filter(pl.col("kind") != "outcome").to_dicts()
     between.sort(key=lambda edge: concept[edge["source"]] == concept[edge["target"]])
     return _frame(
         ["source", "target", "kind", "crude RR (95%)"],
-        [(row["source"], row["target"], row["kind"], ratio(row)) for row in between],
+        [(row["source"], row["target"], row["kind"], format_ratio(row)) for row in between],
     )
 
 
 def performance(scores: "Performance") -> pl.DataFrame:
     area = f"{scores.auroc:.3f} ({scores.auroc_lower:.3f} to {scores.auroc_upper:.3f})"
     return _frame(
-        ["held-out patients", "AUROC (95%)", "Brier score", "base rate's score"],
+        ["held-out patients", "AUROC (95%)", "Brier score", "Brier score of the base rate"],
         [(f"{scores.held_out:,}", area, f"{scores.brier:.3f}", f"{scores.brier_of_base_rate:.3f}")],
     )
 
 
-def planned(explanation: "Explanation") -> str:
+def plan_coverage(explanation: "Explanation") -> str:
     patients, without = explanation.patients, len(explanation.without_plan)
     if without == patients:
         whom = (
@@ -205,7 +195,7 @@ def planned(explanation: "Explanation") -> str:
 def metrics(explanation: "Explanation") -> pl.DataFrame:
     shift, plausible, actionable, sparsity = explanation.metrics().values()
     return _frame(
-        ["predictive shift", "plausible", "actionable", "features changed"],
+        ["fall in risk", "plausible", "actionable", "features changed"],
         [(f"{shift:.3f}", percent(plausible), percent(actionable), f"{sparsity:.1f}")],
     )
 

@@ -1,1 +1,1 @@
-"""A study, and its cohort built from coded events."""
+"""The study file, and the cohort: built from coded events, or read from a user's table."""

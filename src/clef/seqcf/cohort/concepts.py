@@ -24,22 +24,23 @@ def match_codes(codes: pl.Series, concepts: Mapping[str, Codes], flagged: bool) 
     """A row for each code of each concept, with what an event must show to count.
 
     `concept` is a position in `concepts`. `flagged` says whether the events have a flag column,
-    and `graded` whether the code's values decide.
+    and the `by_value` column whether an event of the code counts according to its value.
     """
     written = pl.col("code").str.normalize("NFKC").str.to_lowercase()
     whole = written.str.replace_all(".", "", literal=True)
-    own = written.str.contains(_OTHER_CODE_SYSTEMS)
-    tail = pl.when(own).then(whole).otherwise(whole.str.replace(_NAMESPACE, ""))
+    other_system = written.str.contains(_OTHER_CODE_SYSTEMS)
+    local = pl.when(other_system).then(whole).otherwise(whole.str.replace(_NAMESPACE, ""))
+    # Each code is compared whole, without its namespace (local), and without its flag too.
     spellings = pl.DataFrame({"code": codes}).with_columns(
         whole=whole,
-        tail=tail,
-        bare=tail.str.replace(_SUFFIX, ""),
+        local=local,
+        unflagged=local.str.replace(_SUFFIX, ""),
         suffix=whole.str.extract(_SUFFIX),
-        icd9=written.str.contains(_ICD9) & ~own,
+        icd9=written.str.contains(_ICD9) & ~other_system,
     )
     return pl.concat(
         spellings.filter(_matches(name, wanted)).select(
-            "code", concept=pl.lit(position, pl.UInt32), **_demands(name, wanted, flagged)
+            "code", concept=pl.lit(position, pl.UInt32), **_criteria(name, wanted, flagged)
         )
         for position, (name, wanted) in enumerate(concepts.items())
     )
@@ -54,13 +55,13 @@ def qualifies() -> pl.Expr:
     return pl.col("always") | pl.when(measured).then(outside).otherwise(flag)
 
 
-def is_graded(name: str, wanted: Codes) -> bool:
+def depends_on_value(name: str, wanted: Codes) -> bool:
     """Whether a concept is about an event's value: it has a threshold, or is named as if it had."""
     return bool(_thresholds(wanted)) or name[-2:].lower() in ("_h", "_l")
 
 
-def require_sound_thresholds(measured: pl.DataFrame, concepts: Mapping[str, Codes]) -> None:
-    """Refuse a lab whose every result would count, or none. `measured` has `concept, value`."""
+def require_usable_thresholds(measured: pl.DataFrame, concepts: Mapping[str, Codes]) -> None:
+    """Refuse a lab whose results would all count, or none. `measured` has `concept, value`."""
     listed = list(concepts.items())
     for (position,), rows in measured.sort("concept").group_by("concept", maintain_order=True):
         (name, wanted), values = listed[position], rows["value"]
@@ -85,28 +86,32 @@ def _thresholds(wanted: Codes) -> list[float]:
     return [bound for bound in (wanted.above, wanted.below) if bound is not None]
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return normalize("NFKC", text).lower().replace(".", "").strip()
 
 
 def _matches(name: str, wanted: Codes) -> pl.Expr:
-    whole, tail = pl.col("whole"), pl.col("tail")
+    whole, local = pl.col("whole"), pl.col("local")
     listed = wanted.prefixes or wanted.codes or wanted.contains or wanted.icd9
     # With nothing listed, a concept's name is its prefix: E11 finds E11.9, Glucose_H glucose.
     stem = name[:-2] if name[-2:].lower() in _FLAGS else None
     prefixes = wanted.prefixes if listed or stem else (name,)
-    exact = [_plain(code) for code in (wanted.codes if listed or not stem else (stem,))]
+    exact = [_normalised(code) for code in (wanted.codes if listed or not stem else (stem,))]
     return pl.any_horizontal(
-        tail == _plain(name) if stem else pl.lit(False),
-        *(spelling.is_in(exact) for spelling in (whole, tail, pl.col("bare"))),
+        local == _normalised(name) if stem else pl.lit(False),
+        *(spelling.is_in(exact) for spelling in (whole, local, pl.col("unflagged"))),
         whole.str.split("//").list.eval(pl.element().is_in(exact)).list.any(),
-        *(part.str.starts_with(_plain(prefix)) for prefix in prefixes for part in (whole, tail)),
-        *(whole.str.contains(_plain(word), literal=True) for word in wanted.contains),
-        *(pl.col("icd9") & tail.str.starts_with(_plain(prefix)) for prefix in wanted.icd9),
+        *(
+            part.str.starts_with(_normalised(prefix))
+            for prefix in prefixes
+            for part in (whole, local)
+        ),
+        *(whole.str.contains(_normalised(word), literal=True) for word in wanted.contains),
+        *(pl.col("icd9") & local.str.starts_with(_normalised(prefix)) for prefix in wanted.icd9),
     )
 
 
-def _demands(name: str, wanted: Codes, flagged: bool) -> dict[str, pl.Expr]:
+def _criteria(name: str, wanted: Codes, flagged: bool) -> dict[str, pl.Expr]:
     flags = tuple(flag.lower() for flag in wanted.flags) or _FLAGS.get(name[-2:].lower(), ())
     threshold = bool(_thresholds(wanted))
     unconditional = not (threshold or wanted.flags or (flags and flagged))
@@ -114,8 +119,8 @@ def _demands(name: str, wanted: Codes, flagged: bool) -> dict[str, pl.Expr]:
     by_suffix = pl.when(suffix.is_not_null()).then(suffix.is_in(flags)) if flags else pl.lit(None)
     return {
         "always": pl.coalesce(by_suffix, pl.lit(unconditional)).cast(pl.Boolean),
-        "graded": by_suffix.is_null()
-        & pl.lit(is_graded(name, wanted) and (threshold or unconditional)),
+        "by_value": by_suffix.is_null()
+        & pl.lit(depends_on_value(name, wanted) and (threshold or unconditional)),
         "above": pl.lit(wanted.above, pl.Float64),
         "below": pl.lit(wanted.below, pl.Float64),
         "flags": pl.lit(f"|{'|'.join(flags)}|"),

@@ -1,4 +1,4 @@
-"""The study file: what is being asked of which codes, and what may change."""
+"""The study file: its index event, outcome and concepts, and which of those may change."""
 
 import tomllib
 from graphlib import CycleError, TopologicalSorter
@@ -240,7 +240,7 @@ def load_study(source: StudySource = None) -> Study:
     if "taxonomy" not in keys:
         default = tomllib.loads(study_text())
         keys = {key: default[key] for key in _INHERITED} | keys
-        if isinstance(keys["concepts"], dict):  # or naming one would strip the rest of thresholds
+        if isinstance(keys["concepts"], dict):  # defining one concept keeps the others' defaults
             keys["concepts"] = default["concepts"] | keys["concepts"]
     return _validated({"name": path.stem} | keys, str(path))
 

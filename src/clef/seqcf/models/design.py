@@ -1,4 +1,4 @@
-"""A cohort as a matrix: its features, then the outcome, then its covariates made numeric."""
+"""The design matrix: a cohort's features, its outcome, its covariates, and a comorbidity score."""
 
 import logging
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from clef.tables.conversions import exactly
 log = logging.getLogger(__name__)
 
 MOST_LEVELS = 40
-WILDEST = 5.0  # standard deviations; a typing slip in a covariate counts as no more
-BENDS, FEWEST_STEPS, MOST_STEPS = 6, 10, 100  # a step for each year of age, where there is room
+MOST_DEVIATIONS = 5.0  # a covariate is clipped here, so that a typing error can't dominate a fit
+SPLINE_PIECES = 6
+FEWEST_STEPS, MOST_STEPS = 10, 100  # with few numeric covariates, a step for each year of age
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,26 +26,26 @@ class Design:
     """The columns are fixed by one cohort, and `encode` gives the same ones for any other."""
 
     cohort: Cohort
-    plain: tuple[pl.Expr, ...]  # one column a number, category level or gap
-    shapes: tuple[pl.Expr, ...]  # bends and steps of the numbers, for nonlinear confounding
+    linear_columns: tuple[pl.Expr, ...]  # one for each number, category and missingness flag
+    nonlinear_columns: tuple[pl.Expr, ...]  # splines and step functions of the numbers
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Design":
-        plain, shapes = [], []
+        linear_columns, nonlinear_columns = [], []
         numbers = sum(cohort.frame[name].n_unique() > MOST_LEVELS for name in cohort.covariates)
         steps = int(np.clip(2 * MOST_STEPS / max(numbers, 1), FEWEST_STEPS, MOST_STEPS))
         for name in cohort.covariates:
             cells = cohort.frame[name]
-            ones, curves = (
+            linear, nonlinear = (
                 _numeric(cells, steps) if cells.dtype.is_numeric() else (_levels(cells), [])
             )
-            plain += ones
-            shapes += curves
-        return cls(cohort, tuple(plain), tuple(shapes))
+            linear_columns += linear
+            nonlinear_columns += nonlinear
+        return cls(cohort, tuple(linear_columns), tuple(nonlinear_columns))
 
     @cached_property
     def nodes(self) -> tuple[Feature, ...]:
-        """What the first columns are."""
+        """The first columns: the features and the outcome, which are the graph's nodes."""
         return (*self.cohort.features, OUTCOME_NODE)
 
     @cached_property
@@ -60,8 +61,8 @@ class Design:
         return self.encode(self.cohort)
 
     @property
-    def first_shape(self) -> int:
-        return len(self.nodes) + len(self.plain)
+    def first_nonlinear(self) -> int:
+        return len(self.nodes) + len(self.linear_columns)
 
     def with_role(self, *roles: str) -> list[int]:
         return [column for column, node in enumerate(self.nodes) if node.role in roles]
@@ -69,79 +70,84 @@ class Design:
     def known_by(self, period: int, without: list[int]) -> list[int]:
         """Covariates, and the features up to and including a period, less some columns."""
         features = [c for c, node in enumerate(self.nodes) if node.period <= period]
-        burden = self.first_shape + len(self.shapes)
-        counts_one = any(column in self._ills for column in without)
-        covariates = range(len(self.nodes), burden if counts_one else burden + 1)
+        comorbidity_score = self.first_nonlinear + len(self.nonlinear_columns)
+        includes_excluded = any(column in self._comorbidities for column in without)
+        covariates = range(
+            len(self.nodes), comorbidity_score if includes_excluded else comorbidity_score + 1
+        )
         return [column for column in (*features, *covariates) if column not in without]
 
     def before(self, column: int) -> list[int]:
         """What a feature may depend on: earlier periods or, in History, the rest of History."""
         return self.known_by(max(self.nodes[column].period - 1, HISTORY), [column])
 
-    def main(self, columns: list[int]) -> list[int]:
-        return [column for column in columns if column < self.first_shape]
+    def linear(self, columns: list[int]) -> list[int]:
+        return [column for column in columns if column < self.first_nonlinear]
 
-    def conform(self, other: Cohort) -> Cohort:
+    def align(self, other: Cohort) -> Cohort:
         """Another cohort with this one's columns, spelling and order."""
-        ours = self.cohort
-        theirs = {f.name: other.find(f.concept, f.period) for f in ours.features}
-        missing = [name for name, found in theirs.items() if found is None]
-        missing += [name for name in ours.covariates if name not in other.covariates]
+        fitted = self.cohort
+        matching = {f.name: other.find(f.concept, f.period) for f in fitted.features}
+        missing = [name for name, found in matching.items() if found is None]
+        missing += [name for name in fitted.covariates if name not in other.covariates]
         if missing:
             raise ClefError(
                 f"{other.label} lacks {len(missing)} of the columns that the study was fitted on: "
                 f"{', '.join(missing[:8])}. Add them, or fit a study on this cohort."
             )
-        frame = other.frame.rename({found.name: name for name, found in theirs.items() if found})
-        for name in ours.covariates:
-            _compare_covariate(ours.frame[name], frame[name].drop_nulls(), other.label)
-        kept = [name for name in ours.frame.columns if name in frame.columns]
-        return Cohort(frame[kept], ours.features, ours.covariates, ours.study, other.label)
+        frame = other.frame.rename({found.name: name for name, found in matching.items() if found})
+        for name in fitted.covariates:
+            _compare_covariate(fitted.frame[name], frame[name].drop_nulls(), other.label)
+        kept = [name for name in fitted.frame.columns if name in frame.columns]
+        return Cohort(frame[kept], fitted.features, fitted.covariates, fitted.study, other.label)
 
     def encode(self, cohort: Cohort) -> np.ndarray:
-        """The matrix [N, D] of a conforming cohort. An unknown outcome reads as 0."""
-        frame, width = cohort.frame, self.first_shape + len(self.shapes) + 1
+        """The matrix [N, D] of an aligned cohort. An unknown outcome reads as 0."""
+        frame, width = cohort.frame, self.first_nonlinear + len(self.nonlinear_columns) + 1
         require_within(limits.MODELLED_CELLS, len(cohort) * width, cohort.label)
         values = np.zeros((len(cohort), width), np.float32, order="F")
         values[:, : self.outcome] = frame[[f.name for f in self.cohort.features]].to_numpy()
         if OUTCOME in frame.columns:
             values[:, self.outcome] = frame[OUTCOME].to_numpy()
-        if covariates := (*self.plain, *self.shapes):
+        if covariates := (*self.linear_columns, *self.nonlinear_columns):
             numbered = (
                 column.cast(pl.Float32).alias(str(i)) for i, column in enumerate(covariates)
             )
             values[:, len(self.nodes) : -1] = frame.select(numbered).to_numpy()
-        values[:, -1] = np.sqrt(values[:, self._ills].sum(1))
+        values[:, -1] = np.sqrt(values[:, self._comorbidities].sum(1))
         return values
 
     @cached_property
-    def _ills(self) -> list[int]:
-        """The last column counts these. It stands in for confounders too weak to find singly."""
+    def _comorbidities(self) -> list[int]:
+        """The columns counted by the comorbidity score, a proxy for many weak confounders."""
         drugs = self.with_role("intervention")
         return [c for c, node in enumerate(self.nodes) if node.period == HISTORY and c not in drugs]
 
 
 def _numeric(cells: pl.Series, steps: int) -> tuple[list[pl.Expr], list[pl.Expr]]:
     cell, known = exactly(cells.name), cells.drop_nulls().to_numpy()
-    plain = [cell.is_null()] if cells.has_nulls() else []
+    linear_columns = [cell.is_null()] if cells.has_nulls() else []
     if len(np.unique(known)) < 2:
-        return plain, []
+        return linear_columns, []
     centre = np.median(known)
     scale = np.clip(known, *np.quantile(known, [0.01, 0.99])).std() or known.std()
-    standard = ((cell.fill_null(centre) - centre) / scale).clip(-WILDEST, WILDEST)
+    standard = ((cell.fill_null(centre) - centre) / scale).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
     def knots(parts: int) -> np.ndarray:
         inner = np.unique(np.quantile(known, np.arange(1, parts) / parts, method="lower"))
         return (inner[inner < known.max()] - centre) / scale
 
     if len(np.unique(known)) == 2:
-        return [*plain, cell.fill_null(centre) > known.min()], []
-    bends = [(standard - knot).clip(0) for knot in knots(BENDS)]
-    return [*plain, standard], [*bends, *(standard > knot + 1e-9 for knot in knots(steps))]
+        return [*linear_columns, cell.fill_null(centre) > known.min()], []
+    hinges = [(standard - knot).clip(0) for knot in knots(SPLINE_PIECES)]
+    return [*linear_columns, standard], [
+        *hinges,
+        *(standard > knot + 1e-9 for knot in knots(steps)),
+    ]
 
 
 def common_levels(cells: pl.Series) -> list[str]:
-    """The categories that get a column each. A gap counts as one."""
+    """The categories that get a column each. Missing is a category too."""
     counts = cells.rename("level").fill_null("").value_counts()
     common = counts.filter(pl.col("count") >= 5).sort("count", "level", descending=True)
     return common["level"].head(MOST_LEVELS).to_list()
@@ -161,7 +167,7 @@ def _levels(cells: pl.Series) -> list[pl.Expr]:
 
 
 def _compare_covariate(fitted: pl.Series, given: pl.Series, label: str) -> None:
-    """Refuse or point out a column that is written otherwise than the models learned it."""
+    """Refuse, or warn of, a covariate whose type or values differ from the fitted cohort's."""
     if given.is_empty() or not fitted.count():
         return
     place = f"Column {given.name!r} of {label}"
@@ -178,6 +184,6 @@ def _compare_covariate(fitted: pl.Series, given: pl.Series, label: str) -> None:
     if familiar.sum() < len(given) / 2:
         log.warning(
             "%s has values such as %r, unlike the fitted cohort's, such as %r. Check its units or "
-            "spelling: the models can't allow for them.",
+            "spelling: the models can't adjust for values that they have not seen.",
             *(place, given.filter(~familiar)[0], fitted.drop_nulls()[0]),
         )

@@ -1,4 +1,4 @@
-"""Logistic regression that finds its own terms, interactions included.
+"""Logistic regression with forward selection of main effects and interactions.
 
 Every adjustment and conditional model is one of these. Unlike boosted trees they have a
 covariance, which the intervals need, and they do not shrink a drug's effect towards zero.
@@ -13,7 +13,7 @@ import numpy as np
 
 Term = tuple[int, ...]
 
-PRIOR_SD = 4.0  # barely felt, except that it keeps separated data finite
+PRIOR_SD = 4.0  # a weak prior, which keeps weights finite under complete separation
 ROUNDS, SHORTLIST, MOST_FACTORS, MOST_ORDER = 6, 24, 40, 3
 
 
@@ -24,7 +24,7 @@ class Logistic:
     covariance: np.ndarray  # [P, P]
 
     @property
-    def strength(self) -> np.ndarray:
+    def z_scores(self) -> np.ndarray:
         """Each term's distance from zero, in standard errors [P]."""
         return np.abs(self.weights) / np.sqrt(np.diag(self.covariance))
 
@@ -35,11 +35,11 @@ class Logistic:
         return sigmoid(self.logit(values))
 
     def strongest(self, count: int) -> list[Term]:
-        ranked = (self.terms[index] for index in np.argsort(-self.strength, kind="stable"))
+        ranked = (self.terms[index] for index in np.argsort(-self.z_scores, kind="stable"))
         return [term for term in ranked if term][:count]
 
-    def drawn(self, rng: np.random.Generator) -> "Logistic":
-        """Another model that the same data could have given."""
+    def sampled(self, rng: np.random.Generator) -> "Logistic":
+        """The model with weights drawn from their sampling distribution."""
         weights = rng.multivariate_normal(self.weights, self.covariance, method="cholesky")
         return replace(self, weights=weights)
 
@@ -76,7 +76,7 @@ def fit_logistic(
     for _ in range(ROUNDS if len(candidates) else 0):
         fitted = model.probability(values)
         residual = target - fitted
-        # Half the variance is taken from the residuals, so one freak patient earns no term.
+        # Half the variance is taken from the residuals, so that one outlier can't add a term.
         variance = (fitted * (1 - fitted) + residual**2) / 2
         shortlist = _shortlist(model, values, pool, candidates, residual, variance)
         found = _significant(basis(values, model.terms), values, shortlist, residual, variance)
@@ -135,19 +135,19 @@ def _shortlist(
 ) -> dict[Term, float]:
     """Promising new terms by a rough score, each with the chi-square that it must then pass."""
     factors = [(), *(t for t in model.strongest(MOST_FACTORS) if len(t) < MOST_ORDER)]
-    left = basis(values, factors)
-    left[:, 1:] -= left[:, 1:].mean(axis=0)
-    score = (left * residual[:, None]).T.astype(pool.dtype) @ pool
-    spread = (left**2 * variance[:, None]).T.astype(pool.dtype) @ pool**2
-    rough = score**2 / (spread + PRIOR_SD**-2)
-    # The bar is about the largest score that chance would give among so many terms.
-    bar = 2 * np.log(max(len(candidates), 10))
-    shortlist = {(candidates[c],): bar for c in np.argsort(-rough[0])[:SHORTLIST]}
-    for flat in np.argsort(-rough[1:], axis=None)[:SHORTLIST]:
+    factor_columns = basis(values, factors)
+    factor_columns[:, 1:] -= factor_columns[:, 1:].mean(axis=0)
+    score = (factor_columns * residual[:, None]).T.astype(pool.dtype) @ pool
+    spread = (factor_columns**2 * variance[:, None]).T.astype(pool.dtype) @ pool**2
+    approximate_chi2 = score**2 / (spread + PRIOR_SD**-2)
+    # The threshold is about the largest score that chance would give among so many terms.
+    threshold = 2 * np.log(max(len(candidates), 10))
+    shortlist = {(candidates[c],): threshold for c in np.argsort(-approximate_chi2[0])[:SHORTLIST]}
+    for flat in np.argsort(-approximate_chi2[1:], axis=None)[:SHORTLIST]:
         factor, column = divmod(flat, len(candidates))
         product = tuple(sorted({*factors[factor + 1], candidates[column]}))
-        shortlist.setdefault(product, 2 * np.log(rough.size) + 2)
-    return {term: bar for term, bar in shortlist.items() if term not in model.terms}
+        shortlist.setdefault(product, 2 * np.log(approximate_chi2.size) + 2)
+    return {term: threshold for term, threshold in shortlist.items() if term not in model.terms}
 
 
 def _significant(
@@ -157,8 +157,8 @@ def _significant(
     residual: np.ndarray,
     variance: np.ndarray,
 ) -> list[Term]:
-    """Forward selection by score tests, each allowing for the terms already in."""
-    terms, bars = list(shortlist), np.array(list(shortlist.values()))
+    """Forward selection by score tests, each adjusted for the terms already chosen."""
+    terms, thresholds = list(shortlist), np.array(list(shortlist.values()))
     known = columns.shape[1]
     both = np.hstack([columns, basis(values, terms)])
     scaled = both * np.sqrt(variance)[:, None]
@@ -169,7 +169,7 @@ def _significant(
     score = score[known:] - score[:known] @ explained
     found = []
     for _ in terms:
-        excess = score**2 / np.maximum(np.diag(information), 1e-9) - bars
+        excess = score**2 / np.maximum(np.diag(information), 1e-9) - thresholds
         if excess[best := excess.argmax()] <= 0:
             break
         found.append(terms[best])

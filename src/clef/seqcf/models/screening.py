@@ -8,19 +8,20 @@ import polars as pl
 
 from clef.limits import require_within
 from clef.seqcf.cohort import limits
-from clef.seqcf.cohort.table import OUTCOME, Cohort, holds_dates
+from clef.seqcf.cohort.reading import holds_dates
+from clef.seqcf.cohort.table import OUTCOME, Cohort
 from clef.seqcf.models.design import MOST_LEVELS, common_levels
-from clef.seqcf.models.risk import FEWEST, auroc_interval
+from clef.seqcf.models.outcome_model import FEWEST_PER_CLASS, auroc_interval
 from clef.tables.columns import column_key
 from clef.tables.conversions import as_numbers, numeric_columns
 
 log = logging.getLogger(__name__)
 
-TELLING_AUROC = 0.95  # nothing known at baseline separates cases from controls this well
+LEAKAGE_AUROC = 0.95  # nothing known at baseline separates cases from controls this well
 
 
-def screened(cohort: Cohort) -> Cohort:
-    """Without the covariates that it would be wrong to adjust for.
+def screen_cohort(cohort: Cohort) -> Cohort:
+    """Check the cohort's size, and drop the covariates that are not known at baseline.
 
     Adjusting for a consequence of the outcome, such as its date, turns every effect into zero.
     """
@@ -48,22 +49,24 @@ def screened(cohort: Cohort) -> Cohort:
 
 def _is_baseline(cohort: Cohort, name: str) -> bool:
     if holds_dates(cohort.frame[name]):
-        log.info("Left out of the covariates, being dates: %s.", name)
+        log.info("Left out of the covariates, because it holds dates: %s.", name)
         return False
-    if OUTCOME in cohort.frame.columns and _tells(cohort.frame[name], cohort.frame[OUTCOME]):
+    if OUTCOME in cohort.frame.columns and _reveals_outcome(
+        cohort.frame[name], cohort.frame[OUTCOME]
+    ):
         log.warning(
-            "Column %r alone all but gives the outcome away, so it is taken to come after it, and "
-            "is left out. If it was known at baseline, list it in the study's covariates.",
+            "Column %r predicts the outcome almost perfectly, so was probably recorded after it, "
+            "and is left out. If it was known at baseline, list it in the study's covariates.",
             name,
         )
         return False
     return True
 
 
-def _tells(cells: pl.Series, outcome: pl.Series) -> bool:
-    """Whether a column's values, or its gaps, rank the cases apart from the controls."""
+def _reveals_outcome(cells: pl.Series, outcome: pl.Series) -> bool:
+    """Whether a column's values, or their being missing, separate cases from controls."""
     cases = int(outcome.sum())
-    if min(cases, len(outcome) - cases) < FEWEST:
+    if min(cases, len(outcome) - cases) < FEWEST_PER_CLASS:
         return False
     if cells.dtype.is_numeric():
         scores = [cells.fill_null(cells.median() or 0), cells.is_null()]
@@ -73,4 +76,4 @@ def _tells(cells: pl.Series, outcome: pl.Series) -> bool:
         scores = [outcome.to_frame().select(pl.first().mean().over(level)).to_series()]
     truth = outcome.to_numpy()
     areas = [auroc_interval(truth, score.cast(pl.Float64).to_numpy())[0] for score in scores]
-    return bool(np.abs(np.subtract(areas, 0.5)).max() >= TELLING_AUROC - 0.5)
+    return bool(np.abs(np.subtract(areas, 0.5)).max() >= LEAKAGE_AUROC - 0.5)

@@ -1,19 +1,13 @@
-"""What a simulation is asked: which interventions are set, and for which patients."""
+"""Which columns `--give` and `--withhold` set, and to what."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-import numpy as np
-import polars as pl
-
-from clef.errors import ClefError, nearest
+from clef.errors import ClefError
 from clef.seqcf.cohort.study import PERIODS, split_feature
-from clef.seqcf.cohort.table import BINARY_WORDS, HISTORY, OUTCOME, Cohort, Feature
-from clef.tables.columns import find_column
+from clef.seqcf.cohort.table import HISTORY, OUTCOME, Cohort, Feature
 
 Names = str | Iterable[str]
-Where = Names | Mapping[str, object]
 
-_COMPARISONS = {">=": "ge", "<=": "le", "!=": "ne", "==": "eq", "=": "eq", ">": "gt", "<": "lt"}
 _REFUSALS = {
     "immutable": "is a chronic diagnosis, which can be neither given nor removed (P1)",
     "controllable": "changes only through an intervention (P2)",
@@ -21,11 +15,11 @@ _REFUSALS = {
 }
 
 
-def settings_of(cohort: Cohort, give: Names, withhold: Names) -> dict[Feature, int]:
+def parse_interventions(cohort: Cohort, give: Names, withhold: Names) -> dict[Feature, int]:
     """With no period, giving means in History and withholding means in every period."""
     settings: dict[Feature, int] = {}
     for option, names, value in (("--give", give, 1), ("--withhold", withhold, 0)):
-        for name in _each(names):
+        for name in [names] if isinstance(names, str) else names:
             for feature in _interventions(cohort, name, option):
                 if settings.setdefault(feature, value) != value:
                     raise ClefError(
@@ -33,55 +27,6 @@ def settings_of(cohort: Cohort, give: Names, withhold: Names) -> dict[Feature, i
                         f"one's period, as in {feature.concept}@past."
                     )
     return settings
-
-
-class Condition:
-    """One `COLUMN=VALUE`, or a comparison such as `age>=65`."""
-
-    def __init__(self, cohort: Cohort, text: str) -> None:
-        self.text = text
-        found = [(text.index(sign), -len(sign), sign) for sign in _COMPARISONS if sign in text]
-        if not found:
-            raise ClefError(f"--where {text} has no '='. Write it as N18_history=1 or age>=65.")
-        name, self._sign, value = text.partition(min(found)[2])
-        name, self._value = name.strip(), value.strip()
-        self.column = find_column(cohort.frame, name) or ""
-        if not self.column:
-            close = nearest(name, cohort.frame.columns)
-            raise ClefError(
-                f"--where names {name!r}, which {cohort.label} lacks. Nearest: {close}."
-            )
-
-    def holds(self, cohort: Cohort) -> np.ndarray:
-        cells = cohort.frame[self.column]
-        value: float | str = self._value.casefold()
-        if not cells.dtype.is_numeric():
-            cells = cells.str.to_lowercase()
-        else:
-            try:
-                value = float(BINARY_WORDS.get(self._value.casefold(), self._value))
-            except ValueError:
-                raise ClefError(
-                    f"--where {self.text}: {self.column} holds numbers. Give one."
-                ) from None
-        chosen: pl.Series = getattr(cells, _COMPARISONS[self._sign])(value)
-        return chosen.fill_null(False).to_numpy()
-
-
-def conditions_of(cohort: Cohort, where: Where) -> list[Condition]:
-    texts = [f"{k}={v}" for k, v in where.items()] if isinstance(where, Mapping) else _each(where)
-    return [Condition(cohort, text) for text in texts]
-
-
-def selected(cohort: Cohort, conditions: Iterable[Condition]) -> np.ndarray:
-    chosen = np.ones(len(cohort), bool)
-    for condition in conditions:
-        chosen &= condition.holds(cohort)
-    return chosen
-
-
-def _each(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def _interventions(cohort: Cohort, typed: str, option: str) -> list[Feature]:

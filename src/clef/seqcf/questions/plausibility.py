@@ -1,28 +1,20 @@
-"""Whether counterfactuals, from any tool, keep to P1, P2 and P3. Shapes: M rows, F features."""
+"""Whether counterfactuals, from any tool, satisfy P1, P2 and P3. Shapes: M rows, F features."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from clef.errors import ClefError
-from clef.seqcf.cohort.study import PERIODS, StudySource
-from clef.seqcf.cohort.table import ID, Cohort, CohortSource, Feature, read_cohort, read_rows
-from clef.seqcf.models.conditionals import Mechanisms
-from clef.seqcf.models.screening import screened
-from clef.seqcf.questions.auditing import count_constraints
+from clef.seqcf.cohort.reading import read_cohort_rows
+from clef.seqcf.cohort.study import PERIODS
+from clef.seqcf.cohort.table import ID, Cohort, Feature
+from clef.seqcf.models.structural import StructuralModel
+from clef.seqcf.questions.audit import count_constraints
 from clef.tables.conversions import exactly
 from clef.tables.reading import TableSource
-
-if TYPE_CHECKING:
-    from clef.seqcf.fitting import FittedStudy
-
-log = logging.getLogger(__name__)
 
 CONSTRAINTS = ("P1", "P2", "P3")
 _VIOLATION_SCHEMA = pl.Schema(
@@ -32,7 +24,9 @@ _VIOLATION_SCHEMA = pl.Schema(
 
 @dataclass(frozen=True, eq=False)
 class Verdicts:
-    counterfactuals: pl.DataFrame  # a row each: what it breaks, and the paper's metrics
+    counterfactuals: (
+        pl.DataFrame
+    )  # a row each: which constraints it violates, and the paper's metrics
     violations: pl.DataFrame  # a row for each offending feature, with the reason
 
     @property
@@ -50,53 +44,42 @@ class Verdicts:
         }
 
 
-def audit_counterfactuals(
-    cohort: CohortSource, counterfactuals: TableSource, study: "StudySource | FittedStudy" = None
+def check_counterfactuals(
+    structural_model: StructuralModel, cohort: Cohort, counterfactuals: TableSource
 ) -> Verdicts:
-    """Check each row against its patient. A column that the rows lack counts as unchanged.
-
-    P2 and P3 are judged by a fitted study or its folder where one is given, and otherwise by a
-    graph and models learned from this cohort.
-    """
-    from clef.seqcf.fitting import FittedStudy
-
-    if isinstance(study, str | Path) and Path(study).is_dir():
-        study = FittedStudy.load(study)
-    if isinstance(study, FittedStudy):
-        return judge(study.mechanisms, study.patients(cohort), counterfactuals)
-    cohort = read_cohort(cohort, study)
-    if len(cohort.unclassified) == len({feature.concept for feature in cohort.features}):
-        raise ClefError(
-            f"The audit could check nothing: no concept of {cohort.label} is in the study's "
-            "taxonomy. Class them in a --study file; `clef seqcf study` prints one to start from."
-        )
-    log.info("P2 and P3 are learned from this cohort; --study STUDY_DIR uses a fitted study's.")
-    cohort = screened(cohort)
-    return judge(Mechanisms.learn(cohort), cohort, counterfactuals)
-
-
-def judge(mechanisms: Mechanisms, cohort: Cohort, counterfactuals: TableSource) -> Verdicts:
-    design = mechanisms.design
-    given = read_rows(counterfactuals, cohort.study, "counterfactuals")
+    design = structural_model.design
+    given = read_cohort_rows(counterfactuals, cohort.study, "counterfactuals")
     patients = cohort.take(cohort.rows_of(given.frame[ID], given.label))
-    proposed = _overlaid(patients, given)
+    proposed = _with_changes(patients, given)
     coded, stated = design.encode(patients), design.encode(proposed)
-    before, after = design.encode(patients.filled()), stated.copy()
+    before, after = design.encode(patients.carried_forward()), stated.copy()
     chronic = design.with_role("immutable")
     after[:, chronic] = np.maximum(after[:, chronic], before[:, chronic])
 
     features = slice(design.outcome)
     dropped = np.zeros_like(before[:, features], bool)
     dropped[:, chronic] = coded[:, chronic] > stated[:, chronic]
-    offences = [
+    checks = [
         ("P1", dropped, _why_permanent),
-        ("P1", _lapsed(mechanisms, after), lambda f: f"{f.concept} is chronic, so it can't lapse"),
-        ("P2", uncaused(mechanisms, before, after), lambda f: _why_uncaused(cohort, f)),
-        ("P3", unlikely(mechanisms, before, after), lambda _: _why_unlikely(cohort)),
+        (
+            "P1",
+            _not_persisting(structural_model, after),
+            lambda f: f"{f.concept} is chronic, so it must be present in later periods too",
+        ),
+        (
+            "P2",
+            violates_coherence(structural_model, before, after),
+            lambda f: _why_incoherent(cohort, f),
+        ),
+        (
+            "P3",
+            violates_plausibility(structural_model, before, after),
+            lambda _: _why_improbable(cohort),
+        ),
     ]
     rows = [
         (row + 1, constraint, design.nodes[column].name, reason(design.nodes[column]))
-        for constraint, offending, reason in offences
+        for constraint, offending, reason in checks
         for row, column in np.argwhere(offending).tolist()
     ]
     altered = _altered_covariates(patients, proposed)
@@ -106,11 +89,11 @@ def judge(mechanisms: Mechanisms, cohort: Cohort, counterfactuals: TableSource) 
     changed = (before != after)[:, features] | dropped
     extra = np.bincount(np.array([row for row, _ in altered], int), minlength=len(patients))
     numbered = patients.frame.select(pl.int_range(1, pl.len() + 1).alias("row"), ID)
-    broken = {
+    violated = {
         name: pl.col("row").is_in(violations.filter(constraint=name)["row"].to_list())
         for name in CONSTRAINTS
     }
-    verdicts = numbered.with_columns(**broken).with_columns(
+    verdicts = numbered.with_columns(**violated).with_columns(
         plausible=~pl.any_horizontal(CONSTRAINTS),
         actionable=changed[:, design.with_role("intervention")].any(1),
         sparsity=changed.sum(1) + extra,
@@ -118,31 +101,41 @@ def judge(mechanisms: Mechanisms, cohort: Cohort, counterfactuals: TableSource) 
     return Verdicts(verdicts, numbered.join(violations, on="row", maintain_order="right"))
 
 
-def uncaused(mechanisms: Mechanisms, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def violates_coherence(
+    structural_model: StructuralModel, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
     """P2 [M, F]: changes with no path from a changed intervention."""
-    changed = (before != after)[:, : mechanisms.design.outcome]
-    return changed & (changed[:, list(mechanisms.reach)] @ mechanisms.accounts_for == 0)
+    changed = (before != after)[:, : structural_model.design.outcome]
+    return changed & (
+        changed[:, list(structural_model.descendants)] @ structural_model.explains == 0
+    )
 
 
-def unlikely(mechanisms: Mechanisms, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def violates_plausibility(
+    structural_model: StructuralModel, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
     """P3 [M, F]: changes to a value that the rest of the row makes improbable."""
-    design = mechanisms.design
+    design = structural_model.design
     changed = (before != after)[:, : design.outcome]
     for column in np.flatnonzero(changed.any(0)).tolist():
-        chance = mechanisms.model(column).probability(after)
+        chance = structural_model.model(column).probability(after)
         chance = np.where(after[:, column] == 1, chance, 1 - chance)
         changed[:, column] &= chance <= design.cohort.study.epsilon
     return changed
 
 
-def proposal(cohort: Cohort, patient: object, changes: Mapping[str, int]) -> pl.DataFrame:
-    """One patient's filled row with some features changed."""
-    row = cohort.take(cohort.rows_of(pl.Series([str(patient)]), "The question")).filled().frame
+def changed_row(cohort: Cohort, patient: object, changes: Mapping[str, int]) -> pl.DataFrame:
+    """One patient's row, with chronic codes carried forward and some features changed."""
+    row = (
+        cohort.take(cohort.rows_of(pl.Series([str(patient)]), "The question"))
+        .carried_forward()
+        .frame
+    )
     named = {cohort.named(name, "The change").name: value for name, value in changes.items()}
     return row.with_columns(pl.lit(value).alias(name) for name, value in named.items())
 
 
-def _overlaid(patients: Cohort, given: Cohort) -> Cohort:
+def _with_changes(patients: Cohort, given: Cohort) -> Cohort:
     columns = [
         given.frame[feature.name].alias(patients.named(feature.name, given.label).name)
         for feature in given.features
@@ -166,15 +159,15 @@ def _altered_covariates(patients: Cohort, proposed: Cohort) -> list[tuple[int, s
     return altered
 
 
-def _lapsed(mechanisms: Mechanisms, after: np.ndarray) -> np.ndarray:
-    """Chronic codes [M, F] that a counterfactual adds and then lets go."""
-    design = mechanisms.design
-    lapsed = np.zeros((len(after), design.outcome), bool)
+def _not_persisting(structural_model: StructuralModel, after: np.ndarray) -> np.ndarray:
+    """Chronic codes [M, F] that a counterfactual adds in one period and omits in a later one."""
+    design = structural_model.design
+    absent_later = np.zeros((len(after), design.outcome), bool)
     for concept in design.cohort.study.taxonomy.immutable:
         columns = [design.index[feature.name] for feature in design.cohort.periods_of(concept)]
         for earlier, later in pairwise(columns):
-            lapsed[:, later] = after[:, earlier] > after[:, later]
-    return lapsed
+            absent_later[:, later] = after[:, earlier] > after[:, later]
+    return absent_later
 
 
 def _why_permanent(feature: Feature) -> str:
@@ -184,10 +177,12 @@ def _why_permanent(feature: Feature) -> str:
     )
 
 
-def _why_uncaused(cohort: Cohort, feature: Feature) -> str:
+def _why_incoherent(cohort: Cohort, feature: Feature) -> str:
     drugs = " or ".join(cohort.study.treatments_for(feature.concept))
-    return "no changed intervention leads to it" + (f"; an earlier {drugs} would" if drugs else "")
+    return "no changed intervention leads to it" + (
+        f"; giving {drugs} earlier would" if drugs else ""
+    )
 
 
-def _why_unlikely(cohort: Cohort) -> str:
+def _why_improbable(cohort: Cohort) -> str:
     return f"its probability, given the rest of the row, is at most {cohort.study.epsilon:g}"

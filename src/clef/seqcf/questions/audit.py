@@ -1,4 +1,4 @@
-"""How many patients a naive counterfactual would wrong (the paper's Table 2 and Figure 1)."""
+"""The patients for whom a naive counterfactual is implausible (the paper's Table 2)."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from clef.errors import ClefError
+from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import StudySource
-from clef.seqcf.cohort.table import HISTORY, ID, LAST, Cohort, CohortSource, read_cohort
-from clef.seqcf.models.ratios import RATIO_SCHEMA, TwoByTwo, share
+from clef.seqcf.cohort.table import HISTORY, ID, LAST, Cohort
+from clef.seqcf.models.relative_risk import RATIO_SCHEMA, ZERO_CELL_FOOTNOTE, TwoByTwo, share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +42,7 @@ class Audit:
     def plot(self) -> "Figure":
         from clef.plots.study import persistence_figure
 
-        return persistence_figure(self.persistence)
+        return persistence_figure(self.persistence, ZERO_CELL_FOOTNOTE)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class _Check:
 
 
 def audit(cohort: CohortSource, study: StudySource = None) -> Audit:
-    """Count P1 and P2 violations in the table as coded, with no forward fill."""
+    """Count P1 and P2 violations in the table as coded, without carrying chronic codes forward."""
     cohort = read_cohort(cohort, study)
     taxonomy = cohort.study.taxonomy
     results = {concept: _immutability(cohort, concept) for concept in taxonomy.immutable}
@@ -68,7 +69,7 @@ def audit(cohort: CohortSource, study: StudySource = None) -> Audit:
             f"columns of an immutable concept ({', '.join(taxonomy.immutable)}), and P2 the _last "
             f"column of a controllable one ({', '.join(taxonomy.controllable)}) beside its "
             f"intervention's _history. The cohort has {', '.join(concepts[:12])}.\n"
-            "Class its concepts in a --study file; `clef seqcf study` prints one to start from."
+            "Classify its concepts in a --study file; `clef seqcf study` prints one to start from."
         )
     patients = cohort.frame.select(
         ID, P1=_any(checks, "P1"), P2=_any(checks, "P2"), either=_any(checks, "P1", "P2")

@@ -1,4 +1,4 @@
-"""Eq. 3 for every pair of features at once. Shapes: N patients, F features."""
+"""Crude associations between all pairs of features. Shapes: N patients, F features."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from clef.seqcf.cohort.study import GraphRules
-from clef.seqcf.models.ratios import TwoByTwo
+from clef.seqcf.models.relative_risk import TwoByTwo
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,10 @@ class PairCounts:
         return a / np.maximum(n, 1), c / np.maximum(m, 1)
 
     def passing(self, allowed: np.ndarray, gamma: float, rules: GraphRules) -> np.ndarray:
-        """Eq. 3 among some pairs [F, F], with minimum support and false-discovery control."""
+        """The allowed pairs [F, F] whose relative risk exceeds gamma (the paper's Eq. 3).
+
+        A pair also needs the minimum support, and must pass false-discovery control.
+        """
         a, n, c, m = vars(self).values()
         exposed_risk, unexposed_risk = self.risks()
         strong = (exposed_risk > gamma * unexposed_risk) & (a >= rules.min_support)
@@ -51,10 +54,10 @@ class PairCounts:
         deviance = 2 * (
             _log_likelihood(a, n) + _log_likelihood(c, m) - _log_likelihood(a + c, n + m)
         )
-        # Pairs under gamma lend no strength to the rest, as they would if their p-values counted.
+        # Small p-values of pairs under gamma would loosen the threshold for the rest.
         p_values = np.where(strong[tested], chdtrc(1, np.maximum(deviance, 0)), 1.0)
         passed = np.zeros_like(tested)
-        passed[tested] = discoveries(p_values, rules.false_discovery_rate) & strong[tested]
+        passed[tested] = benjamini_hochberg(p_values, rules.false_discovery_rate) & strong[tested]
         return passed
 
 
@@ -62,7 +65,7 @@ def _log_likelihood(events: np.ndarray, total: np.ndarray) -> np.ndarray:
     return xlogy(events, events / total) + xlogy(total - events, 1 - events / total)
 
 
-def discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:
+def benjamini_hochberg(p_values: np.ndarray, rate: float) -> np.ndarray:
     """Benjamini and Hochberg's step-up rule."""
     ranked = np.sort(p_values)
     passing = ranked[ranked <= rate * np.arange(1, len(ranked) + 1) / len(ranked)]

@@ -11,23 +11,16 @@ import numpy as np
 import polars as pl
 
 from clef.errors import ClefError
-from clef.seqcf.cohort.study import CAVEAT, StudySource
-from clef.seqcf.cohort.table import (
-    END,
-    HISTORY,
-    LAST,
-    OUTCOME_NODE,
-    Cohort,
-    CohortSource,
-    Feature,
-    read_cohort,
-)
-from clef.seqcf.models.dependency import declared_pairs
+from clef.seqcf.cohort.reading import CohortSource, read_cohort
+from clef.seqcf.cohort.study import CAVEAT, PERIODS, StudySource, split_feature
+from clef.seqcf.cohort.study_edges import declared_pairs
+from clef.seqcf.cohort.table import END, HISTORY, LAST, OUTCOME_NODE, Cohort, Feature
+from clef.seqcf.models.associations import PairCounts
 from clef.seqcf.models.design import Design
-from clef.seqcf.models.effects import Population, Stage, effect
-from clef.seqcf.models.pairs import PairCounts
-from clef.seqcf.models.ratios import RATIO_SCHEMA, Z95, TwoByTwo
-from clef.seqcf.models.screening import screened
+from clef.seqcf.models.doubly_robust import Population, effect
+from clef.seqcf.models.propensity import TreatmentStage
+from clef.seqcf.models.relative_risk import RATIO_SCHEMA, Z95, TwoByTwo, format_ratio
+from clef.seqcf.models.screening import screen_cohort
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +60,19 @@ class Cascades:
     def plot(self) -> "Figure":
         from clef.plots.study import cascade_figure
 
-        return cascade_figure(self.steps)
+        labelled = [
+            step
+            | {
+                "source_label": _concept_over_period(step["source"]),
+                "target_label": _concept_over_period(step["target"]),
+                "crude": format_ratio(step),
+                "adjusted": format_ratio(step, "adjusted_"),
+            }
+            for step in self.steps.to_dicts()
+        ]
+        if not labelled:
+            raise ClefError("There is nothing to draw: no cascade was found. Name one with --path.")
+        return cascade_figure(pl.DataFrame(labelled, infer_schema_length=None))
 
 
 def cascade(
@@ -78,7 +83,7 @@ def cascade(
     top: int = 10,
 ) -> Cascades:
     """Measure one path of columns, or find the `top` cascades to the outcome."""
-    cohort = screened(read_cohort(cohort, study))
+    cohort = screen_cohort(read_cohort(cohort, study))
     cohort.require_outcome()
     if not 1 <= top <= MOST_CASCADES:
         raise ClefError(f"--top is {top}. Give from 1 to {MOST_CASCADES}.")
@@ -101,7 +106,12 @@ def cascade(
         path=pl.col("source").str.join(",") + "," + pl.col("target").last(),
         excess_risk=(pl.col("exposed_risk") - pl.col("unexposed_risk")).fill_null(0).product(),
     )
-    return Cascades(paths, steps, *_by_indication(cohort))
+    return Cascades(paths, steps, *_confounding_by_indication(cohort))
+
+
+def _concept_over_period(name: str) -> str:
+    key = split_feature(name)
+    return f"{key[0]}\n{PERIODS[key[1]].title()}" if key else name
 
 
 def _parse(cohort: Cohort, path: str | Sequence[str]) -> Chain:
@@ -125,7 +135,7 @@ def _prior_episode(cohort: Cohort, source: Feature, target: Feature) -> Feature 
 
 
 def _discover(cohort: Cohort, top: int) -> list[Chain]:
-    """Chains from History whose steps pass Eq. 3, and whose end raises the outcome's risk."""
+    """Chains from History whose steps pass gamma, and whose end raises the outcome's risk."""
     nodes, study = (*cohort.features, OUTCOME_NODE), cohort.study
     values = cohort.frame[[node.name for node in nodes]].to_numpy().astype(np.float32)
     at_risk, place = np.ones_like(values), {node: column for column, node in enumerate(nodes)}
@@ -134,22 +144,32 @@ def _discover(cohort: Cohort, top: int) -> list[Chain]:
             at_risk[:, column] -= values[:, place[prior]]
     counts = PairCounts.of(values, at_risk)
     period, concept = np.array([n.period for n in nodes]), np.array([n.concept for n in nodes])
-    ill = np.array([node.role not in ("intervention", "outcome") for node in nodes])
-    allowed = np.less.outer(period, period) & np.outer(ill, ill) & (concept[:, None] != concept)
+    is_condition = np.array([node.role not in ("intervention", "outcome") for node in nodes])
+    allowed = (
+        np.less.outer(period, period)
+        & np.outer(is_condition, is_condition)
+        & (concept[:, None] != concept)
+    )
     for source, target in declared_pairs(cohort, study.graph.forbid):
         allowed[place[source], place[target]] = False
     excess = np.maximum(np.subtract(*counts.risks()), 0)
-    link, ending = excess * counts.passing(allowed, study.gamma, study.graph), excess[:, -1]
+    step_excess, outcome_excess = (
+        excess * counts.passing(allowed, study.gamma, study.graph),
+        excess[:, -1],
+    )
 
     def best(scores: np.ndarray) -> list[tuple[int, ...]]:
         found = np.argwhere(scores > 0)
         return [tuple(pair) for pair in found[np.argsort(-scores[scores > 0])[:top]].tolist()]
 
-    from_history = link * (period == HISTORY)[:, None]
-    scored = {pair: link[pair] * ending[pair[1]] for pair in best(from_history * ending)}
+    from_history = step_excess * (period == HISTORY)[:, None]
+    scored = {
+        pair: step_excess[pair] * outcome_excess[pair[1]]
+        for pair in best(from_history * outcome_excess)
+    }
     for middle in np.flatnonzero(from_history.any(0) & (period < LAST)).tolist():
         # A score is a product, so the best chains join the best starts to the best ends.
-        before, after = from_history[:, middle], link[middle] * ending
+        before, after = from_history[:, middle], step_excess[middle] * outcome_excess
         starts, ends = (np.argsort(-part, kind="stable")[:top].tolist() for part in (before, after))
         through = np.outer(before[starts], after[ends])
         scored |= {(starts[i], middle, ends[j]): through[i, j] for i, j in best(through)}
@@ -157,7 +177,7 @@ def _discover(cohort: Cohort, top: int) -> list[Chain]:
     return [(*(nodes[column] for column in chain), OUTCOME_NODE) for chain in ranked]
 
 
-def _by_indication(cohort: Cohort) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _confounding_by_indication(cohort: Cohort) -> tuple[pl.DataFrame, pl.DataFrame]:
     study, effects, imbalance = cohort.study, [], []
     for concept in study.taxonomy.intervention:
         if not (drug := cohort.find(concept, HISTORY)):
@@ -199,7 +219,7 @@ def _crude(
 def _compare(
     cohort: Cohort, source: Feature, targets: list[Feature], group: Group
 ) -> list[dict[str, Any]]:
-    """Crude ratios, and beside them the ratios had the whole group been exposed, or not."""
+    """Crude relative risks, and adjusted ones that are standardised to the whole group."""
     rows = _crude(cohort, source, targets, group)
     enough = [r for r in rows if min(r["exposed_events"], r["unexposed_events"]) >= FEWEST_EVENTS]
     if enough:
@@ -207,17 +227,17 @@ def _compare(
         sample = members.sample(min(len(members), MOST_ADJUSTED), seed=0).sort()
         design = Design.of(cohort.take(sample))
         exposure = design.index[source.name]
-        known = design.known_by(
+        confounders = design.known_by(
             max(source.period - 1, HISTORY), [exposure, *(design.index[t.name] for t in targets)]
         )
-        arms = [Stage(design, {exposure: value}, known) for value in (1, 0)]
+        arms = [TreatmentStage(design, {exposure: value}, confounders) for value in (1, 0)]
         for row in enough:
             target = design.values[:, design.index[row["target"]]].astype(float)
             row.update(zip(_ADJUSTED, _adjusted_ratio(arms, target), strict=False))
     return rows
 
 
-def _adjusted_ratio(arms: list[Stage], target: np.ndarray) -> tuple[float, ...]:
+def _adjusted_ratio(arms: list[TreatmentStage], target: np.ndarray) -> tuple[float, ...]:
     everyone, rate = Population.of(np.ones(len(target))), target.mean()
     exposed, unexposed = (effect([arm], target, everyone) for arm in arms)
     high, low = rate + exposed.robust, rate + unexposed.robust

@@ -8,6 +8,7 @@ import polars as pl
 Z95 = 1.959964
 CORRECTED = "0.5 added to each cell"
 NOT_ESTIMABLE = "not estimable"
+ZERO_CELL_FOOTNOTE = "* One cell of the two-by-two table is zero, so 0.5 was added to each."
 RATIO_SCHEMA = {
     "exposed_events": pl.Int64,
     "exposed": pl.Int64,
@@ -52,6 +53,14 @@ class TwoByTwo:
         ratio = (a / n) / (c / m)
         spread = math.exp(Z95 * math.sqrt(1 / a - 1 / n + 1 / c - 1 / m))
         return ratio, ratio / spread, ratio * spread, note
+
+
+def format_ratio(row: dict, prefix: str = "", gap: str = " ") -> str:
+    """Such as `2.27 (1.44-3.58)`. A star marks the correction for a zero cell."""
+    value, lower, upper = (row[prefix + key] for key in ("relative_risk", "lower", "upper"))
+    if value is None:
+        return NOT_ESTIMABLE
+    return f"{value:.2f}{gap}({lower:.2f}-{upper:.2f}){'*' if row['note'] and not prefix else ''}"
 
 
 def share(part: int, whole: int) -> float | None:

@@ -1,4 +1,4 @@
-"""A fitted study: the object that a scientist holds, saves and questions."""
+"""A fitted study: its cohort and models, their folder, and the questions that they answer."""
 
 import json
 import logging
@@ -15,17 +15,24 @@ from polars.exceptions import PolarsError
 
 from clef.errors import ClefError
 from clef.outputs import check_folder, read_manifest, replacing_folder, write_manifest
+from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
-from clef.seqcf.cohort.table import ID, Cohort, CohortSource, read_cohort
-from clef.seqcf.models.conditionals import Mechanisms
-from clef.seqcf.models.dependency import Graph
+from clef.seqcf.cohort.subgroups import Where
+from clef.seqcf.cohort.table import ID, Cohort
 from clef.seqcf.models.design import Design
+from clef.seqcf.models.graph import Graph
 from clef.seqcf.models.logistic import Logistic
-from clef.seqcf.models.risk import Performance, fit_risk, predict_risk, require_both_outcomes
-from clef.seqcf.models.screening import screened
-from clef.seqcf.questions.interventions import Names, Where
-from clef.seqcf.questions.plausibility import Verdicts, judge, proposal
-from clef.seqcf.questions.search import Explanation, explain
+from clef.seqcf.models.outcome_model import (
+    Performance,
+    fit_risk,
+    predict_risk,
+    require_both_outcomes,
+)
+from clef.seqcf.models.screening import screen_cohort
+from clef.seqcf.models.structural import StructuralModel
+from clef.seqcf.questions.interventions import Names
+from clef.seqcf.questions.plans import Explanation, explain
+from clef.seqcf.questions.plausibility import Verdicts, changed_row, check_counterfactuals
 from clef.seqcf.questions.simulation import Simulation, simulate
 from clef.tables.reading import TableSource
 
@@ -44,7 +51,7 @@ class FittedStudy:
     """Where a method takes a cohort, the default is the one that the study was fitted on."""
 
     cohort: Cohort  # as coded
-    mechanisms: Mechanisms
+    structural_model: StructuralModel
     performance: Performance
     trees: str  # the outcome model, in LightGBM's text format
 
@@ -54,7 +61,7 @@ class FittedStudy:
 
     @property
     def graph(self) -> Graph:
-        return self.mechanisms.graph
+        return self.structural_model.graph
 
     @cached_property
     def risk_model(self) -> "Booster":
@@ -65,12 +72,12 @@ class FittedStudy:
     def patients(self, cohort: CohortSource | None = None) -> Cohort:
         if cohort is None:
             return self.cohort
-        return self.mechanisms.design.conform(read_cohort(cohort, self.study))
+        return self.structural_model.design.align(read_cohort(cohort, self.study))
 
     def risk(self, cohort: CohortSource | None = None) -> pl.DataFrame:
         """`patient_id, risk`, by the outcome model."""
         patients = self.patients(cohort)
-        values = self.mechanisms.design.encode(patients.filled())
+        values = self.structural_model.design.encode(patients.carried_forward())
         return patients.frame.select(ID, risk=predict_risk(self.risk_model, values))
 
     def explain(
@@ -82,11 +89,11 @@ class FittedStudy:
         most_interventions: int = 3,
     ) -> Explanation:
         """The best plausible plans for these patients, or for all."""
-        chosen = self.patients(cohort).filled()
+        chosen = self.patients(cohort).carried_forward()
         ids = [patients] if isinstance(patients, str | Integral) else patients
         if ids := list(dict.fromkeys(map(str, ids))):
             chosen = chosen.take(chosen.rows_of(pl.Series(ids), "--patient"))
-        return explain(self.mechanisms, self.risk_model, chosen, plans, most_interventions)
+        return explain(self.structural_model, self.risk_model, chosen, plans, most_interventions)
 
     def simulate(
         self,
@@ -96,24 +103,28 @@ class FittedStudy:
         withhold: Names = (),
         where: Where = (),
     ) -> Simulation:
-        """What if all these patients had been given, or spared, these interventions?"""
-        return simulate(self.mechanisms, self.patients(cohort).filled(), give, withhold, where)
+        """Estimate each rate had these interventions been given to, or withheld from, everyone."""
+        return simulate(
+            self.structural_model, self.patients(cohort).carried_forward(), give, withhold, where
+        )
 
     def check(self, counterfactuals: TableSource, cohort: CohortSource | None = None) -> Verdicts:
-        """Judge rows in cohort format by P1, P2 and P3."""
-        return judge(self.mechanisms, self.patients(cohort), counterfactuals)
+        """Check rows in cohort format against P1, P2 and P3."""
+        return check_counterfactuals(self.structural_model, self.patients(cohort), counterfactuals)
 
     def check_change(
         self, patient: object, changes: Mapping[str, int], cohort: CohortSource | None = None
     ) -> Verdicts:
-        """Judge one patient with some features changed, such as `{"E11_last": 0}`."""
-        patients = self.patients(cohort).filled()
-        return judge(self.mechanisms, patients, proposal(patients, patient, changes))
+        """Check one patient with some features changed, such as `{"E11_last": 0}`."""
+        patients = self.patients(cohort).carried_forward()
+        return check_counterfactuals(
+            self.structural_model, patients, changed_row(patients, patient, changes)
+        )
 
     def plot(self) -> "Figure":
         from clef.plots.study import calibration_figure
 
-        return calibration_figure(self.performance)
+        return calibration_figure(pl.DataFrame(self.performance.calibration))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -131,7 +142,7 @@ class FittedStudy:
         """Write a folder of JSON, Parquet and text. It holds the cohort's rows."""
         models = {
             column: [model.terms, model.weights.tolist(), model.covariance.tolist()]
-            for column, model in self.mechanisms.models.items()
+            for column, model in self.structural_model.models.items()
         }
         check_folder(out, KIND, [self.cohort.label])
         with replacing_folder(out, KIND) as folder:
@@ -162,32 +173,36 @@ class FittedStudy:
             performance = Performance(**manifest["performance"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError, PolarsError) as error:
             raise ClefError(
-                f"The study in {folder} is damaged: {error}\nCopy it again, or fit it anew."
+                f"The study in {folder} is damaged: {error}\nCopy it again, or fit it again."
             ) from None
         cohort = replace(cohort, label="the fitted cohort")
-        design = Design.of(cohort.filled())
+        design = Design.of(cohort.carried_forward())
         return cls(
-            cohort, Mechanisms(design, Graph(edges, design.nodes), models), performance, trees
+            cohort, StructuralModel(design, Graph(edges, design.nodes), models), performance, trees
         )
 
 
 def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> FittedStudy:
-    """Train the outcome model, the graph and the conditional models."""
-    cohort = screened(read_cohort(cohort, study))
+    """Train the outcome model, the graph and a model of each changeable feature."""
+    cohort = screen_cohort(read_cohort(cohort, study))
     if not 0 <= seed < 2**31:
         raise ClefError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1}.")
     require_both_outcomes(cohort)
     log.info(
         "Learning the graph from %d patients and %d features", len(cohort), len(cohort.features)
     )
-    mechanisms = Mechanisms.learn(cohort)
+    structural_model = StructuralModel.learn(cohort)
     log.info("Training the outcome model")
-    model, performance = fit_risk(mechanisms.design, seed)
-    for column in (*mechanisms.reach, *mechanisms.movable, mechanisms.design.outcome):
-        mechanisms.model(column)
+    model, performance = fit_risk(structural_model.design, seed)
+    for column in (
+        *structural_model.descendants,
+        *structural_model.modifiable,
+        structural_model.design.outcome,
+    ):
+        structural_model.model(column)
     if performance.auroc_lower <= 0.5:
         log.warning("The outcome model does no better than chance on held-out patients.")
-    return FittedStudy(cohort, mechanisms, performance, model.model_to_string())
+    return FittedStudy(cohort, structural_model, performance, model.model_to_string())
 
 
 def load(folder: str | Path) -> FittedStudy:

@@ -1,4 +1,4 @@
-"""The gradient-boosted outcome model, and how well it does on patients it has not seen."""
+"""The gradient-boosted outcome model, and its performance on held-out patients."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,12 +8,12 @@ import numpy as np
 from clef.errors import ClefError
 from clef.seqcf.cohort.table import OUTCOME, Cohort
 from clef.seqcf.models.design import Design
-from clef.seqcf.models.ratios import Z95
+from clef.seqcf.models.relative_risk import Z95
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-FEWEST = 10  # cases, and controls
+FEWEST_PER_CLASS = 10  # of cases, and of controls
 HELD_OUT, FOLDS, MOST_TREES, PATIENCE = 0.25, 3, 1_000, 30
 SETTINGS = {
     "objective": "binary",
@@ -51,10 +51,10 @@ def predict_risk(model: "Booster", values: np.ndarray) -> np.ndarray:
 def require_both_outcomes(cohort: Cohort) -> None:
     cohort.require_outcome()
     cases = int(cohort.frame[OUTCOME].sum())
-    if min(cases, len(cohort) - cases) < FEWEST:
+    if min(cases, len(cohort) - cases) < FEWEST_PER_CLASS:
         raise ClefError(
             f"{cohort.label} has {cases:,} patients with the outcome and "
-            f"{len(cohort) - cases:,} without. Fitting needs at least {FEWEST} of each."
+            f"{len(cohort) - cases:,} without. Fitting needs at least {FEWEST_PER_CLASS} of each."
         )
 
 
@@ -64,7 +64,7 @@ def fit_risk(design: Design, seed: int) -> tuple["Booster", Performance]:
     from sklearn.model_selection import train_test_split
 
     outcome = design.values[:, design.outcome].astype(int)
-    inputs = design.values[:, : design.first_shape].copy()
+    inputs = design.values[:, : design.first_nonlinear].copy()
     inputs[:, design.outcome] = 0
     train, test = train_test_split(
         np.arange(len(outcome)), test_size=HELD_OUT, stratify=outcome, random_state=seed
