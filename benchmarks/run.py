@@ -1,6 +1,4 @@
-"""Run Clef and its peers on the same work, and write the figures into docs/benchmarks.md.
-
-    python benchmarks/run.py [ROW]... [--full] [--threads N] [--print-only]
+"""Measure Clef and its peers on the same work, and write the figures into docs/benchmarks.md.
 
 Real cohorts are read from the folder in CLEF_TEST_DATA. Each row's figures replace that row's in
 benchmarks/results.json as soon as it ends, and the other rows' are kept.
@@ -11,76 +9,92 @@ import json
 import logging
 import os
 import platform
+import subprocess
 import time
 import traceback
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date
 from importlib import metadata
 from multiprocessing import get_context
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
-import cohorts
-import page
-import result_tables
 from clef.outputs import replacing_file
-from scenarios import FORECASTING
+from harness import page
+from harness.rows import RESULTS, Need, Row, Suite, browser, read_results
+from harness.workspace import Workspace
+from inputs import cohorts
+from tasks import (
+    accuracy,
+    cell_counterfactuals,
+    cells_speed,
+    command_speed,
+    effects_speed,
+    encoders,
+    explain,
+    glucose_monitor,
+    gpu,
+    inhibitors,
+    lab,
+    large_cohort,
+    mimic_effects,
+    peer_settings,
+    planted_drugs,
+    predict_speed,
+    prepare_memory,
+    prepare_speed,
+    seqcf_accuracy,
+    seqcf_speed,
+    simulated_drugs,
+    trials,
+    tumour,
+    tuning,
+)
 
-RESULTS = Path(__file__).with_name("results.json")
+# In the order of the page.
+TASKS = (
+    accuracy,
+    peer_settings,
+    encoders,
+    tuning,
+    trials,
+    mimic_effects,
+    planted_drugs,
+    glucose_monitor,
+    inhibitors,
+    simulated_drugs,
+    tumour,
+    cell_counterfactuals,
+    seqcf_accuracy,
+    explain,
+    prepare_speed,
+    prepare_memory,
+    predict_speed,
+    command_speed,
+    effects_speed,
+    large_cohort,
+    cells_speed,
+    seqcf_speed,
+    lab,
+    gpu,
+)
+ROWS = {name: row for task in TASKS for name, row in task.ROWS.items()}
+TABLES = {name: table for task in TASKS for name, table in task.TABLES.items()}
 PACKAGES = (
     *("clef-trajectories", "torch", "lightning", "polars", "numpy"),
     *("lightgbm", "neuralforecast", "pandas", "dice-ml", "doubleml"),
 )
 
 
-class Row(NamedTuple):
-    table: str  # which of the page's tables its records go to
-    function: str  # yields the records, given a scratch folder and the arguments
-    arguments: tuple = ()
-    data: str | None = None  # the cohort without which it is skipped
-
-
-def accuracy_on(name: str) -> Row:
-    return Row("accuracy", "accuracy:measure", (name,), data=name)
-
-
-SHORT = {
-    "predict": Row("predict", "predict_speed:measure", (10_000, 100_000)),
-    "prepare": Row("prepare", "prepare_speed:against_pandas", (4_000_000,)),
-    "explain": Row("explain", "seqcf_dice:measure"),
-    "eicu-labs": accuracy_on("eicu-labs"),
-    "mimic-iv-demo": accuracy_on("mimic-iv-demo"),
-    "cells-mesc": accuracy_on("cells-mesc"),
-    "cells-myoblast": accuracy_on("cells-myoblast"),
-    "trials": Row("trials", "real_effects:trials", data="trials"),
-    "textbook": Row("textbook", "real_effects:mimic", data="mimic-iv-demo"),
-    "planted": Row("planted", "planted:measure", data="physionet-2012"),
-    "glucose-monitor": Row("glucose", "real_effects:glucose_monitor", data="glucose-monitor"),
-    "inhibitors": Row("inhibitors", "real_effects:inhibitors", data="inhibitors"),
-    "effects": Row("effects", "effects:measure"),
-    "doubleml": Row("doubleml", "effects_speed:against_doubleml", data="eicu-labs"),
-}
-STAND_INS = {"icu": accuracy_on("icu"), "simulated-cells": accuracy_on("simulated-cells")}
-LONG = {
-    "prepare-large": Row("scale", "prepare_speed:at_scale", (4_000_000, 40_000_000)),
-    "predict-large": Row("predict", "predict_speed:measure", (1_000_000,)),
-    "commands": Row("commands", "command_speed:measure"),
-    "scenarios": Row("scenarios", "accuracy:measure", tuple(FORECASTING)),
-    "effects-large": Row("effects-scale", "effects_speed:at_scale", (10_000, 100_000), "eicu-labs"),
-    "tumour": Row("tumour", "tumour:measure"),
-}
-ROWS = SHORT | STAND_INS | LONG
-
-
 def chosen_rows(full: bool) -> list[str]:
-    if full:
-        return list(ROWS)
-    return [*SHORT] if cohorts.is_available("eicu-labs") else [*SHORT, *STAND_INS]
+    suites = {Suite.SHORT} if cohorts.has_real_data() else {Suite.SHORT, Suite.STAND_IN}
+    return [name for name, row in ROWS.items() if full or row.suite in suites]
 
 
-def run_rows(rows: dict[str, Row], setting: dict, results: Path | None) -> list[str]:
+def run_rows(
+    rows: dict[str, Row], options: Mapping[str, object], setting: dict, results: Path | None
+) -> list[str]:
     """Measure, save and print each row in turn. Returns those that failed."""
     failed = []
     for name, row in rows.items():
@@ -89,50 +103,74 @@ def run_rows(rows: dict[str, Row], setting: dict, results: Path | None) -> list[
         try:
             # In a process of its own, so that no row inherits another's caches or its crash.
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                records = process.submit(_measure, row).result()
+                records = process.submit(_measure, row, options).result()
             seconds = round(time.perf_counter() - began)
-            result = {"table": row.table, "seconds": seconds, "setting": setting}
-            measured = {name: result | {"records": records}}
+            measured = {name: {"seconds": seconds, "setting": setting, "records": records}}
             if results:
                 merged = read_results(results) | measured
                 with replacing_file(results) as file:
                     file.write_text(json.dumps(merged, indent=1) + "\n")
-            print(*result_tables.of(measured).values(), f"Took {seconds} s.\n", sep="\n\n")
+            print(*page.as_markdown(TABLES, measured).values(), f"Took {seconds} s.\n", sep="\n\n")
         except (Exception, SystemExit):
             traceback.print_exc()
             failed.append(name)
     return failed
 
 
-def read_results(path: Path) -> dict[str, dict]:
-    return json.loads(path.read_text()) if path.exists() else {}
+def saved_results() -> dict[str, dict]:
+    saved = read_results()
+    return {name: saved[name] for name in ROWS if name in saved}
 
 
-def _measure(row: Row) -> list[dict]:
+def _measure(row: Row, options: Mapping[str, object]) -> list[dict]:
     logging.disable(logging.WARNING)
     with TemporaryDirectory() as scratch:
-        records = list(resolve_name(row.function)(Path(scratch), *row.arguments))
+        records = list(row.measure(Workspace(Path(scratch), options)))
     return json.loads(json.dumps(records), parse_float=lambda text: float(f"{float(text):.5g}"))
 
 
-def _setting() -> dict[str, object]:
+def _setting(threads: int, gpu: bool) -> dict[str, object]:
     import cpuinfo
 
+    memory_gb = round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30)
+    hardware = f"{cpuinfo.get_cpu_info()['brand_raw']}, {memory_gb} GB"
+    if gpu:
+        import torch
+
+        hardware += f", {torch.cuda.get_device_name()}"
+    git = ["git", "rev-parse", "--short", "HEAD"]
+    commit = subprocess.run(git, cwd=RESULTS.parent, capture_output=True, text=True).stdout
     return {
         "date": date.today().isoformat(),
-        "processor": cpuinfo.get_cpu_info()["brand_raw"],
-        "threads": int(os.environ["OMP_NUM_THREADS"]),
-        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30),
+        "commit": commit.strip() or "unknown",
+        "hardware": hardware,
+        "threads": threads,
         "versions": {"Python": platform.python_version()}
         | {package: metadata.version(package) for package in PACKAGES},
     }
+
+
+def _option(text: str) -> tuple[str, object]:
+    import yaml
+
+    name, value = text.split("=", 1)
+    return name, yaml.safe_load(value)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--full", action="store_true", help="run every row")
-    parser.add_argument("--threads", type=int, default=2, help="for each side of a timing")
+    parser.add_argument("--threads", type=int, default=2, help="for Clef and for each peer")
+    parser.add_argument("--gpu", action="store_true", help="let fits use a GPU")
+    parser.add_argument(
+        "--option",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an option of every fit, such as encoder=xlstm; implies --print-only",
+    )
     parser.add_argument("--print-only", action="store_true", help="change no file")
     parser.add_argument("--page-only", action="store_true", help="write the saved figures again")
     return parser
@@ -143,19 +181,19 @@ def main() -> None:
     asked = parser.parse_args()
     if unknown := set(asked.rows) - set(ROWS):
         parser.error(f"no row is named {min(unknown)}; choose from {', '.join(ROWS)}")
-    threads = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(asked.threads))
-    os.environ.update(threads, CUDA_VISIBLE_DEVICES="")
+    os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(asked.threads)))
+    if not asked.gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    met = {Need.REAL_DATA: cohorts.has_real_data(), Need.BROWSER: browser(), Need.GPU: asked.gpu}
     names = [] if asked.page_only else asked.rows or chosen_rows(asked.full)
-    skipped = [
-        name for name in names if (data := ROWS[name].data) and not cohorts.is_available(data)
-    ]
+    skipped = {name: need for name in names if (need := ROWS[name].needs) and not met[need]}
     rows = {name: ROWS[name] for name in names if name not in skipped}
-    failed = run_rows(rows, _setting(), None if asked.print_only else RESULTS)
-    if not asked.print_only:
-        saved = read_results(RESULTS)
-        page.write({name: saved[name] for name in ROWS if name in saved})
-    if skipped:
-        print(f"Skipped, as CLEF_TEST_DATA is not set: {', '.join(skipped)}.")
+    results = None if asked.print_only or asked.option else RESULTS
+    failed = run_rows(rows, dict(asked.option), _setting(asked.threads, asked.gpu), results)
+    if results:
+        page.write(TABLES, saved_results())
+    for name, need in skipped.items():
+        print(f"Skipped {name}: {need}.")
     if failed:
         raise SystemExit(f"Failed: {', '.join(failed)}.")
 

@@ -1,16 +1,14 @@
 """The truth tables of the ICU simulator and of the benchmark's confounded scenarios."""
 
-import runpy
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from clef_recipes.simulators import icu
+from scenarios import CONFOUNDING, FORECASTING
 
-SCENARIOS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scenarios.py"))
 CELL = ["subject_id", "start", "time", "variable"]
 # A cohort, a drug, the variable that it moves, and which way.
 EFFECTS = [
@@ -18,14 +16,14 @@ EFFECTS = [
     ("icu", "potassium chloride", "potassium", 1),
     ("icu", "fluid bolus", "lactate", -1),
     ("icu", "antibiotic", "wbc", -1),
-    *((name, s.drug, s.target, -1) for name, s in SCENARIOS["CONFOUNDING"].items()),
+    *((name, s.drug, s.target, -1) for name, s in CONFOUNDING.items()),
 ]
-NULL_DRUGS = {"icu": "pantoprazole"} | {n: s.null_drug for n, s in SCENARIOS["CONFOUNDING"].items()}
+NULL_DRUGS = {"icu": "pantoprazole"} | {n: s.null_drug for n, s in CONFOUNDING.items()}
 
 
 @cache
 def cohort(name):
-    return icu.simulate() if name == "icu" else SCENARIOS["CONFOUNDING"][name].simulate()
+    return icu.simulate() if name == "icu" else CONFOUNDING[name].simulate()
 
 
 def true_effects(tables):
@@ -142,9 +140,9 @@ def test_insulin_sets_in_and_wears_off():
     assert effect[2] < -20 and effect[24] > -3
 
 
-@pytest.mark.parametrize("name", SCENARIOS["FORECASTING"])
+@pytest.mark.parametrize("name", FORECASTING)
 def test_a_forecasting_scenario_is_seeded_finite_and_split(name):
-    generate = SCENARIOS["FORECASTING"][name]
+    generate = FORECASTING[name]
     tables = generate(0)
     events = tables.events.collect()
     assert events.equals(generate(0).events.collect())

@@ -7,20 +7,18 @@ import polars as pl
 import pytest
 
 import clef
-import cohorts
-import lightgbm_peer
-import lightgbm_pooled
-from clef.datasets.dataset import write_dataset
-from pooled_features import Pooled
-from predict_speed import draw_queries
-from protocol import MODES, Steps
+from harness.workspace import Workspace
+from inputs import cohorts
+from peers import lightgbm_per_variable, lightgbm_pooled
+from peers.pooled_features import Pooled
+from peers.protocol import MODES, Steps
 from scenarios import clinic
+from tasks.predict_speed import draw_queries
 
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    tables = clinic(subjects=60, visits=8)
-    return write_dataset(tables, tmp_path_factory.mktemp("peers") / "data", source="table")
+    return Workspace(tmp_path_factory.mktemp("peers")).simulated(clinic(subjects=60, visits=8))
 
 
 def treated_at(time):
@@ -38,9 +36,9 @@ def treated_at(time):
 
 def score_neural(*work):
     pytest.importorskip("neuralforecast")
-    import neural_peer
+    from peers import neural
 
-    return neural_peer.score(*work, network="MLP", width=32, updates=100, learning_rate=0.02)
+    return neural.score(*work, network="MLP", width=32, updates=100, learning_rate=0.02)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -83,7 +81,11 @@ def test_the_harness_scores_the_reference_targets_of_the_eicu_labs(real_data, mo
 @pytest.mark.parametrize(("time", "learnable"), [(0.5, True), (1.0, False)])
 @pytest.mark.parametrize(
     "score",
-    [lightgbm_peer.score, lambda *work: lightgbm_pooled.score(*work, anchor="last"), score_neural],
+    [
+        lightgbm_per_variable.score,
+        lambda *work: lightgbm_pooled.score(*work, anchor="last"),
+        score_neural,
+    ],
     ids=["per-variable", "pooled", "neural"],
 )
 def test_a_peer_sees_a_condition_only_if_it_is_strictly_before_the_target(score, time, learnable):
@@ -102,11 +104,11 @@ def test_pooled_inputs_ignore_measurements_after_the_origin(dataset):
 
 
 def test_saved_trees_answer_a_query_from_the_history_before_it(dataset, tmp_path):
-    forest = lightgbm_peer.Forest.fit(Steps.of_dataset(dataset), "delayed", dataset.warmup)
+    forest = lightgbm_per_variable.Forest.fit(Steps.of_dataset(dataset), "delayed", dataset.warmup)
     forest.write(tmp_path / "forest.json")
     tables = cohorts.resampled(dataset, 3)
     at = draw_queries(tables["events"])
-    table = lightgbm_peer.Forest.read(tmp_path / "forest.json").predict(**tables, at=at)
+    table = lightgbm_per_variable.Forest.read(tmp_path / "forest.json").predict(**tables, at=at)
     assert table.height == at.height * len(dataset.variables)
     query = at[13]
     tables["events"] = tables["events"].filter(

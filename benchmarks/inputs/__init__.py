@@ -1,0 +1,1 @@
+"""The data that the tasks run on, real and generated."""

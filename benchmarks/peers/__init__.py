@@ -1,0 +1,1 @@
+"""The other tools and models that Clef is compared with."""
