@@ -17,7 +17,7 @@ def table(lines: Iterable[dict[str, object]]) -> str:
 def duration(seconds: float) -> str:
     if seconds >= 999.5:
         return f"{seconds:,.0f} s"
-    return f"{1000 * seconds:.3g} ms" if seconds < 0.1 else f"{seconds:.3g} s"
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def memory(cost: dict[str, float]) -> str:
