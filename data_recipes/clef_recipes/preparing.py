@@ -1,6 +1,5 @@
 """From a source's raw files to a dataset: what `clef prepare` does."""
 
-from importlib import import_module
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,8 @@ from clef.errors import ClefError
 from clef.outputs import check_folder
 from clef.tables.reading import TableSource
 from clef.tables.standard import Tables
+from clef_recipes.registry import find_source
 
-SOURCES = ("eicu", "mimic", "meds", "wot", "table")  # each is a module with a `recipe`
 DATA = Path("data")
 
 
@@ -30,9 +29,9 @@ def prepare(
     """Run a source's recipe on `raw`, with its `options`, and write the dataset `out`.
 
     `raw` defaults to data/raw/SOURCE. With `demo`, the source's open demo is fetched first.
+    A recipe that has a `seed` parameter gets the seed too.
     """
-    if source not in SOURCES:
-        raise ClefError(f"There is no source {source!r}. Use one of: {', '.join(SOURCES)}.")
+    recipe = find_source(source).load().recipe
     out = default_out(source, raw, demo) if out is None else Path(out)
     if raw is None:
         raw = DATA / "raw" / (f"{source}-demo" if demo else source)
@@ -41,9 +40,8 @@ def prepare(
         from clef_recipes.sources.download import fetch_demo
 
         fetch_demo(source, Path(str(raw)))
-    if source == "wot":  # the one recipe that samples
-        options = {**options, "seed": seed}
-    recipe = import_module(f"clef_recipes.sources.{source}").recipe
+    if "seed" in signature(recipe).parameters:
+        options["seed"] = seed
     try:
         signature(recipe).bind(raw, **options)
     except TypeError as error:
@@ -60,7 +58,7 @@ def prepare(
 
 def default_out(source: str, raw: object, demo: bool = False) -> Path:
     """data/SOURCE, or for a user's own tables, data/ and the name of their file or folder."""
-    if source != "table" or not isinstance(raw, str | Path):
+    if not find_source(source).named_after_input or not isinstance(raw, str | Path):
         return DATA / (f"{source}-demo" if demo else source)
     given = Path(raw).resolve()
     out = DATA / ((given.name if given.is_dir() else given.name.split(".")[0]) or source)

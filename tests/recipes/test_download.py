@@ -1,13 +1,14 @@
 import gzip
 import hashlib
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes.sources import download
+from clef_recipes.sources import download, eicu
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def served(tmp_path, monkeypatch):
     root = tmp_path / "served"
     root.mkdir()
     lines = []
-    for table in [*download.TABLES["eicu"].replace("drug", "Drug").split(), "vitalPeriodic"]:
+    for table in [*(name.replace("drug", "Drug") for name in eicu.DEMO.tables), "vitalPeriodic"]:
         content = gzip.compress(table.encode())
         (root / f"{table}.csv.gz").write_bytes(content)
         lines.append(f"{hashlib.sha256(content).hexdigest()} {table}.csv.gz\n")
@@ -25,7 +26,8 @@ def served(tmp_path, monkeypatch):
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=root)
     )
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setattr(download, "DEMO_URLS", {"eicu": f"http://127.0.0.1:{server.server_port}/"})
+    url = f"http://127.0.0.1:{server.server_port}/"
+    monkeypatch.setattr(eicu, "DEMO", replace(eicu.DEMO, url=url))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield root
     server.shutdown()

@@ -6,12 +6,12 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from clef.errors import ClefError
-from clef_cli.simulate import app
+from clef_cli.main import app
 from clef_recipes.simulators import icu, tumour
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, ["simulate", *map(str, arguments)], catch_exceptions=False)
 
 
 @pytest.mark.parametrize(("name", "twin"), [("icu", icu), ("tumour", tumour)])

@@ -8,6 +8,7 @@ Shapes: N cells, T steps, F factors, G genes, M motifs.
 """
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -16,9 +17,12 @@ from scipy.special import expit
 from clef.errors import ClefError
 from clef.tables.dense import Dense
 from clef.tables.standard import ZERO_SHOT, Tables
+from clef_recipes.cli_option import CliOption
 from clef_recipes.simulators.simulation import (
     NO_TREATMENT,
     Dose,
+    Seed,
+    Subjects,
     check_options,
     plans_table,
     subjects_table,
@@ -84,7 +88,14 @@ class Network:
         return measured
 
 
-def simulate(subjects: int = 1_000, seed: int = 0, genes: int = 100, steps: int = 12) -> Tables:
+def simulate(
+    subjects: Subjects = 1_000,
+    seed: Seed = 0,
+    genes: Annotated[
+        int, CliOption("How many genes; 24 of them are transcription factors.", metavar="G")
+    ] = 100,
+    steps: Annotated[int, CliOption("How many time steps, half a day apart.", metavar="T")] = 12,
+) -> Tables:
     """Cells under randomly induced factors. Test cells also get another factor from some step."""
     check_options(subjects, seed)
     if genes <= len(FACTORS) or steps < 3 or subjects * steps * genes > MOST_VALUES:

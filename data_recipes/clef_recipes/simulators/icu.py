@@ -1,7 +1,7 @@
 """Intensive-care stays with irregular labs, and drugs whose effects are known.
 
 Every lab has a value at every hour, of which few are measured. Drugs multiply that value, so
-the road not taken is the same stay under other doses. Shapes: N stays, T hours, M starts.
+a counterfactual is the same stay under other doses. Shapes: N stays, T hours, M starts.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ from clef.tables.standard import Tables
 from clef_recipes.simulators.simulation import (
     NO_TREATMENT,
     Dose,
+    Gamma,
+    Seed,
     Starts,
+    Subjects,
     check_options,
     conditions_table,
     drifting,
@@ -100,7 +103,7 @@ class _Record:
     doses: dict[str, np.ndarray]  # [N, T] for each drug
 
 
-def simulate(subjects: int = 1_500, seed: int = 0, gamma: float = 2.0) -> Tables:
+def simulate(subjects: Subjects = 1_500, seed: Seed = 0, gamma: Gamma = 2.0) -> Tables:
     """Stays timed in hours. The larger `gamma`, the more drugs go to those with worrying labs."""
     check_options(subjects, seed, gamma)
     rng = np.random.default_rng(seed)

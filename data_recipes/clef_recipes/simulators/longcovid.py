@@ -1,21 +1,20 @@
 """Made-up records of heart failure after COVID-19, from a structural model whose truth is known.
 
-Each variable is 1 with a logistic probability of earlier ones. The sicker get the drugs, so
-insulin and lisinopril look harmful and are not. Every variable then becomes dated events inside
-its period, so the default study's `build` recovers it exactly. Shapes: N patients.
+Each variable is 1 with a logistic probability of earlier ones. Sicker patients are more likely
+to be treated, so insulin and lisinopril look harmful and are not. Every variable then becomes
+dated events inside its period, so the default study's `build` recovers it exactly.
+Shapes: N patients.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from clef.tables.standard import Tables
-from clef_recipes.simulators import simulation
-from clef_recipes.simulators.simulation import check_options, subjects_table
+from clef_recipes.simulators.simulation import Seed, Subjects, check_options, subjects_table
 
 # The intercept, then each cause's log odds ratio. `age` is in decades over 60.
 EQUATIONS: dict[str, tuple[float, dict[str, float]]] = {
@@ -145,7 +144,7 @@ Variables = dict[str, np.ndarray]
 def simulate(subjects: int = 20_000, seed: int = 0) -> Tables:
     """Labs as events; diagnoses and drugs as conditions; age and sex for each subject."""
     people, rng = _people(subjects, seed)
-    state = _unfold(people, rng.random((len(EQUATIONS), subjects)))
+    state = _draw_variables(people, rng.random((len(EQUATIONS), subjects)))
     calendar = _Calendar(rng, people["reinfected"])
     everyone, case = np.ones(subjects, bool), state["outcome"] == 1
     onset = np.minimum(ONSET[0] + rng.exponential(60, subjects).round(), ONSET[1])
@@ -181,10 +180,9 @@ def simulate(subjects: int = 20_000, seed: int = 0) -> Tables:
     )
 
 
-def write(out: str | Path, subjects: int = 20_000, seed: int = 0) -> dict[str, int]:
-    """Save the three tables and the true effects, and return each table's rows."""
-    tables = replace(simulate(subjects, seed), extras={"truth": truth(subjects, seed)})
-    return simulation.write(tables, out)
+def simulate_with_truth(subjects: Subjects = 20_000, seed: Seed = 0) -> Tables:
+    """The same tables, with each drug's true effects as the extra table `truth`."""
+    return replace(simulate(subjects, seed), extras={"truth": truth(subjects, seed)})
 
 
 def truth(subjects: int = 20_000, seed: int = 0) -> pl.DataFrame:
@@ -208,7 +206,7 @@ def true_effect(settings: Mapping[str, int], subjects: int = 20_000, seed: int =
     for _ in range(repeats):
         noise[later] = rng.random((len(later), subjects))
         for arm, chosen in enumerate(({}, settings)):
-            state = _unfold(people, noise, chosen)
+            state = _draw_variables(people, noise, chosen)
             rates[arm] += [state[name].mean() / repeats for name in names]
     factual, changed = rates
     return pl.DataFrame(
@@ -229,7 +227,9 @@ def _people(subjects: int, seed: int) -> tuple[Variables, np.random.Generator]:
     return {"age": (age - 60) / 10, "male": male, "reinfected": reinfected}, rng
 
 
-def _unfold(people: Variables, noise: np.ndarray, settings: Mapping[str, int] = {}) -> Variables:
+def _draw_variables(
+    people: Variables, noise: np.ndarray, settings: Mapping[str, int] = {}
+) -> Variables:
     state = dict(people)
     for draws, (name, (intercept, causes)) in zip(noise, EQUATIONS.items(), strict=True):
         logit = intercept + sum(weight * state[cause] for cause, weight in causes.items())

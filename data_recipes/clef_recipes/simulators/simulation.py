@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -15,10 +16,22 @@ import polars as pl
 from clef.errors import ClefError
 from clef.outputs import replacing_folder, write_manifest
 from clef.tables.standard import Tables
+from clef_recipes.cli_option import CliOption
+from clef_recipes.splits import splits_in_order
 
 FORMAT_VERSION = 1
 TABLE_NAMES = ("events", "conditions", "subjects", "plans", "counterfactuals")
 NO_TREATMENT = "none"
+
+Subjects = Annotated[int, CliOption("How many subjects, over all splits.", metavar="N")]
+Seed = Annotated[int, CliOption("Random seed. The same seed gives the same tables.", metavar="S")]
+Gamma = Annotated[
+    float,
+    CliOption(
+        "How much more likely sicker patients are to be treated; 0 is a randomised trial.",
+        metavar="G",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -32,7 +45,7 @@ class Dose:
 
 @dataclass(frozen=True)
 class Starts:
-    """The moments [M] at which plans branch off the factual record."""
+    """The times [M] at which plans branch off the factual record."""
 
     subjects: np.ndarray
     times: np.ndarray
@@ -86,8 +99,7 @@ def check_options(subjects: int, seed: int, gamma: float = 0.0) -> None:
 
 def subjects_table(count: int, held_out: float, **features: np.ndarray) -> pl.DataFrame:
     """Subjects in the order train, val, test; val and test each take the share `held_out`."""
-    each = max(1, round(count * held_out))
-    split = np.repeat(["train", "val", "test"], [count - 2 * each, each, each])
+    split = splits_in_order(count, held_out)
     return pl.DataFrame({"subject_id": np.arange(count), "split": split, **features})
 
 

@@ -15,7 +15,10 @@ from clef.tables.standard import Tables
 from clef_recipes.simulators.simulation import (
     NO_TREATMENT,
     Dose,
+    Gamma,
+    Seed,
     Starts,
+    Subjects,
     check_options,
     conditions_table,
     events_table,
@@ -93,7 +96,7 @@ class _Record:
     leftover: np.ndarray  # [N, D], the drug concentration before that day's dose
 
 
-def simulate(subjects: int = 12_000, seed: int = 0, gamma: float = 0.0) -> Tables:
+def simulate(subjects: Subjects = 12_000, seed: Seed = 0, gamma: Gamma = 0.0) -> Tables:
     """Daily tumour volumes. The larger `gamma`, the more treatment favours large tumours."""
     check_options(subjects, seed, gamma)
     rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""PhysioNet's open demos of eICU and MIMIC-IV."""
+"""Downloading a source's open demo from PhysioNet."""
 
 import logging
 import sys
@@ -7,19 +7,10 @@ from pathlib import Path
 import pooch
 
 from clef.errors import ClefError
+from clef_recipes.registry import SOURCES, Demo
 
 log = logging.getLogger(__name__)
 
-DEMO_URLS = {
-    "eicu": "https://physionet.org/files/eicu-crd-demo/2.0.1/",
-    "mimic": "https://physionet.org/files/mimic-iv-demo/2.2/",
-}
-TABLES = {
-    "eicu": "patient lab medication infusiondrug treatment diagnosis pasthistory",
-    "mimic": "hosp/patients hosp/admissions hosp/labevents hosp/d_labitems hosp/emar "
-    "hosp/prescriptions hosp/diagnoses_icd hosp/d_icd_diagnoses hosp/procedures_icd "
-    "hosp/d_icd_procedures icu/inputevents icu/d_items",
-}
 CHECKSUMS = "SHA256SUMS.txt"
 
 
@@ -28,12 +19,11 @@ def fetch_demo(source: str, folder: Path) -> Path:
 
     Files that are already there and intact are not fetched again. No other file is replaced.
     """
-    if source not in DEMO_URLS:
-        raise ClefError(f"There is no demo of {source}. There is one of {' and '.join(DEMO_URLS)}.")
-    url = DEMO_URLS[source]
+    demo = _demo_of(source)
+    url = demo.url
     pooch.get_logger().setLevel(logging.WARNING)
     try:
-        checksums = _checksums(url, folder, source)
+        checksums = _checksums(demo, folder, source)
     except OSError as error:
         raise _unreachable(url, folder, error) from error
     for name, checksum in checksums.items():
@@ -49,10 +39,19 @@ def fetch_demo(source: str, folder: Path) -> Path:
     return folder
 
 
-def _checksums(url: str, folder: Path, source: str) -> dict[str, str]:
+def _demo_of(source: str) -> Demo:
+    demo: Demo | None = getattr(SOURCES[source].load(), "DEMO", None)
+    if demo is None:
+        others = " and ".join(name for name in SOURCES if hasattr(SOURCES[name].load(), "DEMO"))
+        raise ClefError(f"There is no demo of {source}. There is one of {others}.")
+    return demo
+
+
+def _checksums(demo: Demo, folder: Path, source: str) -> dict[str, str]:
+    url = demo.url
     listing = Path(pooch.retrieve(url + CHECKSUMS, None, f"{source}-demo-{CHECKSUMS}", folder))
     words = listing.read_text(encoding="utf-8", errors="replace").split()
-    wanted = {f"{table}.csv.gz" for table in TABLES[source].split()}
+    wanted = {f"{table}.csv.gz" for table in demo.tables}
     pairs = zip(words[1::2], words[::2], strict=False)
     checksums = {name: checksum for name, checksum in pairs if name.lower() in wanted}
     if len(checksums) < len(wanted):

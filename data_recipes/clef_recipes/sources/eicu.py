@@ -15,6 +15,7 @@ from clef.errors import ClefError, nearest
 from clef.tables.drug_names import FLUSH
 from clef.tables.standard import Tables
 from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
+from clef_recipes.registry import Demo
 from clef_recipes.sources.conditions import (
     TEXT,
     coded,
@@ -29,12 +30,16 @@ from clef_recipes.sources.conditions import (
     with_drug,
 )
 from clef_recipes.sources.database import Database, Schema, count_later_stays
-from clef_recipes.sources.panel import chosen_labs, with_results
+from clef_recipes.sources.panel import Labs, chosen_labs, with_results
 
+DEMO = Demo(
+    "https://physionet.org/files/eicu-crd-demo/2.0.1/",
+    ("patient", "lab", "medication", "infusiondrug", "treatment", "diagnosis", "pasthistory"),
+)
 STAY = "patientunitstayid"
 
 
-def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) -> Tables:
+def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     """The three tables. `labs` holds names from the panel or from `labname`.
 
     `outcomes` adds `discharge//hospital` and `death//hospital` to the conditions, for cohort

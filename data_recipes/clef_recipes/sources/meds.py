@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import time, timedelta
 from pathlib import Path
+from typing import Annotated
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from clef.tables.columns import require_column
 from clef.tables.spool import batches_of
 from clef.tables.standard import Tables
 from clef.tables.tallies import tallies
+from clef_recipes.cli_option import CliOption
 from clef_recipes.funnel import Funnel, Steps, sift, summary_of
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,18 @@ class _Stream:
             yield from batches_of(shard.filter(wanted))
 
 
-def recipe(raw: str | Path, variables: Sequence[str] = (), top: int = DEFAULT_VARIABLES) -> Tables:
+def recipe(
+    raw: str | Path,
+    variables: Annotated[
+        Sequence[str], CliOption("A code to forecast; repeat it for more.", flag="--variable")
+    ] = (),
+    top: Annotated[
+        int,
+        CliOption(
+            "Without --variable, forecast this many most repeated codes.", minimum=1
+        ),
+    ] = DEFAULT_VARIABLES,
+) -> Tables:
     """The three tables. The codes in `variables`, or the `top` most repeated, become events.
 
     MEDS_DEATH is left out: a death is often dated at midnight, ahead of that day's measurements.

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import polars as pl
 
+from clef_recipes.cli_option import CliOption
 from clef_recipes.funnel import Funnel
+
+Labs = Annotated[
+    Sequence[str],
+    CliOption("A lab to forecast; repeat it for more. 'panel' means the default 18.", flag="--lab"),
+]
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import polars as pl
 
-from clef.errors import ClefError, nearest
+from clef.errors import ClefError
 from clef.tables.code_tables import read_codes
-from clef.tables.columns import Columns, Table, alike, shown
+from clef.tables.columns import Columns, Names, Table, alike, shown
 from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
 from clef.tables.reading import TableSource
 from clef.tables.sheets import WORKBOOKS
@@ -28,11 +28,13 @@ from clef.tables.standard import (
     same_id_type,
 )
 from clef.tables.tallies import ROWS, tallies
+from clef_recipes.cli_option import CliOption
 from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
 from clef_recipes.sources import table_checks as checks
 
 log = logging.getLogger(__name__)
 
+RAW_HELP = "An events file, or a folder with events, conditions and subjects files."
 _ROLES = ("events", "conditions", "subjects", "counterfactuals", "plans")
 _SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *WORKBOOKS)
 _NEEDED = {
@@ -53,26 +55,41 @@ _TRUTH: dict[str, dict[str, Callable[[pl.LazyFrame, str, str], pl.Expr]]] = {
 }
 
 
+def _column(meaning: str) -> CliOption:
+    return CliOption(meaning, metavar="COLUMN", heading="Your column names")
+
+
 def recipe(
     raw: TableSource | Tables,
-    conditions: TableSource | None = None,
-    subjects: TableSource | None = None,
-    keep: Sequence[str] = (),
-    numeric_time: bool = False,
-    **names: Any,
+    conditions: Annotated[
+        TableSource | None, CliOption("The file of conditions, such as treatments.")
+    ] = None,
+    subjects: Annotated[
+        TableSource | None, CliOption("The file of subjects, with their static features.")
+    ] = None,
+    keep: Annotated[Sequence[str], CliOption("A variable to keep; repeat it for more.")] = (),
+    numeric_time: Annotated[
+        bool, CliOption("Accept times near 45,000 as numbers, not as a spreadsheet's dates.")
+    ] = False,
+    *,
+    subject: Annotated[Names, _column("The subject's id; repeat it if the tables differ.")] = None,
+    time: Annotated[
+        Names, _column("The time, as a number or a timestamp; repeat it if the tables differ.")
+    ] = None,
+    variable: Annotated[str | None, _column("The name of what was measured.")] = None,
+    value: Annotated[str | None, _column("The measured value.")] = None,
+    code: Annotated[
+        str | None, _column("The condition's code; it may be in the events file.")
+    ] = None,
+    description: Annotated[str | None, _column("The condition, in words.")] = None,
+    dose: Annotated[str | None, _column("The condition's dose.")] = None,
+    split: Annotated[str | None, _column("The subject's split: train, val or test.")] = None,
+    group: Annotated[
+        str | None, _column("An id whose subjects must share a split, such as the patient's.")
+    ] = None,
 ) -> Tables:
-    """Check the tables and give them their standard names. `keep` chooses the variables.
-
-    `numeric_time` accepts times that look like a spreadsheet's dates as plain numbers. `names`
-    are the user's columns: `subject`, `time`, `variable`, `value`, `code`, `description`, `dose`,
-    `split` and `group`.
-    """
-    options = [field.name for field in fields(Columns)] + ["conditions", "subjects", "keep"]
-    if unknown := sorted(names.keys() - options):
-        raise ClefError(
-            f"There is no option {unknown[0]!r}. Near it: {nearest(unknown[0], options)}."
-        )
-    columns = Columns(**names)
+    """Check the tables, and give their columns the standard names."""
+    columns = Columns(subject, time, variable, value, code, description, dose, split, group)
     given = {"conditions": conditions, "subjects": subjects}
     sources = _sources(raw) | {role: source for role, source in given.items() if source is not None}
     extras = dict(raw.extras) if isinstance(raw, Tables) else {}

@@ -13,6 +13,7 @@ import polars as pl
 from clef.errors import ClefError, nearest
 from clef.tables.standard import Tables
 from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
+from clef_recipes.registry import Demo
 from clef_recipes.sources.conditions import (
     TEXT,
     coded,
@@ -23,13 +24,21 @@ from clef_recipes.sources.conditions import (
 from clef_recipes.sources.database import Database, Schema, count_later_stays
 from clef_recipes.sources.mimic.drugs import drug_conditions
 from clef_recipes.sources.mimic.stays import TIME, assigned_by_time, hours, in_stay, sift_by_stay
-from clef_recipes.sources.panel import Lab, chosen_labs, with_results
+from clef_recipes.sources.panel import Lab, Labs, chosen_labs, with_results
 
+DEMO = Demo(
+    "https://physionet.org/files/mimic-iv-demo/2.2/",
+    (
+        *("hosp/patients", "hosp/admissions", "hosp/labevents", "hosp/d_labitems", "hosp/emar"),
+        *("hosp/prescriptions", "hosp/diagnoses_icd", "hosp/d_icd_diagnoses"),
+        *("hosp/procedures_icd", "hosp/d_icd_procedures", "icu/inputevents", "icu/d_items"),
+    ),
+)
 _ICD = {"icd_code": TEXT, "icd_version": TEXT}
 _BILLED = ("subject_id", "time", *_ICD)
 
 
-def recipe(raw: str | Path, labs: Sequence[str] = (), outcomes: bool = False) -> Tables:
+def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     """The three tables. `labs` holds names from the panel, or `d_labitems` labels or itemids.
 
     `outcomes` adds `discharge//hospital` and `death//hospital` to the conditions, for cohort

@@ -3,9 +3,8 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -18,75 +17,97 @@ from clef.errors import ClefError, nearest
 from clef.tables.fasta import FASTA_NAME, read_fasta
 from clef.tables.reading import TableSource
 from clef.tables.standard import Tables
-from clef_recipes.simulators.simulation import subjects_table
+from clef_recipes.cli_option import CliOption
 from clef_recipes.sources.wot import authors as wot_authors
 from clef_recipes.sources.wot import maps as wot_maps
 from clef_recipes.sources.wot.paths import Paths
 from clef_recipes.sources.wot.walks import NO_FACTOR, NOWHERE, Course, Walks, split_cells, walk
+from clef_recipes.splits import splits_in_order
 
 log = logging.getLogger(__name__)
 
+RAW_HELP = "An expression matrix, or the folder that holds it."
 MOST_WALKS = 2_000
 WALKS_A_CELL = 4
 _GROWTH_NAME = r".*growth.*\.(txt|tsv|csv)"
 _FACTORS_NAME = r"(.*[_.-])?(tfs?|factors)([_.-].*)?\.(txt|tsv|csv)"
 
 
-@dataclass(frozen=True)
-class Design:
-    """Files left as None are looked for beside the matrix."""
-
-    days: TableSource | None = None
-    day_column: str | None = None
-    growth: TableSource | None = None
-    factors: str | Path | Sequence[str] | None = None
-    sequences: str | Path | None = None
-    genes: int = 1_479
-    trajectories: int | None = None
-    pairs: int = 100
-    hold_out: Sequence[str] = ()
-    least_rise: float = 0.7  # about a doubling
-    diverge: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, least in {"genes": 1, "trajectories": 3, "pairs": 0, "least_rise": 0}.items():
-            if (value := getattr(self, name)) is not None and not value >= least:
-                raise ClefError(f"--{name.replace('_', '-')} is {value}. Give {least} or more.")
+def _file(meaning: str, default: str) -> CliOption:
+    return CliOption(meaning, shown_default=default, heading="Your files")
 
 
-def recipe(raw: Any, **options: Any) -> Tables:
-    """`raw` is a folder, a matrix file or AnnData. The options are the fields of `Design`."""
-    design, folder = Design(**options), None
+def recipe(
+    raw: Any,
+    *,
+    days: Annotated[
+        TableSource | None, _file("A table of each cell's id and day.", "cell_days.txt")
+    ] = None,
+    day_column: Annotated[str | None, _file("The column that holds the day.", "day")] = None,
+    growth: Annotated[
+        TableSource | None, _file("A table of each cell's id and cell_growth_rate.", "*growth*.txt")
+    ] = None,
+    factors: Annotated[
+        str | Path | Sequence[str] | None,
+        _file("A list of transcription factors, one on each line.", "TFs.txt"),
+    ] = None,
+    sequences: Annotated[
+        str | Path | None, _file("The factors' protein sequences, for ESM-2 to embed.", "*.fasta")
+    ] = None,
+    genes: Annotated[int, CliOption("How many of the most variable genes to keep.")] = 1_479,
+    trajectories: Annotated[
+        int | None,
+        CliOption("How many trajectories to sample.", shown_default="4 for each cell, up to 2,000"),
+    ] = None,
+    pairs: Annotated[int, CliOption("How many test trajectories get a counterfactual.")] = 100,
+    hold_out: Annotated[
+        Sequence[str],
+        CliOption("A factor to keep out of training; repeat it for more.", metavar="FACTOR"),
+    ] = (),
+    least_rise: Annotated[
+        float,
+        CliOption("The rise in log expression that makes a factor a step's condition."),
+    ] = 0.7,  # about a doubling
+    diverge: Annotated[
+        bool, CliOption("Among the Clef authors' files, read the counterfactual pairs.")
+    ] = False,
+    seed: int = 0,
+) -> Tables:
+    """`raw` is a folder, a matrix file or AnnData. Files left as None are looked for beside it."""
+    _require_at_least("--genes", genes, 1)
+    _require_at_least("--trajectories", trajectories, 3)
+    _require_at_least("--pairs", pairs, 0)
+    _require_at_least("--least-rise", least_rise, 0)
+    folder = None
     if isinstance(raw, str | Path):
         raw = Path(raw).expanduser()
         if wot_authors.holds_simulations(raw):
-            return wot_authors.recipe(raw, design.diverge)
+            return wot_authors.recipe(raw, diverge)
         folder = raw if raw.is_dir() else raw.parent
-    cells = read_cells(raw, design.days, design.day_column)
+    cells = read_cells(raw, days, day_column)
     maps = wot_maps.map_files(folder) if folder else {}
     if maps:
         log.info("Using the %d transport maps in %s.", len(maps), folder)
         cells = cells.take(np.flatnonzero(np.isin(cells.days, list(maps))))
 
-    rng, days = np.random.default_rng(design.seed), _days(cells)
-    split = split_cells(days, HELD_OUT_SHARE, rng)
-    columns = variable_genes(cells, split == 0, design.genes)
+    rng, by_day = np.random.default_rng(seed), _days(cells)
+    split = split_cells(by_day, HELD_OUT_SHARE, rng)
+    columns = variable_genes(cells, split == 0, genes)
     values = cells.values(columns)
-    factors = _factors(cells, design.factors or _beside(folder, _FACTORS_NAME, "--factors"))
-    names = pl.Series(cells.genes).gather(factors)
-    expressed = cells.logs(cells.values(factors))
-    course = Course(days, split, expressed, design.least_rise, _held_out(design.hold_out, names))
-    extras = _sequences(design.sequences or _beside(folder, FASTA_NAME, "--sequences"))
+    factor_columns = _factors(cells, factors or _beside(folder, _FACTORS_NAME, "--factors"))
+    names = pl.Series(cells.genes).gather(factor_columns)
+    expressed = cells.logs(cells.values(factor_columns))
+    course = Course(by_day, split, expressed, least_rise, _held_out(hold_out, names))
+    extras = _sequences(sequences or _beside(folder, FASTA_NAME, "--sequences"))
     if maps:
         coupling = wot_maps.stored(cells, maps)
     else:
-        growth = _growth(cells, design.growth or _beside(folder, _GROWTH_NAME, "--growth"))
-        coupling = wot_maps.computed(cells, values, growth)
+        rates = _growth(cells, growth or _beside(folder, _GROWTH_NAME, "--growth"))
+        coupling = wot_maps.computed(cells, values, rates)
 
-    count = design.trajectories or min(MOST_WALKS, WALKS_A_CELL * len(cells))
-    wanted = positions(subjects_table(count, HELD_OUT_SHARE)["split"], pl.Series(SPLITS))
-    walks = walk(course, coupling, wanted, design.pairs if len(factors) else 0, rng)
+    count = trajectories or min(MOST_WALKS, WALKS_A_CELL * len(cells))
+    wanted = positions(pl.Series(splits_in_order(count, HELD_OUT_SHARE)), pl.Series(SPLITS))
+    walks = walk(course, coupling, wanted, pairs if len(names) else 0, rng)
     steps, branches = _steps(walks, cells, names)
     subjects = steps.group_by("subject_id", maintain_order=True).agg(
         pl.col("split").first(), pl.col("time").min().alias(FIRST_DAY)
@@ -95,6 +116,11 @@ def recipe(raw: Any, **options: Any) -> Tables:
     visited = steps.select("subject_id", "time", cell=cells.ids.gather(steps["row"]))
     counts = {"with a day": len(cells), "on some trajectory": steps["row"].n_unique()}
     return paths.with_branches(paths.tables(counts, cells=visited, **extras), branches)
+
+
+def _require_at_least(flag: str, value: float | None, least: int) -> None:
+    if value is not None and not value >= least:
+        raise ClefError(f"{flag} is {value}. Give {least} or more.")
 
 
 def variable_genes(cells: Cells, among: np.ndarray, count: int) -> np.ndarray:
