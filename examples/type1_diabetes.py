@@ -102,11 +102,11 @@ def study(run: clef.Run, data: Excerpt, steps: int, labs: tuple[str, str], day: 
     tables = (data.events, data.conditions, data.subjects)
     cases = Excerpt(*(table.join(ids, "subject_id", "semi") for table in tables))
     halved = [clef.Scale(lab, 0.5) for lab in labs]
-    edited = cases.first_steps(steps).edit(
-        run,
-        [later_by(day * number, run.trained.schema.clock) for number in range(1, DAYS + 1)],
+    edited = run.edit(
+        at=[later_by(day * number, run.trained.schema.clock) for number in range(1, DAYS + 1)],
         plans={f"halve {labs[0]}": halved[:1], f"halve {labs[0]} and {labs[1]}": halved},
         rollout=True,
+        **cases.first_steps(steps).tables,
     )
     arms = {UNEDITED: edited.factual, **edited.arms}
     rollouts = {name: arm.value.reshape(ids.height, DAYS, -1) for name, arm in arms.items()}

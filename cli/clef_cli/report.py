@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from clef.errors import ClefError
 from clef_cli.console import notes
 from clef_cli.evaluate import OtherData
 
@@ -24,7 +25,15 @@ def report(
     data: OtherData = None,
 ) -> None:
     """Write one self-contained page of scores, effects and examples."""
-    from clef.report.folders import write_report
+    import clef
+    from clef.outputs import kind_of
 
-    write_report(run, out, split, data)
+    if not (run and kind_of(run) == "study"):
+        clef.Run.load(run).report(out, split, data=data)
+    elif split or data:
+        raise ClefError(f"{run} is a study, which has no --split or --data. Leave them out.")
+    else:
+        from clef.report.study import study_report
+
+        study_report(run, out)
     notes.print(f"Wrote {out}")

@@ -11,21 +11,19 @@ from clef.datasets.dataset import Dataset
 from clef.effects.evidence import EffectTable
 from clef.errors import ClefError
 from clef.evaluation.evaluate import Evaluation, evaluate
+from clef.inference import questions
 from clef.inference.by_shard import predict_by_shard
-from clef.inference.edit import edit, predict
-from clef.inference.evidence import ask_effects
-from clef.inference.plans import Edit, Give, Scale, Withhold, edits_of, parse_plan
-from clef.inference.queries import Queries
+from clef.inference.cautions import log_cautions
+from clef.inference.plans import Give, Plan, Scale, Withhold, edits_of, named_plans
+from clef.inference.queries import QuerySource, TimeLike
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
-from clef.inference.when import TimeLike
 from clef.options import Options
 from clef.outputs import kind_of, newest
 from clef.tables.reading import TableSource
 from clef.training.trained import Trained
 
 TRIALS_TABLE = Path("tuning", "trials.csv")
-Plan = str | Edit | Iterable[Edit]
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,9 +73,11 @@ class Run:
     ) -> EffectTable:
         """What one usual dose of each code does to each variable, at these lags after it.
 
-        With no code and no variable named, verdicts hold false discoveries to 5%.
+        With no code and no variable named, verdicts control the false discovery rate at 5%.
         """
-        return ask_effects(self.trained, _listed(code), _listed(variable), at)
+        effects = questions.effects(self.trained, _listed(code), _listed(variable), at)
+        log_cautions(effects.cautions)
+        return effects
 
     def trials(self) -> pl.DataFrame:
         """For a tuned run: `trial, state, relative_mae, rounds, seconds`, then the options."""
@@ -94,13 +94,13 @@ class Run:
         if codes is None:
             return self
         schema = self.trained.schema
-        taught = replace(schema, vocabulary=schema.vocabulary.taking(codes))
-        return replace(self, trained=replace(self.trained, schema=taught))
+        extended = replace(schema, vocabulary=schema.vocabulary.taking(codes))
+        return replace(self, trained=replace(self.trained, schema=extended))
 
     def predict(
         self,
         events: TableSource,
-        at: Queries,
+        at: QuerySource,
         *,
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
@@ -110,16 +110,18 @@ class Run:
         `at` is a table of `subject_id, time`, or times for every subject, such as `[24, "+6"]`.
         """
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        return predict(self.trained, request)
+        prediction = questions.predict(self.trained, request)
+        log_cautions(prediction.cautions)
+        return prediction
 
-    def predict_dataset(self, data: str | Path | Dataset, at: Queries, out: str | Path) -> int:
+    def predict_dataset(self, data: str | Path | Dataset, at: QuerySource, out: str | Path) -> int:
         """Write `predict`'s table for a prepared dataset of any size, and count its rows."""
         return predict_by_shard(self.trained, self.dataset(data), at, out)
 
     def edit(
         self,
         events: TableSource,
-        at: Queries,
+        at: QuerySource,
         *,
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
@@ -136,9 +138,11 @@ class Run:
         `only` confines the edits to some variables; `rollout` feeds each result back as history.
         """
         shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
-        named = {name: shared + edits for name, edits in _named(plans).items()}
+        named = named_plans(plans, shared)
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        return edit(self.trained, request, named or {_name(shared): shared}, _listed(only), rollout)
+        edited = questions.edit(self.trained, request, named, _listed(only), rollout)
+        log_cautions(edited.cautions)
+        return edited
 
     def evaluate(
         self,
@@ -156,7 +160,7 @@ class Run:
         """Write one self-contained HTML page, on the test split or else on val."""
         from clef.report.run import run_report
 
-        run_report(self, self.dataset(data), split, out)
+        run_report(self.trained, self.path, self.dataset(data), split, out)
 
     def dataset(self, data: str | Path | Dataset | None = None) -> Dataset:
         """The dataset named, or else the one trained on, if it is still the same."""
@@ -181,20 +185,3 @@ class Run:
 
 def _listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _named(plans: Mapping[str, Plan] | Iterable[Plan]) -> dict[str, list[Edit]]:
-    if isinstance(plans, Mapping):
-        return {name: _edits(plan) for name, plan in plans.items()}
-    listed = [plans] if isinstance(plans, str) else plans
-    return {_name(edits): edits for edits in map(_edits, listed)}
-
-
-def _edits(plan: Plan) -> list[Edit]:
-    if isinstance(plan, str):
-        return parse_plan(plan)
-    return [plan] if isinstance(plan, Edit) else list(plan)
-
-
-def _name(edits: list[Edit]) -> str:
-    return "; ".join(map(str, edits)) or "no edit"

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 import clef
-from clef.plots.scores import plot_evaluation
 from clef.plots.style import to_svg
 from clef.report.excerpt import Excerpt
 
@@ -24,8 +23,8 @@ def lines_of(panel):
 
 def test_a_subjects_plot_draws_the_rows_of_its_table(icu_run, stays):
     known = stays.first_steps(5)
-    edited = known.edit(
-        icu_run, HOURS, plans={"_early": "give insulin@+0", "late": "scale glucose@+4=2"}
+    edited = icu_run.edit(
+        at=HOURS, plans={"_early": "give insulin@+0", "late": "scale glucose@+4=2"}, **known.tables
     )
     subject = edited.request.ids[3]
     figure = edited.plot(subject, ["glucose"])
@@ -44,14 +43,14 @@ def test_a_subjects_plot_draws_the_rows_of_its_table(icu_run, stays):
 
 
 def test_a_single_query_shows_its_interval_as_a_bar(icu_run, stays):
-    forecast = stays.predict(icu_run, "+6")
+    forecast = icu_run.predict(at="+6", **stays.tables)
     [bar] = forecast.plot(variables=["wbc"]).axes[0].collections[0].get_segments()
     row = forecast.table.filter(variable="wbc").row(0, named=True)
     assert bar[:, 1] == pytest.approx([row["lower"], row["upper"]])
 
 
 def test_measurements_that_an_edit_ignores_are_set_apart(icu_run, stays):
-    edited = stays.edit(icu_run, [30, 40], give="insulin@20")
+    edited = icu_run.edit(at=[30, 40], give="insulin@20", **stays.tables)
     lines = lines_of(edited.plot(edited.request.ids[0], ["glucose"]).axes[0])
     assert (
         lines["measured"].get_xdata().max()
@@ -66,20 +65,22 @@ def test_hundreds_of_codes_take_a_few_rows_and_none_is_lost(icu_run, stays):
     many = pl.DataFrame(
         {"subject_id": subject, "time": times, "code": [f"c{n}" for n in range(300)]}
     )
-    strip = replace(stays, conditions=many).predict(icu_run, "+6").plot(subject).axes[-1]
+    strip = (
+        icu_run.predict(at="+6", **replace(stays, conditions=many).tables).plot(subject).axes[-1]
+    )
     assert [label.get_text() for label in strip.get_yticklabels()][5:] == ["295 other codes"]
     assert sorted(x for line in strip.lines for x in line.get_xdata()) == pytest.approx(times)
 
 
 def test_timestamps_are_drawn_as_dates_and_odd_codes_as_typed(clinic_run):
     visits = Excerpt.sample(clinic_run.dataset(), "val", 1, clinic_run.variables)
-    figure = visits.edit(clinic_run, "+1d", plans={"$_$": "scale wbc=2"}).plot()
+    figure = clinic_run.edit(at="+1d", plans={"$_$": "scale wbc=2"}, **visits.tables).plot()
     assert lines_of(figure.axes[0])["factual"].get_xdata().tolist() == [datetime(2024, 3, 15)]
     assert "$_$" in to_svg(figure)
 
 
 def test_a_cohorts_plot_draws_its_summary_in_order_of_time(icu_run, stays):
-    edited = stays.edit(icu_run, HOURS[::-1], give="insulin@+0")
+    edited = icu_run.edit(at=HOURS[::-1], give="insulin@+0", **stays.tables)
     panel = edited.plot(variables=["glucose"]).axes[0]
     assert [label.get_text() for label in panel.get_xticklabels()] == HOURS
     expected = edited.summary.filter(variable="glucose")["difference"].to_numpy()
@@ -96,7 +97,7 @@ def test_a_cohorts_plot_draws_its_summary_in_order_of_time(icu_run, stays):
 )
 def test_a_plot_that_cannot_be_drawn_says_why(icu_run, stays, asked, message):
     with pytest.raises(clef.ClefError, match=message):
-        stays.predict(icu_run, "+6").plot(**asked)
+        icu_run.predict(at="+6", **stays.tables).plot(**asked)
 
 
 def test_scores_are_named_for_a_few_variables_and_a_distribution_for_many(icu_run):
@@ -110,6 +111,6 @@ def test_scores_are_named_for_a_few_variables_and_a_distribution_for_many(icu_ru
     genes = scores.variables.join(copies, how="cross").with_columns(
         variable=pl.format("{}{}", "variable", "copy")
     )
-    figure = plot_evaluation(replace(scores, variables=genes))
+    figure = replace(scores, variables=genes).plot()
     assert "1,400 variables" in figure.axes[0].get_ylabel()
     assert figure.get_figheight() < 8

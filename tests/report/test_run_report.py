@@ -6,7 +6,6 @@ from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
 from clef import ClefError, seqcf
-from clef.plots.effects import plot_verdicts
 from clef_cli.main import app
 from clef_recipes.simulators import longcovid
 
@@ -52,7 +51,7 @@ def test_the_page_shows_the_verdicts_of_clef_effects_and_says_each_thing_once(ic
 
 def test_the_map_colours_only_detected_effects(icu_run):
     found = icu_run.effects()
-    coloured = plot_verdicts(found).axes[0].collections[0].get_array().compressed()
+    coloured = found.plot_verdicts().axes[0].collections[0].get_array().compressed()
     verdicts = found.clearest["verdict"].to_list()
     assert ((coloured > 0).sum(), (coloured < 0).sum()) == tuple(
         map(verdicts.count, ["raises", "lowers"])

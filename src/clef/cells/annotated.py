@@ -3,7 +3,7 @@
 import logging
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,10 +13,6 @@ from clef.errors import ClefError
 from clef.extras import require
 from clef.outputs import replacing_file
 from clef.tables.dense import Dense
-
-if TYPE_CHECKING:
-    from clef.inference.request import Request
-    from clef.inference.results import Edited, Prediction
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +33,18 @@ def cell_tables(cells: Cells, genes: tuple[str, ...]) -> tuple[pl.DataFrame, pl.
     return events, steps.select("subject_id", pl.col("time").alias(FIRST_DAY))
 
 
-def prediction_anndata(result: "Prediction") -> Any:
-    arm = result.arm
-    layers = {"lower": arm.lower, "upper": arm.upper, "concept": arm.concept}
-    return _anndata(result.request, _queries(result.request), arm.value, layers)
-
-
-def edited_anndata(result: "Edited") -> Any:
-    arms, queries = result.arms.values(), _queries(result.request)
-    edited = np.concatenate([arm.value for arm in arms])
-    factual = np.tile(result.factual.value, (len(arms), 1))
-    concept = np.concatenate([arm.concept for arm in arms])
-    rows = pl.concat(queries.with_columns(plan=pl.lit(name, pl.String)) for name in result.arms)
-    layers = {"factual": factual, "difference": edited - factual, "concept": concept}
-    return _anndata(result.request, rows, edited, layers)
+def as_anndata(
+    rows: pl.DataFrame, genes: tuple[str, ...], values: np.ndarray, layers: dict[str, np.ndarray]
+) -> Any:
+    """Values and layers [rows, genes], with `rows` as their annotations."""
+    anndata, pandas = (require(name, "Writing AnnData") for name in ("anndata", "pandas"))
+    rows = rows.with_columns(pl.selectors.temporal().cast(pl.String))  # h5ad has no timestamps
+    return anndata.AnnData(
+        values.astype(np.float32),
+        obs=rows.to_pandas().rename(index=str),
+        var=pandas.DataFrame(index=list(genes)),
+        layers={name: layer.astype(np.float32) for name, layer in layers.items()},
+    )
 
 
 def write_anndata(data: Any, path: str | Path) -> None:
@@ -62,21 +56,3 @@ def write_anndata(data: Any, path: str | Path) -> None:
         anndata.io.write_elem(file, "/", data)
     with replacing_file(path) as scratch:
         scratch.write_bytes(buffer.getbuffer())
-
-
-def _queries(request: "Request") -> pl.DataFrame:
-    time = request.as_written(request.time)
-    written = time.cast(pl.String) if time.dtype.is_temporal() else time  # h5ad has no timestamps
-    return pl.DataFrame({"subject_id": request.ids.gather(request.subject), "time": written})
-
-
-def _anndata(
-    request: "Request", rows: pl.DataFrame, values: np.ndarray, layers: dict[str, np.ndarray]
-) -> Any:
-    anndata, pandas = (require(name, "Writing AnnData") for name in ("anndata", "pandas"))
-    return anndata.AnnData(
-        values.astype(np.float32),
-        obs=rows.to_pandas().rename(index=str),
-        var=pandas.DataFrame(index=list(request.schema.variables)),
-        layers={name: layer.astype(np.float32) for name, layer in layers.items()},
-    )

@@ -1,9 +1,8 @@
-"""Further scores for cells: against the day's typical cell, and without a factor's own gene."""
+"""What `evaluate` adds for cells: the day's typical cell as a baseline, and subsets of genes."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from clef.cells.population import variables_named
 from clef.cells.programmes import by_time, sample_steps
@@ -14,12 +13,12 @@ from clef.features.schema import Schema
 
 
 @dataclass(frozen=True)
-class GeneScorer:
+class TypicalCells:
     days: np.ndarray  # [D]
     typical: dict[str, np.ndarray]  # [D, V] the training split's median and mean
 
     @classmethod
-    def of(cls, dataset: Dataset, schema: Schema) -> "GeneScorer | None":
+    def of(cls, dataset: Dataset, schema: Schema) -> "TypicalCells | None":
         """None unless the dataset's steps are cells."""
         if dataset.extra("cells") is None or not (shards := dataset.shards("train")):
             return None
@@ -28,38 +27,20 @@ class GeneScorer:
         (days, median), (_, mean) = by_time(*steps, np.median), by_time(*steps, np.mean)
         return cls(days, {"day's median": median, "day's mean": mean})
 
-    def sums(
-        self,
-        histories: Histories,
-        origins: np.ndarray,
-        rows: np.ndarray,
-        values: dict[str, np.ndarray],
-    ) -> pl.DataFrame:
-        """Error sums of each model's values [P, V] against `values["truth"]`."""
-        day = np.abs(histories.rows.times[rows, None] - self.days).argmin(1)
-        models = values | {name: table[day] for name, table in self.typical.items()}
-        truth, others, sums = models.pop("truth"), ~_own_genes(histories, origins, rows), []
-        for name, forecast in models.items():
-            errors = np.abs(forecast - truth)
-            for genes, kept in [("all", errors), ("without the factor's own", errors[others])]:
-                kept = kept[~np.isnan(kept)].astype(np.float64)
-                sums.append((genes, name, len(kept), kept.sum(), kept @ kept))
-        return pl.DataFrame(sums, ["genes", "model", "targets", "mae", "rmse"], orient="row")
+    def forecasts(self, times: np.ndarray) -> dict[str, np.ndarray]:
+        """[P, V] by each baseline, from the training day nearest to each time."""
+        day = np.abs(times[:, None] - self.days).argmin(1)
+        return {name: table[day] for name, table in self.typical.items()}
 
 
-def gene_errors(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
-    """`genes, model, targets, mae, rmse`."""
-    if not sums:
-        return None
-    totals = pl.concat(sums).group_by("genes", "model", maintain_order=True).sum()
-    means = totals.filter(pl.col("targets") > 0).with_columns(
-        pl.col("mae", "rmse") / pl.col("targets")
-    )
-    return means.with_columns(pl.col("rmse").sqrt()).sort("genes", maintain_order=True)
+def gene_subsets(
+    histories: Histories, origins: np.ndarray, rows: np.ndarray
+) -> dict[str, np.ndarray]:
+    """[P, V] masks of the targets that are scored together.
 
-
-def _own_genes(histories: Histories, origins: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """[P, V] the genes that name a condition between each origin and its target."""
+    A factor trivially raises its own gene, so one subset leaves out the genes that name a
+    condition between the origin and the target.
+    """
     schema, conditions, times = histories.schema, histories.conditions, histories.rows.times
     owners = histories.owners[rows]
     pair, given = ranges(
@@ -68,4 +49,4 @@ def _own_genes(histories: Histories, origins: np.ndarray, rows: np.ndarray) -> n
     gene = variables_named(schema)[histories.codes[given]]
     own = np.zeros((len(rows), len(schema.variables)), dtype=bool)
     own[pair[gene >= 0], gene[gene >= 0]] = True
-    return own
+    return {"all": np.ones_like(own), "without the factor's own": ~own}

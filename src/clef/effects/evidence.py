@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 USUAL_LAGS = 5
+MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
 AMONG_MANY = "detected if asked about alone, but among this many it could be chance"
@@ -74,7 +75,32 @@ class EffectTable:
         """A forest plot of the clearest effects, and the curves of the first few."""
         from clef.plots.effects import plot_effects
 
-        return plot_effects(self)
+        # With one code and one variable, the forest has a row for each lag.
+        rows = (self.table if self.clearest.height == 1 else self.clearest).head(MOST_PLOTTED_ROWS)
+        rows = rows.with_columns(footnote=pl.when(pl.col("note") == AMONG_MANY).then("note"))
+        estimated = self.clearest.drop_nulls("estimate").head(MOST_PLOTTED_CURVES)
+        curves = [
+            self.curve(code, variable).with_columns(verdict=pl.lit(verdict))
+            for code, variable, verdict in estimated["code", "variable", "verdict"].rows()
+        ]
+        return plot_effects(
+            self._with_deviations(rows),
+            pl.concat(curves) if curves else self.table.clear(),
+            self.schema.clock.unit.strip(),
+        )
+
+    def plot_verdicts(self) -> "Figure":
+        """A map of each code and variable at its clearest lag."""
+        from clef.plots.effects import plot_verdicts
+
+        return plot_verdicts(self._with_deviations(self.clearest))
+
+    def _with_deviations(self, rows: pl.DataFrame) -> pl.DataFrame:
+        high, low = (self.schema.scaling.to_values(np.array(level)) for level in (1.0, -1.0))
+        deviations = np.where(high > low, (high - low) / 2, 1.0)
+        return rows.with_columns(
+            deviation=pl.col("variable").replace_strict(self.schema.variables, deviations)
+        )
 
     def __repr__(self) -> str:
         return repr(self.table)

@@ -8,13 +8,14 @@ import polars as pl
 
 from clef.datasets.trajectories import Trajectories, positions
 from clef.evaluation.baselines import as_rows, last_values
+from clef.evaluation.metrics import mean_errors, sum_errors
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.schema import Schema
-from clef.inference.forecast import forecast
-from clef.inference.intervene import moved, planned_changes
-from clef.inference.when import shifted
+from clef.inference.forecast import Forecast, forecast
+from clef.inference.intervene import Intervention, intervene
+from clef.inference.queries import shifted
 from clef.training.trained import Trained
 
 UNTREATED = "none"
@@ -29,62 +30,66 @@ class Counterfactuals:
     def to_json(self) -> dict[str, Any]:
         return {"errors": self.errors.to_dicts(), "effects": self.effects.to_dicts()}
 
-    @staticmethod
-    def answer(
-        trained: Trained,
-        trajectories: Trajectories,
-        histories: Histories,
-        truth: pl.DataFrame,
-        plans: pl.DataFrame | None,
-    ) -> pl.DataFrame:
-        """These subjects' rows of the truth, with the columns `estimate` and `no_change`."""
-        schema = histories.schema
-        rows = truth.with_columns(
-            subject=positions(truth["subject_id"], trajectories.subjects["subject_id"]),
-            column=positions(truth["variable"], pl.Series(schema.variables)),
-            start=schema.clock.to_numbers(truth["start"]),
-            time=schema.clock.to_numbers(truth["time"]),
-            task=truth.get_column("task", default=pl.Series(["all"] * truth.height)),
-        ).filter(pl.col("subject") >= 0, pl.col("column") >= 0)
-        recorded = as_rows(trajectories)
-        parts = [
-            _answer(trained, histories, recorded, part, plans)
-            for part in rows.sort("subject", "start", "time").iter_slices(ROWS_A_PART)
-        ]
-        return pl.concat(parts) if parts else pl.DataFrame()
 
-    @classmethod
-    def score(cls, answered: list[pl.DataFrame]) -> "Counterfactuals | None":
-        if not (parts := [part for part in answered if part.height]):
-            return None
-        rows, value = pl.concat(parts), pl.col("value")
-        errors = (
-            rows.drop_nulls("task")
-            .group_by("task", "variable")
-            .agg(
-                targets=pl.len(),
-                rmse=((pl.col("estimate") - value) ** 2).mean().sqrt(),
-                no_change_rmse=((pl.col("no_change") - value) ** 2).mean().sqrt(),
-            )
-            .with_columns(
-                ratio=pl.when(pl.col("no_change_rmse") > 0).then(
-                    pl.col("rmse") / pl.col("no_change_rmse")
-                )
-            )
+def score_counterfactuals(answers: pl.DataFrame) -> Counterfactuals:
+    """Score any model's answers: rows of the truth, with the columns `estimate` and `no_change`.
+
+    The truth has `subject_id, start, plan, time, variable, value, task`. Rows with no task count
+    towards the effects only.
+    """
+    tasked, by = answers.drop_nulls("task").rename({"value": "truth"}), ["task", "variable"]
+    ours, no_change = (
+        mean_errors([sum_errors(tasked, [model], by)], by) for model in ("estimate", "no_change")
+    )
+    baseline = pl.col("no_change_rmse")
+    errors = (
+        ours.select(*by, "targets", "rmse")
+        .join(no_change.select(*by, no_change_rmse="rmse"), by)
+        .with_columns(ratio=pl.when(baseline > 0).then(pl.col("rmse") / baseline))
+    )
+    untreated, keys = pl.col("plan") == UNTREATED, ["subject_id", "start", "time", "variable"]
+    effects = (
+        answers.filter(~untreated)
+        .join(answers.filter(untreated).unique(keys), on=keys, suffix="_untreated")
+        .group_by("plan", "variable")
+        .agg(
+            targets=pl.len(),
+            true=(pl.col("value") - pl.col("value_untreated")).mean(),
+            estimated=(pl.col("estimate") - pl.col("estimate_untreated")).mean(),
         )
-        untreated = pl.col("plan") == UNTREATED
-        keys = ["subject_id", "start", "time", "variable"]
-        effects = (
-            rows.filter(~untreated)
-            .join(rows.filter(untreated).unique(keys), on=keys, suffix="_untreated")
-            .group_by("plan", "variable")
-            .agg(
-                targets=pl.len(),
-                true=(value - pl.col("value_untreated")).mean(),
-                estimated=(pl.col("estimate") - pl.col("estimate_untreated")).mean(),
-            )
-        )
-        return cls(errors.sort("task", "variable"), effects.sort("plan", "variable"))
+    )
+    return Counterfactuals(errors.sort(by), effects.sort("plan", "variable"))
+
+
+def answer_counterfactuals(
+    trained: Trained,
+    trajectories: Trajectories,
+    histories: Histories,
+    truth: pl.DataFrame,
+    plans: pl.DataFrame | None,
+) -> list[pl.DataFrame]:
+    """The run's answers to these subjects' rows of the truth, in parts."""
+    schema = histories.schema
+    rows = truth.with_columns(
+        subject=positions(truth["subject_id"], trajectories.subjects["subject_id"]),
+        column=positions(truth["variable"], pl.Series(schema.variables)),
+        start=schema.clock.to_numbers(truth["start"]),
+        time=schema.clock.to_numbers(truth["time"]),
+        task=truth.get_column("task", default=pl.Series(["all"] * truth.height)),
+    ).filter(pl.col("subject") >= 0, pl.col("column") >= 0)
+    recorded = as_rows(trajectories)
+    return [
+        _answer(trained, histories, recorded, part, plans)
+        for part in rows.sort("subject", "start", "time").iter_slices(ROWS_A_PART)
+    ]
+
+
+def forecast_with_doses(
+    trained: Trained, histories: Histories, pairs: Pairs, untreated: Forecast, doses: Doses
+) -> np.ndarray:
+    """[P, V] as `edit` answers, except that an effect that cannot be estimated is scored as 0."""
+    intervention = Intervention.giving(trained, histories, pairs, doses)
+    return intervene(trained, histories, untreated, intervention, unknown_effect=0)[0].value
 
 
 def _answer(
@@ -94,22 +99,23 @@ def _answer(
     rows: pl.DataFrame,
     plans: pl.DataFrame | None,
 ) -> pl.DataFrame:
-    """As `edit` would on the conditions before each start: a forecast, then the plan's effect."""
-    schema, column = histories.schema, rows["column"].to_numpy()
-    untreated, of_row = _distinct(rows, ["subject", "start", "time"])
-    planned, plan_of_row = _distinct(rows, ["subject", "start", "time", "plan"])
-    pairs = _pairs(histories, untreated)
-    values = schema.scaling.to_values(forecast(trained, histories, pairs).level)[of_row, column]
+    """A forecast from the conditions before each start, which all of that start's plans share."""
+    column = rows["column"].to_numpy()
+    queries, query_of_row = _distinct(rows, ["subject", "start", "time"])
+    pairs = _pairs(histories, queries)
+    untreated = forecast(trained, histories, pairs)
+    estimate = untreated.value[query_of_row, column]
     if plans is not None:
-        pair = np.empty(planned.height, dtype=np.int64)
-        pair[plan_of_row] = of_row
-        doses = _planned_doses(schema, planned, plans)
-        changes = planned_changes(trained, histories, pairs.take(pair), doses)
-        values = moved(schema, values, changes[plan_of_row, column], column)
-    return rows.with_columns(
-        estimate=values,
-        no_change=last_values(recorded, histories, pairs.origins)[of_row, column],
-    )
+        planned, planned_of_row = _distinct(rows, ["subject", "start", "time", "plan"])
+        query = np.empty(planned.height, dtype=np.int64)
+        query[planned_of_row] = query_of_row
+        doses = _planned_doses(histories.schema, planned, plans)
+        values = forecast_with_doses(
+            trained, histories, pairs.take(query), untreated.take(query), doses
+        )
+        estimate = values[planned_of_row, column]
+    no_change = last_values(recorded, histories, pairs.origins)[query_of_row, column]
+    return rows.with_columns(estimate=estimate, no_change=no_change)
 
 
 def _planned_doses(schema: Schema, planned: pl.DataFrame, plans: pl.DataFrame) -> Doses:

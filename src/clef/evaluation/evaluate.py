@@ -1,24 +1,37 @@
 """Scoring a run on a split: every value after the warm-up steps is a target."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from clef.cells.scores import GeneScorer, gene_errors
+from clef.cells.scores import TypicalCells, gene_subsets
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories
 from clef.errors import ClefError
 from clef.evaluation.baselines import Autoregression, as_rows, last_values
-from clef.evaluation.counterfactuals import Counterfactuals
-from clef.evaluation.metrics import bootstrap, by_variable, overall, sum_errors
+from clef.evaluation.counterfactuals import (
+    Counterfactuals,
+    answer_counterfactuals,
+    score_counterfactuals,
+)
+from clef.evaluation.metrics import (
+    MODELS,
+    bootstrap,
+    by_variable,
+    mean_errors,
+    overall,
+    sum_errors,
+    sum_forecast_errors,
+)
 from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.sampling import scored_rows
 from clef.inference.forecast import forecast
-from clef.inference.request import require_fitting
+from clef.inference.request import require_compatible
 from clef.options import Mode
 from clef.training.rounds import first_shards
 from clef.training.trained import Trained
@@ -69,14 +82,16 @@ class Evaluation:
         """Error by variable and by horizon, and the coverage of the intervals."""
         from clef.plots.scores import plot_evaluation
 
-        return plot_evaluation(self)
+        return plot_evaluation(self.variables, self.horizons, self.time_unit)
 
     def __repr__(self) -> str:
         with pl.Config(tbl_cols=-1, tbl_width_chars=140, float_precision=3):
             return repr(self.summary)
 
 
-def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None) -> Evaluation:
+def evaluate(
+    trained: Trained, dataset: Dataset, split: str = "test", warmup: int | None = None
+) -> Evaluation:
     warmup = dataset.warmup if warmup is None else warmup
     _check(trained, dataset, split, warmup)
     schema, mode = trained.schema.knowing(dataset.codes), trained.options.mode
@@ -87,19 +102,20 @@ def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None)
     truth, plans = dataset.counterfactuals(), dataset.plans()
     if plans is not None:  # a plan may give a code that no record has
         schema = schema.knowing(plans.select("code", description="code"))
-    of_subjects, of_horizons, imagined, seen = [], [], [], 0
-    scorer, of_genes, of_branches = GeneScorer.of(dataset, schema), [], []
+    typical_cells, seen = TypicalCells.of(dataset, schema), 0
+    of_subjects, of_horizons, of_genes, of_branches, answers = [], [], [], [], []
     for shard in dataset.shards(split):
         trajectories = schema.align(shard.load(), dataset.variables)
         histories = Histories.of(trajectories, schema)
-        targets, values = _targets(trained, trajectories, histories, autoregression, warmup)
-        if scorer:
-            of_genes.append(scorer.sums(histories, *scored_rows(histories, mode, warmup), values))
+        origins, rows = scored_rows(histories, mode, warmup)
+        targets = _targets(trained, trajectories, histories, autoregression, origins, rows)
+        if typical_cells:
+            of_genes += _gene_sums(targets, typical_cells, trajectories, histories, origins, rows)
         targets = targets.with_columns(pl.col("subject") + seen)
-        of_subjects.append(sum_errors(targets, ["subject", "variable"]))
-        of_horizons.append(sum_errors(targets, ["horizon", "variable"]))
+        of_subjects.append(sum_forecast_errors(targets, ["subject", "variable"]))
+        of_horizons.append(sum_forecast_errors(targets, ["horizon", "variable"]))
         if truth is not None:
-            imagined.append(Counterfactuals.answer(trained, trajectories, histories, truth, plans))
+            answers += answer_counterfactuals(trained, trajectories, histories, truth, plans)
             of_branches += branch_errors(trained, schema, trajectories, truth, plans)
         seen += shard.subjects
 
@@ -120,10 +136,10 @@ def evaluate(trained: Trained, dataset: Dataset, split: str, warmup: int | None)
         variables,
         overall(by_variable(pl.concat(of_horizons), ("horizon",)), ("horizon",)),
         sorted({*schema.variables, *dataset.variables} - scored),
-        Counterfactuals.score(imagined),
+        score_counterfactuals(pl.concat(answers)) if answers else None,
         schema.clock.unit.strip(),
-        zero_shot_mae(of_branches),
-        gene_errors(of_genes),
+        zero_shot_mae(of_branches) if of_branches else None,
+        mean_errors(of_genes, ["genes"]).sort("genes", maintain_order=True) if of_genes else None,
     )
 
 
@@ -132,19 +148,15 @@ def _targets(
     trajectories: Trajectories,
     histories: Histories,
     autoregression: Autoregression,
-    warmup: int,
-) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
-    """A row a target, with each model's forecast counted from the training median.
-
-    Also the truth and the forecasts [P, V] as they are.
-    """
+    origins: np.ndarray,
+    rows: np.ndarray,
+) -> pl.DataFrame:
+    """A row for each value measured at `rows`. It and its forecasts are centred on the median."""
     schema, times = histories.schema, histories.rows.times
-    origins, rows = scored_rows(histories, trained.options.mode, warmup)
     recorded = as_rows(trajectories)
     measured = ~np.isnan(recorded[rows])
     pair, variable = np.nonzero(measured)
-    outlook = forecast(trained, histories, Pairs(origins, times[rows], times[rows]))
-    value, lower, upper = (schema.scaling.to_values(levels) for levels in outlook)
+    value, lower, upper = forecast(trained, histories, Pairs(origins, times[rows], times[rows]))[:3]
     columns = {
         "truth": recorded[rows],
         "clef": value,
@@ -160,7 +172,25 @@ def _targets(
             "covered": ((lower <= recorded[rows]) & (recorded[rows] <= upper))[measured],
             **{name: (array - schema.scaling.median)[measured] for name, array in columns.items()},
         }
-    ), columns
+    )
+
+
+def _gene_sums(
+    targets: pl.DataFrame,
+    typical_cells: TypicalCells,
+    trajectories: Trajectories,
+    histories: Histories,
+    origins: np.ndarray,
+    rows: np.ndarray,
+) -> Iterator[pl.DataFrame]:
+    measured, median = ~np.isnan(as_rows(trajectories)[rows]), histories.schema.scaling.median
+    baselines = typical_cells.forecasts(histories.rows.times[rows])
+    targets = targets.select("truth", *MODELS).with_columns(
+        pl.Series(name, (values - median)[measured]) for name, values in baselines.items()
+    )
+    for name, subset in gene_subsets(histories, origins, rows).items():
+        chosen = targets.filter(subset[measured]).with_columns(genes=pl.lit(name))
+        yield sum_errors(chosen, [*MODELS, *baselines], ["genes"])
 
 
 def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
@@ -170,4 +200,4 @@ def _check(trained: Trained, dataset: Dataset, split: str, warmup: int) -> None:
         raise ClefError(
             f"{dataset.path} has no {split} split. Score --split val, or name other --data."
         )
-    require_fitting(dataset, trained.schema)
+    require_compatible(dataset, trained.schema)

@@ -1,4 +1,9 @@
-"""Error sums that add across shards, and the figures that they give."""
+"""Error sums that add across shards, and the figures that they give.
+
+These are not torchmetrics: importing it takes 3 s of CPU, more than scoring a small cohort.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -6,29 +11,48 @@ import polars as pl
 MODELS = ("clef", "last value", "VAR")
 BOOTSTRAPS = 500
 SUMS = ("targets", "absolute", "squared", "covered", "baseline", "truth", "truth_squared")
+_MAE = pl.col("absolute") / pl.col("targets")
+_RMSE = (pl.col("squared") / pl.col("targets")).sqrt()
 
 
-def sum_errors(targets: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-    """From a row a target to a row a model and group. `truth` is centred by the caller."""
-    truth = pl.col("truth")
+def sum_errors(
+    targets: pl.DataFrame, models: Sequence[str], by: Sequence[str], **other_sums: pl.Expr
+) -> pl.DataFrame:
+    """`by..., model, targets, absolute, squared`, from a `truth` column and one for each model."""
     sums = [
         targets.lazy()
         .group_by(by)
         .agg(
             model=pl.lit(model),
             targets=pl.len().cast(pl.Int64),
-            absolute=(pl.col(model) - truth).abs().sum(),
-            squared=((pl.col(model) - truth) ** 2).sum(),
-            covered=pl.col("covered").sum().cast(pl.Int64)
-            if model == "clef"
-            else pl.lit(0, pl.Int64),
-            baseline=(pl.col("last value") - truth).abs().sum(),
-            truth=truth.sum(),
-            truth_squared=(truth**2).sum(),
+            absolute=error.abs().sum(),
+            squared=(error**2).sum(),
+            **other_sums,
         )
-        for model in MODELS
+        for model in models
+        for error in [pl.col(model).cast(pl.Float64) - pl.col("truth")]
     ]
     return pl.concat(sums).collect()
+
+
+def mean_errors(sums: Sequence[pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
+    """`by..., model, targets, mae, rmse` over several tables from `sum_errors`."""
+    totals = pl.concat(sums).group_by(*by, "model", maintain_order=True).sum()
+    return totals.select(*by, "model", "targets", mae=_MAE, rmse=_RMSE)
+
+
+def sum_forecast_errors(targets: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """With the further sums that relative MAE, R² and coverage need. `truth` must be centred."""
+    truth = pl.col("truth")
+    return sum_errors(
+        targets,
+        MODELS,
+        by,
+        covered=pl.col("covered").sum().cast(pl.Int64),
+        baseline=(pl.col("last value") - truth).abs().sum(),
+        truth=truth.sum(),
+        truth_squared=(truth**2).sum(),
+    )
 
 
 def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFrame:
@@ -43,8 +67,8 @@ def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFram
             "model",
             targets,
             relative_mae=pl.when(baseline > 0).then(pl.col("absolute") / baseline),
-            mae=pl.col("absolute") / targets,
-            rmse=(pl.col("squared") / targets).sqrt(),
+            mae=_MAE,
+            rmse=_RMSE,
             r2=pl.when(variance > 1e-9 * pl.col("truth_squared")).then(
                 1 - pl.col("squared") / variance
             ),

@@ -66,7 +66,7 @@ class Spectrum:
     def plot(self) -> "Figure":
         from clef.plots.spectra import plot_spectrum
 
-        return plot_spectrum(self)
+        return plot_spectrum(self.table, self.areas)
 
     def __repr__(self) -> str:
         return repr(self.table)

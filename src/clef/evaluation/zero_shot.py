@@ -5,17 +5,18 @@ import polars as pl
 
 from clef.datasets.trajectories import Timeline, Trajectories, offsets, positions, ranges
 from clef.evaluation.baselines import as_rows, last_values
+from clef.evaluation.counterfactuals import forecast_with_doses
+from clef.evaluation.metrics import mean_errors, sum_errors
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.schema import Schema
 from clef.inference.forecast import forecast
-from clef.inference.intervene import moved, planned_changes
 from clef.options import Mode
 from clef.tables.standard import ZERO_SHOT
 from clef.training.trained import Trained
 
-WAYS = ("predict", "edit", "last value")
+METHODS = ("predict", "edit", "last value")
 
 
 def branch_errors(
@@ -25,7 +26,7 @@ def branch_errors(
     truth: pl.DataFrame,
     plans: pl.DataFrame | None,
 ) -> list[pl.DataFrame]:
-    """`task, mode, targets`, and each way's summed absolute error, for these subjects' branches.
+    """Each method's error sums by task and mode, along these subjects' branches.
 
     `predict` is told the branch's conditions; `edit` adds their estimated effects.
     """
@@ -62,42 +63,36 @@ def branch_errors(
     for mode in dict.fromkeys([Mode.IMMEDIATE, trained.options.mode]):
         cutoffs = np.maximum(histories.rows.times[origins[mode]], start[branch])
         pairs = Pairs(origins[mode], histories.rows.times[targets], cutoffs)
-        forecasts = [
+        values = [
+            recorded[targets],
             *_forecasts(trained, histories, pairs),
             last_values(recorded, histories, pairs.origins),
         ]
-        errors = [
-            np.nansum(np.abs(values - recorded[targets]), axis=1, dtype=float)
-            for values in forecasts
-        ]
-        counts = np.count_nonzero(~np.isnan(recorded[targets]), axis=1)
-        labels = {"task": named["task"].gather(branch), "mode": str(mode), "targets": counts}
-        sums.append(pl.DataFrame(labels | dict(zip(WAYS, errors, strict=True))))
+        measured = ~np.isnan(values[0])
+        answers = pl.DataFrame([a[measured] for a in values], ["truth", *METHODS]).with_columns(
+            named["task"].gather(branch.repeat(measured.sum(1))), mode=pl.lit(str(mode))
+        )
+        sums.append(sum_errors(answers, METHODS, ["task", "mode"]))
     return sums
 
 
-def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame | None:
+def zero_shot_mae(sums: list[pl.DataFrame]) -> pl.DataFrame:
     """`task, mode, targets, predict, edit, last value`."""
-    if not sums:
-        return None
-    totals = pl.concat(sums).group_by("task", "mode").sum()
-    return totals.with_columns(pl.col(WAYS) / pl.col("targets")).sort(
-        "task", "mode", descending=[False, True]
-    )
+    errors = mean_errors(sums, ["task", "mode"])
+    by_method = errors.pivot("model", index=["task", "mode", "targets"], values="mae")
+    return by_method.sort("task", "mode", descending=[False, True])
 
 
 def _forecasts(trained: Trained, histories: Histories, pairs: Pairs) -> list[np.ndarray]:
     """[P, V] values with the conditions since each cutoff observed, and with them given."""
-    schema, subjects = histories.schema, histories.owners[pairs.origins]
+    subjects = histories.owners[pairs.origins]
     pair, dose = ranges(
         *(histories.conditions.search(subjects, t) for t in (pairs.cutoffs, pairs.times))
     )
     doses = Doses.recorded(histories).take(dose)._replace(owner=pair)
-    observed, without = (
-        schema.scaling.to_values(forecast(trained, histories, asked).level)
-        for asked in (pairs._replace(cutoffs=pairs.times), pairs)
-    )
-    return [observed, moved(schema, without, planned_changes(trained, histories, pairs, doses))]
+    observed = forecast(trained, histories, pairs._replace(cutoffs=pairs.times)).value
+    untreated = forecast(trained, histories, pairs)
+    return [observed, forecast_with_doses(trained, histories, pairs, untreated, doses)]
 
 
 def _spliced(before: Trajectories, start: np.ndarray, after: Trajectories) -> Trajectories:

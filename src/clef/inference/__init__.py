@@ -1,1 +1,5 @@
-"""Forecasts and edits of the subjects that a user brings."""
+"""Asking a trained run.
+
+`questions` has what a user asks: `predict`, `edit` and `effects`. Below it, every forecast comes
+from `forecast.forecast`, and every effect of a dose is added by `intervene.intervene`.
+"""

@@ -8,13 +8,13 @@ from operator import add
 
 import numpy as np
 
-from clef.effects.arms import Course
 from clef.effects.differences import Differences
 from clef.effects.format1 import CONVERTED
 from clef.effects.responses import Obstacle
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.schema import Schema
+from clef.inference.intervene import Intervention
 from clef.options import Mode
 from clef.training.trained import Trained
 
@@ -23,52 +23,54 @@ MOST_VARIABLES_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Doubts:
-    """Counts, which add up over shards."""
+class OutOfRange:
+    """How much of a question lies outside the training data. The counts add up over shards."""
 
+    mode: Mode
     queries: int
     too_far: int
     codes_left_out: int
-    disbelieved: np.ndarray  # [V]
+    outliers: np.ndarray  # [V] measurements that were ignored
 
     @classmethod
-    def of(cls, histories: Histories, pairs: Pairs, mode: Mode) -> "Doubts":
+    def of(cls, histories: Histories, pairs: Pairs, mode: Mode) -> "OutOfRange":
         last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
-        return cls(len(last), int(too_far.sum()), histories.codes_left_out, histories.disbelieved)
+        return cls(
+            mode, len(last), int(too_far.sum()), histories.codes_left_out, histories.disbelieved
+        )
 
-    def __add__(self, other: "Doubts") -> "Doubts":
-        return Doubts(*map(add, astuple(self), astuple(other)))
+    def __add__(self, other: "OutOfRange") -> "OutOfRange":
+        return OutOfRange(self.mode, *map(add, astuple(self)[1:], astuple(other)[1:]))
 
-    def cautions(self, schema: Schema, mode: Mode) -> Iterator[str]:
+    def cautions(self, schema: Schema) -> Iterator[str]:
         if self.too_far:
             yield (
                 f"{self.too_far:,} of {self.queries:,} queries lie further ahead than any gap "
-                f"seen in training, {schema.reach(mode):g}{schema.clock.unit}."
+                f"seen in training, {schema.reach(self.mode):g}{schema.clock.unit}."
                 + " A run with --mode delayed reaches further."
-                * (mode is Mode.IMMEDIATE)
+                * (self.mode is Mode.IMMEDIATE)
             )
         if self.codes_left_out:
             yield f"Left out {self.codes_left_out:,} conditions whose codes have no embedding."
-        for column in np.argsort(-self.disbelieved)[:MOST_VARIABLES_NAMED]:
-            if count := self.disbelieved[column]:
+        for column in np.argsort(-self.outliers)[:MOST_VARIABLES_NAMED]:
+            if count := self.outliers[column]:
                 yield (
                     f"{count:,} values of {schema.variables[column]} lie far outside its training "
                     f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? "
-                    "Such a value is ignored unless the one before it agrees."
+                    "Such a value is ignored unless the previous one is close to it."
                 )
 
 
-def about_effects(
+def effect_cautions(
     trained: Trained,
     histories: Histories,
-    origins: np.ndarray,
-    course: Course,
+    intervention: Intervention,
     found: Differences,
-    free: np.ndarray,
+    editable: np.ndarray,
 ) -> Iterator[str]:
-    """On the codes that a plan gives or withholds, as far as they bear on the `free` variables."""
-    schema, changed = histories.schema, course.changed
+    """About the effects of a plan's codes on the `editable` variables [V]."""
+    schema, changed = histories.schema, intervention.course.changed
     if found.codes and trained.effects.is_converted:
         yield CONVERTED
     for known in found.codes:
@@ -80,12 +82,13 @@ def about_effects(
             )
         elif known.responses:
             owners = np.unique(changed.owner[changed.code == known.code])
-            yield from trained.recipients.cautions(histories, origins[owners], known.code)
+            origins = intervention.origins[owners]
+            yield from trained.recipients.cautions(histories, origins, known.code)
         reasons: dict[str, list[int]] = defaultdict(list)
         for variable, obstacle in known.obstacles.items():
             reasons[obstacle].append(variable)
         if gaps := [
-            gap for gap in found.gaps if gap.code == known.code and free[gap.variables].any()
+            gap for gap in found.gaps if gap.code == known.code and editable[gap.variables].any()
         ]:
             shortest, longest = zip(*(gap.reach for gap in gaps), strict=True)
             seen = f"it is known from {max(shortest):.3g} to {min(longest):.4g}{schema.clock.unit}"
@@ -93,7 +96,7 @@ def about_effects(
                 v for gap in gaps for v in gap.variables
             ]
         for reason, variables in reasons.items():
-            if named := [schema.variables[v] for v in variables if free[v]]:
+            if named := [schema.variables[v] for v in variables if editable[v]]:
                 yield f"The effect of {name!r} on {_listed(named)} cannot be estimated: {reason}."
 
 
@@ -102,9 +105,6 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:MOST_VARIABLES_NAMED]) + f" and {rest:,} more" * (rest > 0)
 
 
-def said(cautions: Iterable[str]) -> list[str]:
-    """Each once, and logged."""
-    distinct = list(dict.fromkeys(cautions))
-    for caution in distinct:
+def log_cautions(cautions: Iterable[str]) -> None:
+    for caution in cautions:
         log.warning("%s", caution)
-    return distinct

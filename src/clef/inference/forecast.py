@@ -9,24 +9,32 @@ import torch
 
 from clef.features.batches import Pairs, make_batch, window_starts
 from clef.features.histories import Histories
-from clef.model.memory import reuse_freed_memory
 from clef.training.trained import Trained
 
-TARGETS_A_BATCH = 14_000  # larger, and the activations are no longer reused: see model.memory
+TARGETS_A_BATCH = 14_000
 STEPS_A_BATCH = 7000
 MOST_THREADS = 8  # more would queue for the interpreter
 
 
-class Outlook(NamedTuple):
-    """[P, V] levels: the forecast and the ends of its 90% interval."""
+class Forecast(NamedTuple):
+    """[P, V] in the data's own units. NaN after an effect that cannot be estimated."""
 
-    level: np.ndarray
-    lower: np.ndarray
+    value: np.ndarray
+    lower: np.ndarray  # of the 90% interval
     upper: np.ndarray
+    anchor: np.ndarray  # the last measured value
+    concept: np.ndarray  # the rate of change from the anchor to the value
+
+    def take(self, rows: np.ndarray) -> "Forecast":
+        return Forecast(*(array[rows] for array in self))
+
+    def where(self, mask: np.ndarray, otherwise: "Forecast") -> "Forecast":
+        return Forecast(*(np.where(mask, *both) for both in zip(self, otherwise, strict=True)))
 
 
-def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
-    variables, typical = len(trained.schema.variables), trained.schema.scaling.change
+def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Forecast:
+    """Every variable at each pair's time, taking the conditions before its cutoff as evidence."""
+    variables, scaling = len(trained.schema.variables), trained.schema.scaling
     change = np.empty((len(pairs.times), variables), dtype=np.float32)
     spread = np.empty((2, *change.shape), dtype=np.float32)
 
@@ -38,17 +46,18 @@ def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Outlook:
         change[rows] = found.change.mean(0).view(-1, variables).numpy()
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
 
-    reuse_freed_memory()
     batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
-    # MOMENT's memory of embeddings is not for several threads at once.
+    # MOMENT's cache of embeddings is not thread-safe.
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())
-    level = histories.levels(pairs.origins) + change * typical
-    down, up = spread * (typical * trained.stretch)
-    return Outlook(level, level - down, level + up)
+    level = histories.levels(pairs.origins) + change * scaling.change
+    down, up = spread * (scaling.change * trained.stretch)
+    value, lower, upper = map(scaling.to_values, (level, level - down, level + up))
+    anchor = histories.anchors(pairs.origins)
+    return Forecast(value, lower, upper, anchor, scaling.concepts(value, anchor))
 
 
 def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], threads: int) -> None:
-    """A batch a thread is far quicker than all threads on each of these small operations."""
+    """The operations are small, so a batch on each thread beats all threads on one batch."""
     if min(threads, len(batches) // 2) < 2:
         for rows in batches:
             work(rows)

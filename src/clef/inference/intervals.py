@@ -6,7 +6,7 @@ import numpy as np
 
 from clef.effects.differences import Differences
 from clef.effects.verdicts import margins
-from clef.inference.request import Groups
+from clef.inference.queries import QueryGroups
 
 
 class Interval(NamedTuple):
@@ -18,22 +18,25 @@ class Interval(NamedTuple):
     @classmethod
     def of(
         cls,
-        groups: Groups,
+        groups: QueryGroups,
         scaled: np.ndarray | None,
-        dosed: Differences,
+        effects: Differences,
         factors: np.ndarray,
-        free: np.ndarray,
+        editable: np.ndarray,
     ) -> "Interval":
         """`scaled` [Q, V] is what the factors alone change, if the plan has any.
 
         Doses bring the uncertainty of their effects. A factor has none, and brings only the spread
         between the subjects.
         """
-        centre, margin = groups.means(dosed.mean * factors), margins(dosed.error, dosed.degrees)
+        centre, margin = (
+            groups.means(effects.mean * factors),
+            margins(effects.error, effects.degrees),
+        )
         if scaled is not None:
             mean, count = groups.means(scaled), np.maximum(groups.sizes[:, None] - 1, 1)
             error = np.sqrt(groups.means((scaled - mean[groups.of_query]) ** 2) / count)
             centre = centre + mean
             margin = np.hypot(margin * groups.means(factors), margins(error, count))
-        margin[dosed.is_guess] = np.nan
-        return cls(np.where(free, centre - margin, 0), np.where(free, centre + margin, 0))
+        margin[effects.is_guess] = np.nan
+        return cls(np.where(editable, centre - margin, 0), np.where(editable, centre + margin, 0))

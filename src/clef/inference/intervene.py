@@ -1,77 +1,90 @@
-"""Adding the estimated effects of doses to a forecast."""
+"""From a factual forecast to an edited one: by the effects of doses, or by scaling concepts."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from clef.cells.saturation import saturated
 from clef.datasets.trajectories import ranges
 from clef.effects.arms import Course, Queries
 from clef.effects.differences import Differences, differences
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
-from clef.features.schema import Schema
-from clef.inference.forecast import forecast
+from clef.features.scaling import Scaling
+from clef.inference.forecast import Forecast, forecast
 from clef.training.trained import Trained
 
 
-def effects_of(
+class Intervention(NamedTuple):
+    """Doses given to and withheld from N histories, and the Q queries asked of them."""
+
+    course: Course
+    queries: Queries
+    origins: np.ndarray  # [N] the last row that both arms share
+    cutoffs: np.ndarray  # [N] the factual arm has the recorded conditions before these times
+
+    @classmethod
+    def giving(
+        cls, trained: Trained, histories: Histories, pairs: Pairs, doses: Doses
+    ) -> "Intervention":
+        """Each pair as a history of its own, which gets the doses that it owns."""
+        subjects, conditions = histories.owners[pairs.origins], histories.conditions
+        since = conditions.search(subjects, pairs.cutoffs - trained.effects.memory)
+        pair, before = ranges(since, conditions.search(subjects, pairs.cutoffs))
+        recorded = Doses.recorded(histories).take(before)._replace(owner=pair)
+        course = Course.of(recorded, np.zeros(len(pair), dtype=bool), doses)
+        queries = Queries(np.arange(len(subjects)), pairs.times, np.zeros_like(subjects))
+        return cls(course, queries, pairs.origins, pairs.cutoffs)
+
+
+def intervene(
     trained: Trained,
     histories: Histories,
-    origins: np.ndarray,
-    course: Course,
-    queries: Queries,
-    cutoffs: np.ndarray | None = None,
-) -> Differences:
-    """`origins` and `cutoffs` [owners] are the last row known, and the time of the last condition.
+    factual: Forecast,
+    intervention: Intervention,
+    unknown_effect: float = np.nan,
+) -> tuple[Forecast, Differences]:
+    """The forecast with the doses' estimated effects added, and those effects.
 
-    With no cutoffs, the factual arm has all the recorded conditions.
+    `unknown_effect` stands in for an effect that cannot be estimated.
     """
-    cutoffs = np.full(len(origins), np.inf) if cutoffs is None else cutoffs
-    levels = partial(_factual_values, trained, histories, origins, cutoffs)
-    return differences(trained.effects, histories, origins, course, queries, levels)
+    course, queries, origins, _ = intervention
+    expected = partial(_factual_values, trained, histories, intervention)
+    effects = differences(trained.effects, histories, origins, course, queries, expected)
+    if not effects.codes:
+        return factual, effects
+    schema, change = histories.schema, np.nan_to_num(effects.mean, nan=unknown_effect)
+    floor = np.minimum(schema.scaling.floor, 0)
+    value, lower, upper = (
+        saturated(schema, before, np.maximum(before + change, floor))
+        for before in (factual.value, factual.lower, factual.upper)
+    )
+    concept = schema.scaling.concepts(value, factual.anchor)
+    return Forecast(value, lower, upper, factual.anchor, concept), effects
 
 
-def planned_changes(
-    trained: Trained, histories: Histories, pairs: Pairs, planned: Doses
-) -> np.ndarray:
-    """[P, V] what these doses, owned by pairs, add to forecasts that stop at their cutoffs.
-
-    For scoring, where an effect that cannot be estimated counts as none.
-    """
-    subjects, conditions = histories.owners[pairs.origins], histories.conditions
-    since = conditions.search(subjects, pairs.cutoffs - trained.effects.memory)
-    pair, before = ranges(since, conditions.search(subjects, pairs.cutoffs))
-    recorded = Doses.recorded(histories).take(before)._replace(owner=pair)
-    course = Course.of(recorded, np.zeros(len(pair), dtype=bool), planned)
-    queries = Queries(np.arange(len(subjects)), pairs.times, np.zeros_like(subjects))
-    found = effects_of(trained, histories, pairs.origins, course, queries, pairs.cutoffs)
-    return np.nan_to_num(found.mean)
-
-
-def moved(
-    schema: Schema,
-    values: np.ndarray,
-    changes: np.ndarray,
-    columns: np.ndarray | slice = slice(None),
-) -> np.ndarray:
-    """The values after these changes, kept to what each variable can be."""
-    after = np.maximum(values + changes, np.minimum(schema.scaling.floor, 0)[columns])
-    if programmes := schema.programmes:  # expression saturates, and effects only add
-        highest = schema.scaling.to_values(programmes.highest)[columns]
-        after = np.minimum(after, np.maximum(values, highest))
-    return after
+def scale_concepts(scaling: Scaling, before: Forecast, factors: np.ndarray) -> Forecast:
+    """The forecast with its concepts multiplied by the factors [Q, V]."""
+    if (factors == 1).all():
+        return before
+    value, lower, upper = (
+        scaling.rescale(values, factors) for values in (before.value, before.lower, before.upper)
+    )
+    return Forecast(value, lower, upper, before.anchor, before.concept * factors)
 
 
 def _factual_values(
     trained: Trained,
     histories: Histories,
-    origins: np.ndarray,
-    cutoffs: np.ndarray,
+    intervention: Intervention,
     owners: np.ndarray,
     times: np.ndarray,
 ) -> np.ndarray:
-    asked = np.column_stack([origins[owners], times, np.minimum(times, cutoffs[owners])])
+    """The values at which later doses are given, on which their effects may depend."""
+    origins, cutoffs = intervention.origins[owners], intervention.cutoffs[owners]
+    asked = np.column_stack([origins, times, np.minimum(times, cutoffs)])
     distinct, place = np.unique(asked, axis=0, return_inverse=True)
     pairs = Pairs(distinct[:, 0].astype(np.int64), distinct[:, 1], distinct[:, 2])
-    return histories.schema.scaling.to_values(forecast(trained, histories, pairs).level)[place]
+    return forecast(trained, histories, pairs).value[place]

@@ -1,14 +1,14 @@
 """Edits: what a user may ask to change, and how they are written on the command line."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import isfinite
 from numbers import Real
 from typing import Any
 
 from clef.errors import ClefError
-from clef.inference.when import TimeLike
+from clef.inference.queries import TimeLike
 
 _DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IGNORECASE)
 
@@ -98,6 +98,7 @@ class Scale:
 
 
 Edit = Give | Withhold | Scale
+Plan = str | Edit | Iterable[Edit]
 KINDS: dict[str, type[Edit]] = {"give": Give, "withhold": Withhold, "scale": Scale}
 
 
@@ -121,6 +122,28 @@ def parse_plan(text: str) -> list[Edit]:
             )
         edits.append(KINDS[worded[1].lower()].parse(worded[2]))
     return edits
+
+
+def named_plans(
+    plans: Mapping[str, Plan] | Iterable[Plan], shared: list[Edit]
+) -> dict[str, list[Edit]]:
+    """Each plan's edits, after the `shared` ones. With no plans, those are the only plan."""
+    if isinstance(plans, Mapping):
+        named = {name: _edits_in(plan) for name, plan in plans.items()}
+    else:
+        listed = [plans] if isinstance(plans, str) else plans
+        named = {plan_name(edits): edits for edits in map(_edits_in, listed)}
+    return {name: shared + edits for name, edits in named.items()} or {plan_name(shared): shared}
+
+
+def plan_name(edits: list[Edit]) -> str:
+    return "; ".join(map(str, edits)) or "no edit"
+
+
+def _edits_in(plan: Plan) -> list[Edit]:
+    if isinstance(plan, str):
+        return parse_plan(plan)
+    return [plan] if isinstance(plan, Edit) else list(plan)
 
 
 def _name_and_time(text: str, form: str) -> tuple[str, str | None]:

@@ -10,12 +10,11 @@ import polars as pl
 from clef.cells.annotated import cell_tables
 from clef.cells.expression import Cells, is_cells, read_cells
 from clef.datasets.dataset import Dataset
-from clef.datasets.trajectories import Trajectories, offsets, positions
+from clef.datasets.trajectories import Trajectories, positions
 from clef.errors import ClefError, nearest
 from clef.features.schema import Schema
 from clef.inference import queries
-from clef.inference.queries import Queries
-from clef.inference.when import TimeLike, When
+from clef.inference.queries import QueryGroups, QuerySource, TimeLike, WrittenTime
 from clef.tables.clock import Clock
 from clef.tables.columns import find_column
 from clef.tables.reading import TableSource, label_of
@@ -31,32 +30,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Groups:
-    """G sets of queries that have one label, in the order of their mean times."""
-
-    labels: pl.Series
-    of_query: np.ndarray  # [Q]
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.bincount(self.of_query)
-
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """[Q, V] to [G, V]."""
-        order = np.argsort(self.of_query, kind="stable")
-        return np.add.reduceat(values[order], offsets(self.sizes)[:-1]) / self.sizes[:, None]
-
-
-@dataclass(frozen=True)
 class Request:
     """Q queries, sorted by subject and time, about N subjects."""
 
-    schema: Schema  # knows the new codes among the conditions
+    schema: Schema  # the run's, extended with any new codes among the conditions
     trajectories: Trajectories
     time_type: pl.DataType
     subject: np.ndarray  # [Q]
     time: np.ndarray  # [Q]
-    label: pl.Series  # [Q] names like queries alike across subjects
+    label: pl.Series  # [Q] such as "+6": queries with one label are averaged in a summary
     cells: Cells | None = None  # where the events were an expression matrix
 
     @classmethod
@@ -64,7 +46,7 @@ class Request:
         cls,
         schema: Schema,
         events: TableSource,
-        at: Queries,
+        at: QuerySource,
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
     ) -> "Request":
@@ -97,15 +79,15 @@ class Request:
             log.warning("No condition belongs to a subject asked about. Check their ids.")
         wanted = asked[0] if is_table else queries.read_times(at)
         count = len(wanted) * (1 if is_table else len(ids))
-        queries.require_answerable(count, len(schema.variables))
+        queries.require_within_limits(count, len(schema.variables))
         trajectories = Trajectories.from_frames(
             features_of(ids, features, schema), rows, given, schema.variables
         )
         known = schema.knowing(given.select("code", "description"))
-        return replace(cls.about(known, trajectories, time_type, wanted), cells=cells)
+        return replace(cls.of(known, trajectories, time_type, wanted), cells=cells)
 
     @classmethod
-    def about(
+    def of(
         cls,
         schema: Schema,
         trajectories: Trajectories,
@@ -119,7 +101,7 @@ class Request:
             time, labels = queries.table_times(wanted, last[subject], schema.clock)
         else:
             subject, time, labels = queries.listed_times(wanted, last, time_type)
-        require_measured(time, subject, ids)
+        _require_measured(time, subject, ids)
         order = np.lexsort((time, subject))
         return cls(
             schema, trajectories, time_type, subject[order], time[order], labels.gather(order)
@@ -130,38 +112,36 @@ class Request:
         return self.trajectories.subjects["subject_id"]
 
     @cached_property
-    def groups(self) -> Groups:
-        labels = self.label.unique(maintain_order=True)
-        group = positions(self.label, labels)
-        order = np.argsort(np.bincount(group, self.time) / np.bincount(group), kind="stable")
-        return Groups(labels.gather(order), np.argsort(order)[group])
+    def groups(self) -> QueryGroups:
+        return QueryGroups.of(self.label, self.time)
 
     def times_of(self, time: TimeLike) -> np.ndarray:
         """[N] what a time as the user wrote it means for each subject."""
-        when = When.parse(time, self.time_type)
-        times = when.at(last_measured(self.trajectories), self.schema.clock)
-        require_measured(times, np.arange(len(times)), self.ids)
+        written = WrittenTime.parse(time, self.time_type)
+        times = written.at(last_measured(self.trajectories), self.schema.clock)
+        _require_measured(times, np.arange(len(times)), self.ids)
         return times
 
     def as_written(self, times: np.ndarray) -> pl.Series:
         return self.schema.clock.from_numbers(times, self.time_type).rename("time")
 
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        """`subject_id, time` of each query, as the user writes them."""
+        return pl.DataFrame([self.ids.gather(self.subject), self.as_written(self.time)])
+
     def table(self, **columns: np.ndarray) -> pl.DataFrame:
         """`subject_id, time, variable`, then these [Q, V] arrays as columns."""
-        variables = pl.Series(self.schema.variables)
+        variables = pl.Series("variable", self.schema.variables)
         query, variable = np.divmod(np.arange(len(self.time) * len(variables)), len(variables))
-        keys = {
-            "subject_id": self.ids.gather(self.subject[query]),
-            "time": self.as_written(self.time).gather(query),
-            "variable": variables.gather(variable),
-        }
-        return pl.DataFrame(
-            keys
-            | {
-                name: pl.Series(array.reshape(-1), nan_to_null=True)
-                for name, array in columns.items()
-            }
-        )
+        values = [pl.Series(name, a.reshape(-1), nan_to_null=True) for name, a in columns.items()]
+        return self.keys[query].hstack([variables.gather(variable), *values])
+
+
+def most_measured(trajectories: Trajectories, variables: tuple[str, ...]) -> list[str]:
+    """The variables, by how many values other than 0 they have."""
+    counts = np.count_nonzero(np.nan_to_num(trajectories.values), axis=0)
+    return [variables[column] for column in np.argsort(-counts, kind="stable")]
 
 
 def last_measured(trajectories: Trajectories) -> np.ndarray:
@@ -170,7 +150,7 @@ def last_measured(trajectories: Trajectories) -> np.ndarray:
     return np.where(steps.lengths > 0, np.append(np.nan, steps.times)[steps.offsets[1:]], np.nan)
 
 
-def require_fitting(dataset: Dataset, schema: Schema) -> None:
+def require_compatible(dataset: Dataset, schema: Schema) -> None:
     if not set(dataset.variables) & set(schema.variables):
         raise ClefError(f"{dataset.path} has none of the run's variables. Name another dataset.")
     _require_clock(dataset.clock, schema, dataset.path)
@@ -184,7 +164,7 @@ def _require_clock(clock: Clock, schema: Schema, place: object) -> None:
         )
 
 
-def require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -> None:
+def _require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -> None:
     if (lost := subjects[np.isnan(times)]).size:
         raise ClefError(
             f"Subject {ids[int(lost[0])]} has no measurement to count a time from. "
@@ -221,7 +201,8 @@ def _check_overlap(ids: pl.Series, rows: pl.DataFrame, label: str) -> None:
         )
     if len(unmeasured):
         log.warning(
-            "%d queried subjects, such as %r, have no measurements: they get the usual values.",
+            "%d queried subjects, such as %r, have no measurements: they are forecast from the "
+            "training medians.",
             len(unmeasured),
             unmeasured[0],
         )

@@ -3,59 +3,64 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from clef.cells.annotated import edited_anndata, prediction_anndata
+from clef.cells.annotated import as_anndata
 from clef.effects.verdicts import DETECTED, Verdict, verdicts
-from clef.inference.changes import Changes
+from clef.inference.cautions import OutOfRange
+from clef.inference.forecast import Forecast
 from clef.inference.intervals import Interval
 from clef.inference.request import Request
+from clef.inference.schedule import Schedule
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Arm(NamedTuple):
-    """[Q, V], in the data's own units. NaN where an effect cannot be estimated."""
-
-    value: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    concept: np.ndarray
-
-
 @dataclass(frozen=True, repr=False)
 class Prediction:
     request: Request
-    arm: Arm
-    cautions: list[str]
+    forecast: Forecast
+    out_of_range: OutOfRange
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        return list(self.out_of_range.cautions(self.request.schema))
 
     @cached_property
     def table(self) -> pl.DataFrame:
         """`subject_id, time, variable, value, lower, upper, concept`, with a 90% interval."""
-        arm = self.arm
-        return self.request.table(
-            value=arm.value, lower=arm.lower, upper=arm.upper, concept=arm.concept
-        )
+        return self.request.table(value=self.forecast.value, **self._layers)
+
+    @property
+    def _layers(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self.forecast, name) for name in ("lower", "upper", "concept")}
 
     def to_anndata(self) -> Any:
         """A row a query: X is the forecast, with the layers `lower`, `upper` and `concept`."""
-        return prediction_anndata(self)
+        request = self.request
+        return as_anndata(request.keys, request.schema.variables, self.forecast.value, self._layers)
 
     def plot_paths(self) -> "Figure":
         """Mean forecast paths over an embedding of the measured cells."""
-        from clef.plots.cells import plot_paths
+        from clef.inference.figures import paths_figure
 
-        return plot_paths(self.request, {"forecast": self.arm.value})
+        return paths_figure(self.request, {"forecast": self.forecast})
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
         """One subject's history and forecast, by default the first subject's."""
-        from clef.plots.trajectory import plot_subject
+        return self.plot_subject(subject, variables)
 
-        return plot_subject(self, subject, variables)
+    def plot_subject(
+        self, subject: int | str | None, variables: Sequence[str] = (), **extras: Any
+    ) -> "Figure":
+        """The extras are the `outcomes` and `units` of `subject_figure`."""
+        from clef.inference.figures import subject_figure
+
+        return subject_figure(self.request, self.forecast, {}, {}, subject, variables, **extras)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -64,11 +69,11 @@ class Prediction:
 @dataclass(frozen=True, repr=False)
 class Edited:
     request: Request
-    factual: Arm
-    arms: dict[str, Arm]  # by plan
+    factual: Forecast
+    arms: dict[str, Forecast]  # by plan
     intervals: dict[str, Interval]
-    changes: dict[str, Changes]
-    free: np.ndarray  # [V] false for a variable that `only` keeps at the factual
+    schedules: dict[str, Schedule]
+    editable: np.ndarray  # [V] false for a variable that `only` keeps at the factual
     cautions: list[str]
 
     @cached_property
@@ -119,23 +124,28 @@ class Edited:
 
     def to_anndata(self) -> Any:
         """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""
-        return edited_anndata(self)
+        request, arms = self.request, self.arms.values()
+        edited = np.concatenate([arm.value for arm in arms])
+        factual = np.tile(self.factual.value, (len(arms), 1))
+        concept = np.concatenate([arm.concept for arm in arms])
+        rows = pl.concat(request.keys.with_columns(plan=pl.lit(n, pl.String)) for n in self.arms)
+        layers = {"factual": factual, "difference": edited - factual, "concept": concept}
+        return as_anndata(rows, request.schema.variables, edited, layers)
 
     def plot_paths(self) -> "Figure":
         """Mean factual and edited paths over an embedding of the measured cells."""
-        from clef.plots.cells import plot_paths
+        from clef.inference.figures import paths_figure
 
-        arms = {"factual": self.factual, **self.arms}
-        return plot_paths(self.request, {name: arm.value for name, arm in arms.items()})
+        return paths_figure(self.request, {"factual": self.factual, **self.arms})
 
     @cached_property
     def most_affected(self) -> list[str]:
         """The variables that the plans may move.
 
         Those with a detected or guessed change come first, by its size in standard deviations.
-        Noise ranks nothing, so the others follow in the run's order.
+        The others' changes are noise, so they follow in the run's order.
         """
-        schema, shape = self.request.schema, (-1, len(self.free))
+        schema, shape = self.request.schema, (-1, len(self.editable))
         verdict, factual, edited = (
             self.summary[name].to_numpy().reshape(shape)
             for name in ("verdict", "factual", "edited")
@@ -143,16 +153,26 @@ class Edited:
         sizes = np.abs(schema.scaling.to_levels(edited) - schema.scaling.to_levels(factual))
         sizes = np.where(np.isin(verdict, [*DETECTED, Verdict.GUESS]), sizes, 0).mean(0)
         is_unknown = (verdict == Verdict.CANNOT_BE_ESTIMATED).all(0)
-        return [schema.variables[i] for i in np.lexsort((is_unknown, -sizes)) if self.free[i]]
+        return [schema.variables[i] for i in np.lexsort((is_unknown, -sizes)) if self.editable[i]]
 
     def plot(self, subject: int | str | None = None, variables: Sequence[str] = ()) -> "Figure":
         """A subject's factual and edited futures or, for a cohort, the mean differences."""
-        from clef.plots.trajectory import plot_cohort, plot_subject
+        from clef.inference.figures import cohort_figure
 
         variables = variables or self.most_affected[:4]
         if subject is None and len(self.request.ids) > 1:
-            return plot_cohort(self, variables)
-        return plot_subject(self, subject, variables)
+            return cohort_figure(self.request, self.summary, variables)
+        return self.plot_subject(subject, variables)
+
+    def plot_subject(
+        self, subject: int | str | None, variables: Sequence[str] = (), **extras: Any
+    ) -> "Figure":
+        """The extras are the `outcomes` and `units` of `subject_figure`."""
+        from clef.inference.figures import subject_figure
+
+        return subject_figure(
+            self.request, self.factual, self.arms, self.schedules, subject, variables, **extras
+        )
 
     def __repr__(self) -> str:
         return repr(self.table)

@@ -1,5 +1,6 @@
 """Forecasting query by query, each result fed back as history for the next."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,26 +8,19 @@ import numpy as np
 from clef.datasets.trajectories import Timeline, offsets_of
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
-from clef.inference.forecast import Outlook, forecast
+from clef.inference.forecast import Forecast, forecast
 from clef.inference.request import Request
 from clef.training.trained import Trained
 
+# From some queries [n] and their forecasts [n, V], the values to record as measured then.
+Feedback = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 def roll_out(
-    trained: Trained,
-    request: Request,
-    start: np.ndarray,
-    factors: np.ndarray | None = None,
-    free: np.ndarray | None = None,
-    factual: np.ndarray | None = None,
-) -> tuple[Outlook, np.ndarray]:
-    """Each query's outlook, before its factors [Q, V], and the last values that it starts from.
-
-    Real measurements count up to `start` [N]. Variables that are not `free` [V] are fed back as
-    their `factual` values.
-    """
-    scaling, steps = request.schema.scaling, request.trajectories.steps
-    subject, time = request.subject, request.time
+    trained: Trained, request: Request, start: np.ndarray, feedback: Feedback | None = None
+) -> Forecast:
+    """Real measurements count up to `start` [N]. By default, forecasts are fed back unchanged."""
+    steps, subject, time = request.trajectories.steps, request.subject, request.time
     kept = steps.times <= start[steps.owners]
     owners, times, values = steps.owners[kept], steps.times[kept], request.trajectories.values[kept]
     last_real, real_count = np.full(len(start), -np.inf), len(times)
@@ -37,7 +31,7 @@ def roll_out(
     count = np.cumsum(fed)
     turns = np.maximum(count - (count - fed)[np.searchsorted(subject, subject)] - 1, 0)
 
-    found = np.empty((4, len(time), len(scaling.median)))
+    found = np.empty((len(Forecast._fields), len(time), values.shape[1]))
     for turn in range(turns.max() + 1):
         order = np.lexsort((times, owners))
         timeline = Timeline(offsets_of(owners, len(start)), times[order])
@@ -45,12 +39,11 @@ def roll_out(
         histories = Histories.of(so_far, request.schema, trusted=order >= real_count)
         rows = np.flatnonzero(turns == turn)
         pairs = Pairs(histories.origins(subject[rows], time[rows]), time[rows], time[rows])
-        found[:, rows] = [*forecast(trained, histories, pairs), histories.anchors(pairs.origins)]
+        found[:, rows] = latest = forecast(trained, histories, pairs)
 
-        rows = rows[fed[rows]]
-        result = scaling.to_values(found[0, rows])
-        if factors is not None and free is not None and factual is not None:
-            result = np.where(free, scaling.rescale(result, factors[rows]), factual[rows])
+        rows, result = rows[fed[rows]], latest.value[fed[rows]]
+        if feedback:
+            result = feedback(rows, result)
         owners, times = np.append(owners, subject[rows]), np.append(times, time[rows])
         values = np.concatenate([values, result], dtype=np.float32)
-    return Outlook(*found[:3]), found[3]
+    return Forecast(*found)

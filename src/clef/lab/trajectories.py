@@ -12,12 +12,13 @@ import polars as pl
 from pydantic import Field
 
 from clef.errors import ClefError
+from clef.inference.forecast import Forecast
 from clef.inference.plans import Edit, Give, Scale, Withhold
-from clef.inference.request import variable_index
-from clef.inference.results import Arm, Edited, Prediction
+from clef.inference.request import most_measured, variable_index
+from clef.inference.results import Edited, Prediction
 from clef.lab.answers import Answer, Question, Search, View, command, matches
 from clef.lab.directory import Directory
-from clef.plots.trajectory import MOST_PANELS, most_measured, plot_subject
+from clef.plots.trajectory import MOST_PANELS
 from clef.report.excerpt import Excerpt, later_by
 from clef.run import Run
 from clef.tables.clock import Clock
@@ -26,8 +27,8 @@ PANELS, USUAL_STEPS_AHEAD = 6, 6
 QUERIES, FEWER_QUERIES, MANY_VARIABLES = 24, 12, 200
 
 
-class Placed(Question):
-    """An edit on the timeline. `amount` is a dose or a factor."""
+class TimelineEdit(Question):
+    """`amount` is a dose or a factor."""
 
     kind: Literal["give", "withhold", "scale"]
     name: str
@@ -43,14 +44,14 @@ class Placed(Question):
         return Give(self.name, at, amount) if self.kind == "give" else Withhold(self.name, at)
 
 
-class Whose(Question):
+class SubjectChoice(Question):
     subject: str
 
 
-class WhatIf(Whose):
+class WhatIf(SubjectChoice):
     steps: int = Field(ge=1)  # of history; times count from the last of them
     horizon: float = Field(gt=1e-15, lt=1e15)
-    plans: list[Annotated[list[Placed], Field(max_length=20)]] = Field([], max_length=4)
+    plans: list[Annotated[list[TimelineEdit], Field(max_length=20)]] = Field([], max_length=4)
     later_conditions: bool = True
     rollout: bool = False
     first_variables: list[str] = Field([], max_length=MOST_PANELS)
@@ -73,7 +74,7 @@ class RunSource:
             "subjects": (Search, lambda asked: matches(self.directory.choices, asked.text)),
             "codes": (Search, lambda asked: matches(self._codes, asked.text)),
             "variables": (Search, lambda asked: matches(variables, asked.text)),
-            "record": (Whose, self.record),
+            "record": (SubjectChoice, self.record),
             "futures": (WhatIf, self.futures),
         }
 
@@ -100,7 +101,7 @@ class RunSource:
             }
         )
 
-    def record(self, asked: Whose) -> Answer:
+    def record(self, asked: SubjectChoice) -> Answer:
         """A subject's steps, and its conditions by code, commonest first."""
         tables, detail = self.directory.record(asked.subject)
         steps = self._steps(tables, asked.subject)
@@ -126,16 +127,16 @@ class RunSource:
             known = replace(known, conditions=whole.conditions)
         steps = clock.to_numbers(self._steps(whole, asked.subject)).to_numpy()
         now = steps[: asked.steps][-1]
-        edits = [[placed.edit(clock) for placed in plan] for plan in asked.plans]
+        edits = [[each.edit(clock) for each in plan] for plan in asked.plans]
         names = ["; ".join(map(str, plan)) for plan in edits]
         plans = {name: plan for name, plan in zip(names, edits, strict=True) if plan}
         rollout = asked.rollout and bool(plans)
         offsets = self._offsets(asked.horizon, steps, rollout)
         at = [later_by(offset, clock) for offset in offsets]
         result = (
-            known.edit(self.run, at, plans=plans, rollout=rollout)
+            self.run.edit(at=at, plans=plans, rollout=rollout, **known.tables)
             if plans
-            else known.predict(self.run, at)
+            else self.run.predict(at=at, **known.tables)
         )
 
         ranked = list(dict.fromkeys([*asked.first_variables, *_ranked(result)]))
@@ -148,12 +149,12 @@ class RunSource:
             "pages": ceil(len(ranked) / PANELS),
             "panels": [_panel(result, name, names, measured) for name in shown],
         }
-        inputs = {f"{name}.parquet": table for name, table in vars(known).items()}
+        inputs = {f"{name}.parquet": table for name, table in known.tables.items()}
         return Answer(
             content,
             self._command(at, plans, rollout),
             lambda: result.table,
-            lambda: plot_subject(result, None, shown, whole.events, self.units),
+            lambda: result.plot_subject(None, shown, outcomes=whole.events, units=self.units),
             inputs,
         )
 
@@ -221,13 +222,13 @@ def _panel(
     """One variable's curves. A plan with no edits has none."""
     column = variable_index(variable, result.request.schema.variables, "The page")
 
-    def curve(arm: Arm) -> dict[str, list[float]]:
+    def curve(arm: Forecast) -> dict[str, list[float]]:
         return {key: getattr(arm, key)[:, column].tolist() for key in ("value", "lower", "upper")}
 
     history = measured.filter(variable=variable).select("time", "value").to_dict(as_series=False)
     panel = {"variable": variable, "measured": history}
     if isinstance(result, Prediction):
-        return panel | {"factual": curve(result.arm), "plans": []}
+        return panel | {"factual": curve(result.forecast), "plans": []}
     changes = result.summary.filter(variable=variable)
 
     def planned(name: str) -> dict[str, Any]:

@@ -1,60 +1,55 @@
 """Pictures of a table of effects: a forest plot, curves with their bands, and a map of verdicts."""
 
 from math import ceil
-from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from clef.effects.evidence import AMONG_MANY, EffectTable
-from clef.effects.verdicts import DETECTED, Verdict
-from clef.features.schema import Schema
 from clef.plots.style import BLUE, DIVERGING, GREY, INK, VERMILION, Chart, chart, look, shortened
 
-MOST_ROWS, MOST_CURVES, CURVES_ACROSS = 20, 6, 3
+CURVES_ACROSS = 3
 MOST_CODES, MOST_VARIABLES = 24, 20
-_COLOURS = {Verdict.RAISES: VERMILION, Verdict.LOWERS: BLUE}
-_SIGNS = {
-    Verdict.RAISES: "+",
-    Verdict.LOWERS: "\N{MINUS SIGN}",
-    Verdict.NOT_DETECTED: "·",
-    Verdict.GUESS: "?",
-}
+_COLOURS = {"raises": VERMILION, "lowers": BLUE}
+_SIGNS = {"raises": "+", "lowers": "\N{MINUS SIGN}", "not detected": "·", "guess": "?"}
 
 
-def plot_effects(found: EffectTable) -> Figure:
-    """With one code and one variable, the forest has a row for each lag."""
-    rows = (found.table if found.clearest.height == 1 else found.clearest).head(MOST_ROWS)
-    curves = found.clearest.drop_nulls("estimate").head(MOST_CURVES)
-    across = min(curves.height, CURVES_ACROSS)
-    down = ceil(curves.height / CURVES_ACROSS)
+def plot_effects(rows: pl.DataFrame, curves: pl.DataFrame, time_unit: str) -> Figure:
+    """A forest plot of `rows`, above a panel for each code and variable of `curves`.
+
+    Both have the columns of `clef effects`. `rows` adds the variable's standard `deviation` and
+    any `footnote`.
+    """
+    by_effect = curves.partition_by("code", "variable")
+    across = min(len(by_effect), CURVES_ACROSS)
+    down = ceil(len(by_effect) / CURVES_ACROSS)
     heights = [0.27 * rows.height + 1.3, 2.6 * down + 0.01]
     with look():
         figure = Chart(figsize=(11, sum(heights)), layout="constrained")
         grid = figure.add_gridspec(2, height_ratios=heights)
         above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        _draw_forest(above.subplots(), rows, found.schema)
+        _draw_forest(above.subplots(), rows)
         if across:
             panels = list(below.subplots(down, across, squeeze=False).flat)
-            for panel, row in zip(panels, curves.iter_rows(named=True), strict=False):
-                _draw_curve(panel, found, row)
-            for unused in panels[curves.height :]:
+            for panel, curve in zip(panels, by_effect, strict=False):
+                _draw_curve(panel, curve, time_unit)
+            for unused in panels[len(by_effect) :]:
                 unused.set_axis_off()
     return figure
 
 
-def plot_verdicts(found: EffectTable) -> Figure:
-    """Each code and variable at its clearest lag. Only a detected effect takes a colour."""
-    rows = _with_deviations(found.clearest, found.schema)
+def plot_verdicts(rows: pl.DataFrame) -> Figure:
+    """A map of `code, variable, verdict, estimate, deviation`. Detected effects are coloured."""
     codes = rows["code"].unique(maintain_order=True)[:MOST_CODES]
     variables = rows["variable"].unique(maintain_order=True)[:MOST_VARIABLES].sort()
     shown = rows.filter(
         pl.col("code").is_in(codes.implode()), pl.col("variable").is_in(variables.implode())
     )
     cells = shown.sort(pl.col("code").cast(pl.Enum(codes)), "variable")
-    size = pl.when(pl.col("verdict").is_in(DETECTED)).then(pl.col("estimate") / pl.col("deviation"))
+    size = pl.when(pl.col("verdict").is_in(list(_COLOURS))).then(
+        pl.col("estimate") / pl.col("deviation")
+    )
     sizes = cells.select(size).to_numpy().reshape(len(codes), -1)
     limit = float(np.nan_to_num(np.abs(sizes)).max(initial=0.05))
     inches = (0.3 * len(variables) + 4.5, 0.24 * len(codes) + 2)
@@ -82,17 +77,9 @@ def plot_verdicts(found: EffectTable) -> Figure:
     return figure
 
 
-def _with_deviations(rows: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    high, low = (schema.scaling.to_values(np.array(level)) for level in (1.0, -1.0))
-    deviations = np.where(high > low, (high - low) / 2, 1.0)
-    return rows.with_columns(
-        deviation=pl.col("variable").replace_strict(schema.variables, deviations)
-    )
-
-
-def _draw_forest(panel: Axes, rows: pl.DataFrame, schema: Schema) -> None:
+def _draw_forest(panel: Axes, rows: pl.DataFrame) -> None:
     names, figures = [], []
-    for place, row in enumerate(_with_deviations(rows, schema).iter_rows(named=True)):
+    for place, row in enumerate(rows.iter_rows(named=True)):
         code, variable = shortened(row["code"], 34), shortened(row["variable"], 22)
         names.append(f"{code} \N{RIGHTWARDS ARROW} {variable}, at {row['at']:g}")
         crude, estimate, lower, upper = (
@@ -105,21 +92,21 @@ def _draw_forest(panel: Axes, rows: pl.DataFrame, schema: Schema) -> None:
         panel.plot(crude, place, "o", color=GREY, mfc="none")
         number = "" if row["estimate"] is None else f"{row['estimate']:+.3g} "
         interval = "" if row["lower"] is None else f"({row['lower']:.3g} to {row['upper']:.3g}) "
-        figures.append(f"{number}{interval}{row['verdict']}" + " †" * (row["note"] == AMONG_MANY))
+        figures.append(f"{number}{interval}{row['verdict']}" + " †" * bool(row["footnote"]))
     panel.axvline(0, color=INK, linewidth=0.8)
     panel.set_yticks(range(len(names)), names)
     panel.secondary_yaxis("right").set_yticks(range(len(names)), figures)
     panel.set(
         ylim=(len(names) - 0.4, -0.6),
         xlabel="Change, in standard deviations of the variable"
-        + f"\n† {AMONG_MANY}" * (AMONG_MANY in rows["note"]),
+        + "".join(f"\n† {text}" for text in rows["footnote"].drop_nulls().unique()),
     )
     panel.set_title("One usual dose:  ■ adjusted, with its 95% interval   ○ crude")
 
 
-def _draw_curve(panel: Axes, found: EffectTable, row: dict[str, Any]) -> None:
+def _draw_curve(panel: Axes, curve: pl.DataFrame, unit: str) -> None:
+    row = curve.row(0, named=True)
     code, variable = row["code"], row["variable"]
-    curve = found.curve(code, variable)
     lags, estimate, lower, upper = (
         curve.select("at", "estimate", "lower", "upper").cast(pl.Float64).to_numpy().T
     )
@@ -140,7 +127,6 @@ def _draw_curve(panel: Axes, found: EffectTable, row: dict[str, Any]) -> None:
     if lags[-1] > 30 * lags[0]:
         panel.set_xscale("log")
     dose = "" if row["dose"] is None else f" {row['dose']:.5g} {row['unit'] or ''}".rstrip()
-    unit = found.schema.clock.unit.strip()
     panel.set_title(shortened(code.split("//")[-1], 30) + dose, fontsize=9.5)
     panel.set(
         xlabel="Time since the dose" + f" ({unit})" * bool(unit),

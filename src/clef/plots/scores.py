@@ -8,8 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from clef.evaluation.counterfactuals import Counterfactuals
-from clef.evaluation.evaluate import Evaluation
 from clef.plots.style import BLUE, GREY, HOURS_AS_DAYS, ORANGE, chart, shortened
 
 MOST_NAMED = 30  # more variables than this are shown as a distribution
@@ -19,14 +17,17 @@ _MODELS = {"clef": ("Clef", BLUE, "o"), "VAR": ("VAR", ORANGE, "s")}
 _RELATIVE = "MAE relative to the last value (lower is better)"
 
 
-def plot_evaluation(evaluation: Evaluation) -> Figure:
-    """Error and the coverage of the intervals, by variable and by horizon."""
-    variables = evaluation.variables.drop_nulls("relative_mae")
+def plot_evaluation(variables: pl.DataFrame, horizons: pl.DataFrame, time_unit: str) -> Figure:
+    """Error and the coverage of the intervals, by variable and by horizon.
+
+    Both frames have `model, targets, relative_mae, coverage`, and `variable` or `horizon`.
+    """
+    variables = variables.drop_nulls("relative_mae")
     ours = variables.filter(model="clef").sort("relative_mae", descending=True)
     heights = [max(2.6, 0.2 * ours.height + 0.8) if ours.height <= MOST_NAMED else 2.8, 2.6]
     with chart(2, 2, (4.7, sum(heights) / 2 + 0.5), height_ratios=heights) as (figure, axes):
         errors, coverage, far_errors, far_coverage = axes
-        horizons = evaluation.horizons.filter(
+        horizons = horizons.filter(
             pl.col("targets") >= pl.col("targets").max().clip(upper_bound=FEWEST_TARGETS)
         )
         for model, (label, colour, marker) in _MODELS.items():
@@ -57,14 +58,13 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
         coverage.xaxis.set_major_formatter(PercentFormatter(1, 0))
         far_coverage.yaxis.set_major_formatter(PercentFormatter(1, 0))
         for panel in (far_errors, far_coverage):
-            _label_horizons(panel, rows["horizon"], evaluation.time_unit)
+            _label_horizons(panel, rows["horizon"], time_unit)
         figure.legend(*far_errors.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
-def plot_recovery(counterfactuals: Counterfactuals) -> Figure:
-    """Each plan's estimated mean effect against the true one, for the most affected variables."""
-    effects = counterfactuals.effects
+def plot_recovery(effects: pl.DataFrame) -> Figure:
+    """Each plan's `estimated` mean effect against the `true` one, for each `variable` it moves."""
     sizes = effects.group_by("variable").agg(pl.col("true").abs().max())
     names = sizes.sort("true", "variable", descending=[True, False])["variable"][:8]
     across = min(len(names), 4)

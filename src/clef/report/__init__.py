@@ -1,1 +1,1 @@
-"""Plots and self-contained HTML pages."""
+"""Self-contained HTML pages."""

@@ -1,7 +1,7 @@
 """A few subjects of a dataset, as the tables that `Run.predict` and `Run.edit` take."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,11 +9,6 @@ import polars as pl
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories
 from clef.tables.clock import Clock
-
-if TYPE_CHECKING:
-    from clef.inference.queries import Queries
-    from clef.inference.results import Edited, Prediction
-    from clef.run import Run
 
 
 @dataclass(frozen=True)
@@ -48,13 +43,10 @@ class Excerpt:
             self, events=events, conditions=known.filter(time <= pl.col("end")).drop("end")
         )
 
-    def predict(self, run: "Run", at: "Queries") -> "Prediction":
-        return run.predict(self.events, at, conditions=self.conditions, subjects=self.subjects)
-
-    def edit(self, run: "Run", at: "Queries", **edits: Any) -> "Edited":
-        return run.edit(
-            self.events, at, conditions=self.conditions, subjects=self.subjects, **edits
-        )
+    @property
+    def tables(self) -> dict[str, Any]:
+        """As keywords: `run.predict(at=[24], **excerpt.tables)`."""
+        return dict(vars(self))
 
 
 def later_by(amount: float, clock: Clock) -> str:

@@ -1,23 +1,20 @@
 """A fitted run on one page."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from logging import getLogger
 from pathlib import Path
 
 import polars as pl
 
 from clef.datasets.dataset import Dataset
 from clef.effects.verdicts import DETECTED
-from clef.evaluation.evaluate import Evaluation
+from clef.evaluation.evaluate import Evaluation, evaluate
+from clef.inference import questions
+from clef.inference.request import Request
 from clef.options import Mode
 from clef.outputs import check_output
-from clef.plots.effects import plot_verdicts
 from clef.plots.scores import plot_recovery
-from clef.plots.trajectory import plot_subject
 from clef.report.excerpt import Excerpt
 from clef.report.page import PAGE_SUFFIXES, Page
-from clef.run import Run
+from clef.training.trained import Trained
 
 CAVEAT = (
     "These results are hypotheses from observational data. An effect is right only if everything "
@@ -37,21 +34,23 @@ _HEADINGS = {
 }
 
 
-def run_report(run: Run, dataset: Dataset, split: str | None, out: str | Path) -> None:
+def run_report(
+    trained: Trained, folder: Path, dataset: Dataset, split: str | None, out: str | Path
+) -> None:
     """Write the page, for the test split unless one is named, or for val where there is none."""
-    check_output(out, [run.path, dataset.path], PAGE_SUFFIXES)
+    check_output(out, [folder, dataset.path], PAGE_SUFFIXES)
     split = split or ("test" if dataset.shards("test") else "val")
-    scores, options = run.evaluate(split, data=dataset), run.options
+    scores, options = evaluate(trained, dataset, split), trained.options
     subtitle = (
         f"{options.mode.capitalize()} forecasts by the {options.encoder} encoder, scored on the "
         f"{split} split of {dataset.path.resolve().name}"
     )
-    page = Page(run.path.resolve().name, subtitle).note(CAVEAT)
+    page = Page(folder.resolve().name, subtitle).note(CAVEAT)
     _accuracy(page, scores)
     _counterfactuals(page, scores)
-    with _cautions_unlogged():
-        _effects(page, run)
-        _examples(page, run, Excerpt.sample(dataset, split, EXAMPLES, run.variables), scores)
+    _effects(page, trained)
+    sample = Excerpt.sample(dataset, split, EXAMPLES, trained.schema.variables)
+    _examples(page, trained, sample, scores)
     page.write(out)
 
 
@@ -89,18 +88,20 @@ def _counterfactuals(page: Page, scores: Evaluation) -> None:
     page.heading("True counterfactuals")
     page.paragraph("This dataset records what each plan would have done, so edits can be scored.")
     if known.effects.height:
-        page.figure(plot_recovery(known), "A point is a plan's mean effect; the line is exact.")
+        page.figure(
+            plot_recovery(known.effects), "A point is a plan's mean effect; the line is exact."
+        )
         moved = known.effects.filter(pl.col("true") != 0)
         page.table(moved, "Mean effects, where the true one is not 0.")
     page.table(_headed(known.errors), "A ratio below 1 beats forecasting no change.")
 
 
-def _effects(page: Page, run: Run) -> None:
+def _effects(page: Page, trained: Trained) -> None:
     page.heading("Which conditions move which variables")
-    if run.codes.is_empty():
+    if trained.schema.vocabulary.table.is_empty():
         page.paragraph("This run was trained with no conditions.")
         return
-    found = run.effects()
+    found = questions.effects(trained)
     for caution in found.cautions:
         page.note(caution)
     page.paragraph(
@@ -110,7 +111,7 @@ def _effects(page: Page, run: Run) -> None:
     )
     page.figure(found.plot(), "The clearest effects, and their curves with 95% bands.")
     page.figure(
-        plot_verdicts(found),
+        found.plot_verdicts(),
         "Each pair at its clearest lag. A dot is not detected, and a blank cannot be estimated.",
     )
     detected = found.clearest.filter(pl.col("verdict").is_in(DETECTED))
@@ -121,7 +122,7 @@ def _effects(page: Page, run: Run) -> None:
         page.paragraph("No effect is detected.")
 
 
-def _examples(page: Page, run: Run, sample: Excerpt, scores: Evaluation) -> None:
+def _examples(page: Page, trained: Trained, sample: Excerpt, scores: Evaluation) -> None:
     page.heading("Example subjects")
     page.paragraph(
         "Drawn at random, and forecast as they were scored. These are subjects' records."
@@ -131,22 +132,14 @@ def _examples(page: Page, run: Run, sample: Excerpt, scores: Evaluation) -> None
     if queries.is_empty():
         return
     known = sample.first_steps(scores.warmup) if scores.mode is Mode.DELAYED else sample
-    forecast = Excerpt(known.events, sample.conditions, sample.subjects).predict(run, queries)
-    for subject in forecast.request.ids:
-        figure = plot_subject(forecast, subject, outcomes=sample.events)
+    request = Request.read(
+        trained.schema, known.events, queries, sample.conditions, sample.subjects
+    )
+    prediction = questions.predict(trained, request)
+    for subject in request.ids:
+        figure = prediction.plot_subject(subject, outcomes=sample.events)
         page.figure(figure, f"Subject {subject}.")
 
 
 def _headed(table: pl.DataFrame) -> pl.DataFrame:
     return table.rename(_HEADINGS, strict=False)
-
-
-@contextmanager
-def _cautions_unlogged() -> Iterator[None]:
-    """They are about the page's own questions, so they belong on the page."""
-    log = getLogger("clef.inference.cautions")
-    before, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = before

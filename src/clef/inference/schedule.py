@@ -1,4 +1,4 @@
-"""A plan's edits as arrays over the subjects of a request."""
+"""A plan laid on each subject's timeline: the doses given and withheld, and the factors."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Factor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Changes:
+class Schedule:
     given: Doses
     withheld: Doses
     course: Course  # every dose of either arm
@@ -34,19 +34,19 @@ class Changes:
     cautions: list[str]
 
     @classmethod
-    def of(cls, edits: list[Edit], request: Request, histories: Histories) -> "Changes":
+    def of(cls, edits: list[Edit], request: Request, histories: Histories) -> "Schedule":
         subjects, schema = np.arange(len(request.ids)), histories.schema
         first_query = request.time[np.searchsorted(request.subject, subjects)]
-        usual_start = histories.rows.times[histories.origins(subjects, first_query)]
-        usual_start = np.where(
-            np.isfinite(usual_start), usual_start, np.nextafter(first_query, -np.inf)
+        default_start = histories.rows.times[histories.origins(subjects, first_query)]
+        default_start = np.where(
+            np.isfinite(default_start), default_start, np.nextafter(first_query, -np.inf)
         )
 
         given, factors, cautions = [], [], []
         start, withheld = np.full(len(subjects), np.inf), np.zeros(len(histories.codes), bool)
         owners, times = histories.conditions.owners, histories.conditions.times
         for edit in edits:
-            at = usual_start if edit.at is None else request.times_of(edit.at)
+            at = default_start if edit.at is None else request.times_of(edit.at)
             start = np.minimum(start, at)
             if isinstance(edit, Scale):
                 column = variable_index(edit.variable, schema.variables, f"The edit '{edit}'")
@@ -62,8 +62,8 @@ class Changes:
                         f"'{edit}' changes nothing: no subject has that code from then on."
                     )
                 continue
-            dose, doubts = _dose(edit, schema.vocabulary.table.row(code, named=True))
-            cautions.extend(doubts)
+            dose, dose_cautions = _dose(edit, schema.vocabulary.table.row(code, named=True))
+            cautions.extend(dose_cautions)
             _, amount = schema.vocabulary.encode(
                 schema.vocabulary.table["code"][[code]], np.array([dose])
             )
@@ -72,6 +72,18 @@ class Changes:
         recorded, added = Doses.recorded(histories), Doses.joined(given)
         course = Course.of(recorded, withheld, added)
         return cls(added, recorded.take(withheld), course, factors, start, cautions)
+
+    def factors_at(self, request: Request, once: bool) -> np.ndarray:
+        """[Q, V] each concept's factor: at every query after its time, or only at the first."""
+        product = np.ones((len(request.time), len(request.schema.variables)))
+        for variable, factor, start in self.factors:
+            after = request.time > start[request.subject]
+            if once:
+                first = np.full(len(start), np.inf)
+                np.minimum.at(first, request.subject[after], request.time[after])
+                after = request.time == first[request.subject]
+            product[after, variable] *= factor
+        return product
 
 
 def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
