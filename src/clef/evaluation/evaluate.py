@@ -103,7 +103,8 @@ def evaluate(
     if plans is not None:  # a plan may give a code that no record has
         schema = schema.knowing(plans.select("code", description="code"))
     typical_cells, seen = TypicalCells.of(dataset, schema), 0
-    of_subjects, of_horizons, of_genes, of_branches, answers = [], [], [], [], []
+    of_subjects, of_horizons, of_branches, answers = [], [], [], []
+    of_genes: list[pl.DataFrame] = []
     for shard in dataset.shards(split):
         trajectories = schema.align(shard.load(), dataset.variables)
         histories = Histories.of(trajectories, schema)
