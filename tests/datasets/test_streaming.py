@@ -3,6 +3,7 @@ import io
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -85,12 +86,21 @@ def test_a_spooled_frame_answers_as_the_frame_in_memory_does(monkeypatch, ask):
     assert_frame_equal(ask(spool.spooled(frame.iter_slices(5))).collect(), ask(frame))
 
 
-def test_tallies_over_many_batches_are_the_plain_counts(monkeypatch):
-    monkeypatch.setattr(spool, "BATCH_ROWS", 7)
+def test_tallies_are_the_plain_counts():
     pairs = np.random.default_rng(0).integers(0, 9, (200, 2))
     ones, both = tallies(pl.LazyFrame(pairs, ["a", "b"]), ["a"], ["a", "b"])
     assert dict(ones.rows()) == Counter(pairs[:, 0])
     assert {(a, b): rows for a, b, rows in both.rows()} == Counter(map(tuple, pairs))
+
+
+def test_a_scratch_file_has_no_name_and_serves_several_scans_at_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(spool, "PIECE_BYTES", 0)
+    monkeypatch.setattr(spool, "BATCH_ROWS", 50)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    frame = pl.DataFrame({"*": range(1000), "^note$": "text"})
+    stored = spool.spooled(frame.iter_slices(30))
+    assert not list(tmp_path.iterdir())
+    assert all(back.equals(frame) for back in in_parallel(pl.LazyFrame.collect, [stored] * 8))
 
 
 def test_no_room_for_a_scratch_file_gets_a_message_that_names_the_fix():
@@ -100,7 +110,7 @@ def test_no_room_for_a_scratch_file_gets_a_message_that_names_the_fix():
         "spooled([pl.DataFrame({'n': range(200_000)})])"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "ClefError: Can't write a scratch file" in result.stderr
+    assert "ClefError: There is no room to write a scratch file" in result.stderr
     assert "TMPDIR" in result.stderr
 
 

@@ -1,22 +1,17 @@
-"""Rows parked on disk, so that memory does not follow the size of the input.
+"""Working through a table in batches, so that memory does not follow the size of the input."""
 
-Scratch files have no name, so nothing of them outlives the process, even after a kill.
-"""
-
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from io import SEEK_END, BytesIO
 from tempfile import TemporaryFile, gettempdir
-from threading import Lock
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from clef.errors import ClefError
+from clef.outputs import explaining_full_disk
 
 BATCH_ROWS = 50_000
 PIECE_BYTES = 1 << 20
+_MAKE_ROOM = "Make room there, or set TMPDIR to a folder that has some."
 Batches = Callable[[list[str]], Iterable[pl.DataFrame]]
 
 
@@ -49,74 +44,35 @@ def frame_of(batches: Batches, schema: pl.Schema) -> pl.LazyFrame:
 
 
 def spooled(batches: Iterable[pl.DataFrame], held: int = 1) -> pl.LazyFrame:
-    """Take in one or more batches now, and return a frame that is cheap to scan many times.
+    """Take in one or more batches at once, and return a frame that is cheap to scan many times.
 
-    A table of up to `held` times PIECE_BYTES stays in memory.
+    A table of up to `held` times PIECE_BYTES stays in memory, and a larger one goes to Parquet.
     """
-    pieces, first = _in_pieces(batches), deque[pl.DataFrame]()
-    for piece in pieces:
-        first.append(piece)
-        if sum(part.estimated_size() for part in first) > held * PIECE_BYTES:
+    rest, first, size = iter(batches), deque[pl.DataFrame](), 0.0
+    for batch in rest:
+        first.append(batch)
+        if (size := size + batch.estimated_size()) > held * PIECE_BYTES:
             break
     else:
-        return pl.concat(first).lazy()
-    spool = _Spool(first[0].clear())
-    while first:
-        spool.add(first.popleft())
-    for piece in pieces:
-        spool.add(piece)
-    return frame_of(spool.batches, spool.empty.schema)
+        return pl.concat(first, rechunk=True).lazy()
 
+    def all_batches(_columns: list[str]) -> Iterator[pl.DataFrame]:
+        while first:
+            yield first.popleft()
+        yield from rest
 
-def _in_pieces(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Batches joined until they pass PIECE_BYTES, because each piece has a cost of its own."""
-    held: list[pl.DataFrame] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(part.estimated_size() for part in held) > PIECE_BYTES:
-            yield pl.concat(held, rechunk=True)
-            held.clear()
-    if held:
-        yield pl.concat(held, rechunk=True)
-
-
-class _Spool:
-    def __init__(self, empty: pl.DataFrame) -> None:
-        self.empty = empty  # it also keeps alive the categories, whose numbers alone are stored
-        self.file = TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
-        # polars would take a name such as * for a pattern.
-        self.stored_as = {name: str(index) for index, name in enumerate(empty.columns)}
-        self.places: list[tuple[int, int]] = []
-        self.lock = Lock()
-
-    def add(self, batch: pl.DataFrame) -> None:
-        content = BytesIO()
-        numbered = batch.with_columns(pl.col(pl.Categorical).cat.physical())
-        numbered.columns = list(self.stored_as.values())
-        numbered.write_ipc(
-            content, compression="lz4" if pl.String in batch.dtypes else "uncompressed"
+    schema = first[0].schema
+    # The file has no name, so no record outlives the process, even after a kill.
+    with (
+        explaining_full_disk(f"a scratch file in {gettempdir()}", _MAKE_ROOM),
+        TemporaryFile() as file,
+    ):
+        frame_of(all_batches, schema).sink_parquet(
+            file, compression="lz4", statistics=False, row_group_size=_group_rows(len(schema))
         )
-        self.places.append((self.file.seek(0, SEEK_END), content.tell()))
-        unwritten = content.getbuffer()
-        try:
-            while unwritten:
-                unwritten = unwritten[self.file.write(unwritten) :]
-        except OSError as error:
-            raise ClefError(
-                f"Can't write a scratch file in {gettempdir()}: {error.strerror}. Make room there, "
-                "or set TMPDIR to a folder that has some."
-            ) from None
+        file.seek(0)
+        return pl.scan_parquet(file)  # polars keeps the file open for as long as the frame lives
 
-    def batches(self, columns: list[str]) -> Iterator[pl.DataFrame]:
-        names, types = self.empty.columns, self.empty.schema
-        numbered = [name for name in columns if types[name] == pl.Categorical]
-        for start, length in self.places:
-            with self.lock:
-                self.file.seek(start)
-                content = self.file.read(length)
-            batch = pl.read_ipc(content, columns=[self.stored_as[name] for name in columns])
-            batch.columns = [names[int(index)] for index in batch.columns]
-            batch = batch.with_columns(batch[name].cat.to(types[name]) for name in numbered)
-            # polars reads some dozens of batches ahead, so those of a wide table must be short.
-            yield from batch.iter_slices(2 * _batch_rows(batch.dtypes.count(pl.String())))
+
+def _group_rows(width: int) -> int:
+    return min(BATCH_ROWS, 10 * _batch_rows(width))
