@@ -5,7 +5,6 @@ admission to the unit, and are negative before it.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,23 +13,23 @@ import polars as pl
 from clef.errors import ClefError, nearest
 from clef.tables.drug_names import FLUSH
 from clef.tables.standard import Tables
-from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
-from clef_recipes.registry import Demo
-from clef_recipes.sources.conditions import (
+from clef_recipes.hospital.conditions import (
     TEXT,
-    coded,
+    add_dose,
+    add_generic_name,
+    coded_conditions,
     commonest,
-    dosed,
-    number_in,
-    one_table,
-    real_drugs,
+    concat_conditions,
+    drop_non_drugs,
+    drug_conditions,
+    parse_amount,
     sex,
     stay_event,
-    with_dose,
-    with_drug,
 )
-from clef_recipes.sources.database import Database, Schema, count_later_stays
-from clef_recipes.sources.panel import Labs, chosen_labs, with_results
+from clef_recipes.hospital.database import Database, count_later_stays
+from clef_recipes.pipeline import Summary, drop_unless, note
+from clef_recipes.registry import Demo
+from clef_recipes.sources.panel import Labs, chosen_labs, parse_results
 
 DEMO = Demo(
     "https://physionet.org/files/eicu-crd-demo/2.0.1/",
@@ -46,17 +45,16 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     studies. Forecasting leaves them out, because labs are sometimes filed after either.
     """
     database = Database.open(raw, "eICU", required=("patient", "lab"))
-    patients = _patients(database)
-    results = _labs(database, _variables_by_labname(database, labs))
-    given = [
+    stays = _patients(database)
+    events = _labs(database, _variables_by_labname(database, labs))
+    conditions = [
         read(database) for read in (_medications, _infusions, _treatments, _diagnoses, _history)
     ]
-    stays = patients.rows.collect()
     return Tables(
-        results.rows,
-        one_table(*_stay_events(stays, outcomes), *(table.rows for table in given)),
+        events,
+        concat_conditions(*_stay_events(stays, outcomes), *conditions),
         stays.lazy().select("subject_id", group="uniquepid", age="age", sex=sex("gender")),
-        summary=summary_of(patients, results, *given),
+        summary=database.summary.lines(),
     )
 
 
@@ -64,36 +62,35 @@ def _hours(offset: str) -> pl.Expr:
     return pl.col(offset) / 60
 
 
-def _sift(database: Database, table: str, offset: str, columns: Schema, steps: Steps) -> Sifted:
-    """Stream a table through `steps`, with a `subject_id` and a `time` for each row."""
+def _place_in_stay(rows: pl.LazyFrame, offset: str) -> pl.LazyFrame:
     placed = pl.col(STAY).is_not_null() & pl.col(offset).is_not_null()
-
-    def timed(batch: Funnel) -> Funnel:
-        return (
-            batch.keep(placed, "no stay or no time")
-            .select(*columns, subject_id=STAY, time=_hours(offset))
-            .pipe(steps)
-        )
-
-    return database.sift(table, {STAY: pl.Int32, offset: pl.Int32, **columns}, timed)
+    timed = rows.with_columns(subject_id=STAY, time=_hours(offset))
+    return timed.pipe(drop_unless, placed, "no stay or no time")
 
 
-def _texts(database: Database, table: str, offset: str, *columns: str) -> Sifted:
-    """A table of conditions, with these columns as written."""
-    return _sift(database, table, offset, dict.fromkeys(columns, TEXT), lambda batch: batch)
+def _read_text(database: Database, table: str, offset: str, *columns: str) -> pl.LazyFrame:
+    """`subject_id`, `time` and these columns as written, from a table of conditions."""
+    return database.read(
+        table,
+        {STAY: pl.Int32, offset: pl.Int32, **dict.fromkeys(columns, TEXT)},
+        lambda rows: rows.pipe(_place_in_stay, offset),
+        columns=["subject_id", "time", *columns],
+    )
 
 
-def _patients(database: Database) -> Sifted:
+def _patients(database: Database) -> pl.DataFrame:
     text = ["uniquepid", "gender", "age", "hospitaldischargestatus"]
     offsets = ["hospitaladmitoffset", "hospitaldischargeoffset"]
     schema = {STAY: pl.Int64, **dict.fromkeys(text, pl.String), **dict.fromkeys(offsets, pl.Int32)}
     age = pl.col("age").str.replace(r">\s*89", "90").cast(pl.Float64, strict=False)
 
-    def steps(batch: Funnel) -> Funnel:
-        noted = batch.note("age > 89, read as 90", pl.col("age").str.starts_with(">"))
-        return noted.add(subject_id=pl.col(STAY), age=age)
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
+        noted = rows.pipe(note, pl.col("age").str.starts_with(">"), "age > 89, read as 90")
+        return noted.with_columns(subject_id=STAY, age=age)
 
-    return count_later_stays(database.sift("patient", schema, steps), "uniquepid")
+    stays = database.read("patient", schema, clean).collect()
+    count_later_stays(stays, "uniquepid", database.summary, "patient")
+    return stays
 
 
 def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
@@ -121,137 +118,144 @@ def _variables_by_labname(database: Database, labs: Sequence[str]) -> dict[str, 
     return variables
 
 
-def _labs(database: Database, variables: dict[str, str]) -> Sifted:
-    columns = {
-        "labname": pl.String,
+def _labs(database: Database, variables: dict[str, str]) -> pl.LazyFrame:
+    schema = {
+        **dict.fromkeys([STAY, "labresultoffset", "labresultrevisedoffset"], pl.Int32),
+        **dict.fromkeys(["labname", "labresulttext"], pl.String),
         "labresult": pl.Float64,
-        "labresulttext": pl.String,
-        "labresultrevisedoffset": pl.Int32,
     }
     test = pl.col("labname").cast(pl.Enum(list(variables)), strict=False).to_physical()
 
-    def steps(batch: Funnel) -> Funnel:
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            batch.add(test=test)
-            .keep(pl.col("test").is_not_null(), "not a chosen lab")
-            .pipe(with_results, "labresult", "labresulttext")
-            .note("bedside glucose", pl.col("labname") == "bedside glucose")
-            .note("before unit admission", pl.col("time") < 0)
-            .select("subject_id", "time", "test", "value", revised="labresultrevisedoffset")
+            rows.pipe(_place_in_stay, "labresultoffset")
+            .with_columns(test=test, revised="labresultrevisedoffset")
+            .pipe(drop_unless, pl.col("test").is_not_null(), "not a chosen lab")
+            .pipe(parse_results, "labresult", "labresulttext")
+            .pipe(note, pl.col("labname") == "bedside glucose", "bedside glucose")
+            .pipe(note, pl.col("time") < 0, "before unit admission")
         )
 
-    results = _latest_revisions(_sift(database, "lab", "labresultoffset", columns, steps))
     variable = pl.lit(pl.Series(list(variables.values()), dtype=TEXT)).gather(pl.col("test"))
-    events = results.rows.select("subject_id", "time", variable=variable, value="value")
-    return replace(results, rows=events.cast({"subject_id": pl.Int64}))
+    return (
+        database.read(
+            "lab", schema, clean, columns=["subject_id", "time", "test", "value", "revised"]
+        )
+        .pipe(_keep_latest_revisions, database.summary)
+        .select(pl.col("subject_id").cast(pl.Int64), "time", variable=variable, value="value")
+    )
 
 
-def _latest_revisions(results: Sifted) -> Sifted:
+def _keep_latest_revisions(results: pl.LazyFrame, summary: Summary) -> pl.LazyFrame:
     """Few results are revised. Sorted hashes find them in far less memory than grouping would."""
     key = ["subject_id", "time", "test"]
     mixed = pl.col("subject_id") * 2.0**26 + pl.col("time") * 60 * 2**8 + pl.col("test")
     # A hash of one number is far quicker than that of a struct, and a collision does no harm.
     hashed = mixed.hash().cast(pl.UInt32, wrap_numerical=True)
-    hashes = results.rows.select(hashed).collect().to_series().to_numpy(writable=True)
+    hashes = results.select(hashed).collect().to_series().to_numpy(writable=True)
     hashes.sort()
     shared = pl.Series(hashes[1:][hashes[1:] == hashes[:-1]]).implode()
-    rows = results.rows.with_row_index()
+    rows = results.with_row_index()
     suspects = rows.filter(hashed.is_in(shared)).collect().sort("revised", "value")
     outdated = suspects.filter(~pl.struct(key).is_last_distinct())["index"].to_numpy()
     latest = np.ones(len(hashes), bool)
     latest[outdated] = False
-    kept = rows.filter(pl.lit(pl.Series(latest)).gather(pl.col("index")))
-    return replace(results, rows=kept).count("dropped: revised later, or repeated", len(outdated))
+    summary.add("lab", "dropped: revised later, or repeated", len(outdated))
+    return rows.filter(pl.lit(pl.Series(latest)).gather(pl.col("index")))
 
 
-def _medications(database: Database) -> Sifted:
+def _medications(database: Database) -> pl.LazyFrame:
     dosage = pl.col("dosage").str.splitn(" ", 2).struct
     as_needed = pl.col("prn").eq_missing("Yes")
 
-    def steps(orders: Funnel) -> Funnel:
+    def clean(orders: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            orders.pipe(with_drug, "drugname")
-            .pipe(_named_by_hicl)
-            .keep(pl.col("drugordercancelled").ne_missing("Yes"), "order cancelled")
-            .pipe(real_drugs)
-            .note("as needed, so with no dose", as_needed)
-            .pipe(with_dose, pl.when(~as_needed).then(number_in(dosage[0])), dosage[1])
+            orders.pipe(add_generic_name, "drugname")
+            .pipe(_name_by_hicl)
+            .pipe(drop_unless, pl.col("drugordercancelled").ne_missing("Yes"), "order cancelled")
+            .pipe(drop_non_drugs)
+            .pipe(note, as_needed, "as needed, so with no dose")
+            .pipe(add_dose, pl.when(~as_needed).then(parse_amount(dosage[0])), dosage[1])
         )
 
     columns = ["drugname", "drughiclseqno", "dosage", "drugordercancelled", "prn"]
-    return dosed(_texts(database, "medication", "drugstartoffset", *columns), "drug", steps)
+    rows = _read_text(database, "medication", "drugstartoffset", *columns)
+    return drug_conditions(rows, "drug", database.summary, "medication", clean)
 
 
-def _named_by_hicl(orders: Funnel) -> Funnel:
+def _name_by_hicl(orders: pl.LazyFrame) -> pl.LazyFrame:
     """A blank name becomes the usual one of its HICL code, or else the code itself."""
-    names = commonest(orders.rows.filter(pl.col("drug") != FLUSH), "drug", by="drughiclseqno")
+    names = commonest(orders.filter(pl.col("drug") != FLUSH), "drug", by="drughiclseqno")
     blank, usual, hicl = pl.col("drug").is_null(), pl.col("usual"), pl.col("drughiclseqno")
-    named = (
-        orders.look_up(names, "drughiclseqno")
-        .note("name recovered by HICL code", blank & usual.is_not_null())
-        .note("known by HICL code alone", blank & usual.is_null() & hicl.is_not_null())
-        .add(drug=pl.coalesce("drug", usual, "hicl " + hicl))
+    return (
+        orders.join(names, "drughiclseqno", "left")
+        .pipe(note, blank & usual.is_not_null(), "name recovered by HICL code")
+        .pipe(note, blank & usual.is_null() & hicl.is_not_null(), "known by HICL code alone")
+        .with_columns(drug=pl.coalesce("drug", usual, "hicl " + hicl))
+        .drop("usual")
     )
-    return named.select(pl.exclude("usual"))
 
 
-def _infusions(database: Database) -> Sifted:
+def _infusions(database: Database) -> pl.LazyFrame:
     unit = pl.col("drugname").str.extract(r"\(([^()]*)\)\s*$")
 
-    def steps(infusions: Funnel) -> Funnel:
+    def clean(infusions: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            infusions.pipe(with_drug, "drugname")
-            .pipe(real_drugs)
-            .pipe(with_dose, number_in(pl.col("drugrate")), unit)
-            .keep(pl.col("amount").ne_missing(0), "rate of zero")
+            infusions.pipe(add_generic_name, "drugname")
+            .pipe(drop_non_drugs)
+            .pipe(add_dose, parse_amount(pl.col("drugrate")), unit)
+            .pipe(drop_unless, pl.col("amount").ne_missing(0), "rate of zero")
         )
 
-    table = _texts(database, "infusiondrug", "infusionoffset", "drugname", "drugrate")
-    return dosed(table, "infusion", steps)
+    rows = _read_text(database, "infusiondrug", "infusionoffset", "drugname", "drugrate")
+    return drug_conditions(rows, "infusion", database.summary, "infusiondrug", clean)
 
 
-def _treatments(database: Database) -> Sifted:
+def _treatments(database: Database) -> pl.LazyFrame:
     path = pl.col("treatmentstring")
 
-    def steps(treatments: Funnel) -> Funnel:
-        return treatments.keep(path != "", "no name").add(name=path, description=_prose(path))
+    def clean(treatments: pl.LazyFrame) -> pl.LazyFrame:
+        named = treatments.with_columns(name=path, description=_prose(path))
+        return named.pipe(drop_unless, path != "", "no name")
 
-    table = _texts(database, "treatment", "treatmentoffset", "treatmentstring")
-    return coded(table, "treatment", steps)
+    rows = _read_text(database, "treatment", "treatmentoffset", "treatmentstring")
+    return coded_conditions(rows, "treatment", database.summary, "treatment", clean)
 
 
-def _diagnoses(database: Database) -> Sifted:
+def _diagnoses(database: Database) -> pl.LazyFrame:
     path, icd = pl.col("diagnosisstring"), pl.col("icd")
     codes = pl.col("icd9code").fill_null("").str.extract_all(r"[^,\s]+")
     illness = _prose(path.str.replace(r"^[^|]*\|[^|]*\|", ""))
 
-    def steps(diagnoses: Funnel) -> Funnel:
-        listed = (
-            diagnoses.keep(path != "", "no name")
-            .add(icd=codes, description=illness)
-            .note("several ICD codes, split", icd.list.len() > 1)
-            .note("no ICD code, so known by name", icd.list.len() == 0)
+    def clean(diagnoses: pl.LazyFrame) -> pl.LazyFrame:
+        return (
+            diagnoses.pipe(drop_unless, path != "", "no name")
+            .with_columns(icd=codes, description=illness)
+            .pipe(note, icd.list.len() > 1, "several ICD codes, split")
+            .pipe(note, icd.list.len() == 0, "no ICD code, so known by name")
         )
-        split = listed.then(listed.rows.explode("icd", empty_as_null=True))
-        return split.add(name=pl.coalesce(icd, path))
 
-    table = _texts(database, "diagnosis", "diagnosisoffset", "diagnosisstring", "icd9code")
-    return coded(table, "diagnosis", steps)
+    def split(diagnoses: pl.LazyFrame) -> pl.LazyFrame:
+        one_each = diagnoses.explode("icd", empty_as_null=True)
+        return one_each.with_columns(name=pl.coalesce(icd, path))
+
+    rows = _read_text(database, "diagnosis", "diagnosisoffset", "diagnosisstring", "icd9code")
+    return coded_conditions(rows, "diagnosis", database.summary, "diagnosis", clean, split)
 
 
-def _history(database: Database) -> Sifted:
+def _history(database: Database) -> pl.LazyFrame:
     """Past illnesses, from when they were entered."""
     path = pl.col("pasthistorypath").str.extract(r"Organ Systems/[^/]*/(.*)")
 
-    def steps(history: Funnel) -> Funnel:
+    def clean(history: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            history.add(name=path.str.to_lowercase().str.replace_all("/", ", "))
-            .keep(pl.col("name").is_not_null(), "not an illness")
-            .add(description="history of " + pl.col("name"))
+            history.with_columns(name=path.str.to_lowercase().str.replace_all("/", ", "))
+            .pipe(drop_unless, pl.col("name").is_not_null(), "not an illness")
+            .with_columns(description="history of " + pl.col("name"))
         )
 
-    table = _texts(database, "pasthistory", "pasthistoryenteredoffset", "pasthistorypath")
-    return coded(table, "history", steps)
+    rows = _read_text(database, "pasthistory", "pasthistoryenteredoffset", "pasthistorypath")
+    return coded_conditions(rows, "history", database.summary, "pasthistory", clean)
 
 
 def _prose(path: pl.Expr) -> pl.Expr:

@@ -15,7 +15,7 @@ from clef.tables.spool import batches_of
 from clef.tables.standard import Tables
 from clef.tables.tallies import tallies
 from clef_recipes.cli_option import CliOption
-from clef_recipes.funnel import Funnel, Steps, sift, summary_of
+from clef_recipes.pipeline import Pipeline, Summary, drop_unless, note
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ _TREATMENT = r"(?i)^(INFUSION|MEDICATION|MED[/_]|DRUG|PRESCRI|DOSE|INPUT|RX|NDC|
 
 
 @dataclass(frozen=True)
-class _Stream:
-    shards: list[pl.LazyFrame]  # subject_id, time, code, value; a subject lies in one of them
+class _Shards:
+    scans: list[pl.LazyFrame]  # subject_id, time, code, value; a subject lies in one of them
     splits: pl.DataFrame  # subject_id, split: every subject
     codes: pl.DataFrame  # how each code with a time is recorded
 
     def batches(self, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
-        for shard in self.shards:
+        for shard in self.scans:
             yield from batches_of(shard.filter(wanted))
 
 
@@ -47,51 +47,59 @@ def recipe(
     ] = (),
     top: Annotated[
         int,
-        CliOption(
-            "Without --variable, forecast this many most repeated codes.", minimum=1
-        ),
+        CliOption("Without --variable, forecast this many most repeated codes.", minimum=1),
     ] = DEFAULT_VARIABLES,
 ) -> Tables:
     """The three tables. The codes in `variables`, or the `top` most repeated, become events.
 
     MEDS_DEATH is left out: a death is often dated at midnight, ahead of that day's measurements.
     """
-    stream = _open(Path(raw))
-    chosen = _named(stream.codes, variables) if variables else _most_repeated(stream.codes)[:top]
-    described = stream.codes.filter(pl.col("code").is_in(chosen))["code", "description"]
+    shards = _open(Path(raw))
+    chosen = (
+        _require_numeric(shards.codes, variables)
+        if variables
+        else _most_repeated(shards.codes)[:top]
+    )
+    described = shards.codes.filter(pl.col("code").is_in(chosen))["code", "description"]
     for code, description in described.rows():
         log.info("Variable %s%s", code, f": {description}" if description else "")
     if not variables:
         log.info(
             "These are the most repeated measurements. Choose others with --variable or --top."
         )
-    return _tables(stream, chosen, outcomes=False)
+    return _tables(shards, chosen, outcomes=False)
 
 
 def cohort_tables(raw: str | Path) -> Tables:
     """The three tables for a cohort study: with every repeated measurement, and with deaths."""
-    stream = _open(Path(raw))
-    return _tables(stream, _most_repeated(stream.codes), outcomes=True)
+    shards = _open(Path(raw))
+    return _tables(shards, _most_repeated(shards.codes), outcomes=True)
 
 
-def _tables(stream: _Stream, chosen: list[str], outcomes: bool) -> Tables:
-    def measurements(batch: Funnel) -> Funnel:
-        numbers = batch.keep(pl.col("value").is_finite(), "no numeric value")
-        return numbers.select("subject_id", "time", variable=_TEXT_CODE, value="value")
+def _tables(shards: _Shards, chosen: list[str], outcomes: bool) -> Tables:
+    def clean_events(rows: pl.LazyFrame) -> pl.LazyFrame:
+        numbers = rows.pipe(drop_unless, pl.col("value").is_finite(), "no numeric value")
+        return numbers.with_columns(variable=_TEXT_CODE)
 
-    is_variable = pl.col("code").is_in(chosen)
-    measured = sift("variables", stream.batches(_TIMED & is_variable), measurements)
-    others = sift(
-        "other codes", stream.batches(_TIMED & ~is_variable), _conditions(stream.codes, outcomes)
+    summary, is_variable = Summary(), pl.col("code").is_in(chosen)
+    events = summary.apply(
+        "variables",
+        shards.batches(_TIMED & is_variable),
+        clean_events,
+        columns=["subject_id", "time", "variable", "value"],
     )
-    static = sift("static", stream.batches(~_TIMED), lambda batch: batch)
-    subjects = _with_features(stream.splits.lazy(), static.rows.collect(), measured.rows)
-    return Tables(
-        measured.rows, others.rows, subjects, summary=summary_of(measured, others, static)
+    conditions = summary.apply(
+        "other codes",
+        shards.batches(_TIMED & ~is_variable),
+        _condition_rules(shards.codes, outcomes),
+        columns=["subject_id", "time", "code", "description", "value", "unit"],
     )
+    static = summary.apply("static", shards.batches(~_TIMED)).collect()
+    subjects = shards.splits.lazy().pipe(_add_features, static, events)
+    return Tables(events, conditions, subjects, summary=summary.lines())
 
 
-def _open(folder: Path) -> _Stream:
+def _open(folder: Path) -> _Shards:
     data = folder / "data" if (folder / "data").is_dir() else folder
     files = sorted(f for f in data.rglob("*.parquet") if f.parent != folder / "metadata")
     if not files:
@@ -106,8 +114,10 @@ def _open(folder: Path) -> _Stream:
     if (listed := folder / "metadata" / "subject_splits.parquet").is_file():
         given = pl.read_parquet(listed, glob=False).select(splits.columns).cast(splits.schema)
         splits = splits.select("subject_id").join(given, "subject_id", "left").unique()
-    codes = _profile(shards, splits).join(_descriptions(folder), "code", "left").sort("code")
-    return _Stream(shards, splits, codes.join(_units(files), "code", "left", maintain_order="left"))
+    codes = (
+        _code_statistics(shards, splits).join(_descriptions(folder), "code", "left").sort("code")
+    )
+    return _Shards(shards, splits, codes.join(_units(files), "code", "left", maintain_order="left"))
 
 
 def _units(files: list[Path]) -> pl.DataFrame:
@@ -155,7 +165,7 @@ def _descriptions(folder: Path) -> pl.DataFrame:
     )
 
 
-def _profile(shards: list[pl.LazyFrame], splits: pl.DataFrame) -> pl.DataFrame:
+def _code_statistics(shards: list[pl.LazyFrame], splits: pl.DataFrame) -> pl.DataFrame:
     """How each code is recorded. Held-out subjects have no say in the choice of variables."""
     trained = splits.lazy().select(
         "subject_id", trained=pl.col("split").fill_null("train") == "train"
@@ -163,7 +173,7 @@ def _profile(shards: list[pl.LazyFrame], splits: pl.DataFrame) -> pl.DataFrame:
     totals: list[pl.DataFrame] = []
     for shard in shards:
         for batch in _whole_subjects(shard.filter(_TIMED)):
-            both = pl.concat([*totals, _tally(batch, trained)])
+            both = pl.concat([*totals, _count_by_code(batch, trained)])
             totals = [
                 both.group_by("code").agg(
                     pl.exclude("levels").sum(), _levels(pl.col("levels").list.explode())
@@ -193,7 +203,7 @@ def _whole_subjects(shard: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     yield pl.concat(held)
 
 
-def _tally(batch: pl.DataFrame, trained: pl.LazyFrame) -> pl.DataFrame:
+def _count_by_code(batch: pl.DataFrame, trained: pl.LazyFrame) -> pl.DataFrame:
     """For each code, counts that add up over batches, and some of its distinct values."""
     value = pl.col("value")
     rows = batch.lazy().join(trained, "subject_id", build_side="force_left")
@@ -240,7 +250,7 @@ def _most_repeated(codes: pl.DataFrame) -> list[str]:
     return ranked["code"].to_list()
 
 
-def _named(codes: pl.DataFrame, variables: Sequence[str]) -> list[str]:
+def _require_numeric(codes: pl.DataFrame, variables: Sequence[str]) -> list[str]:
     numeric = codes.filter("numeric")["code"].to_list()
     for code in variables:
         if code not in numeric:
@@ -250,7 +260,7 @@ def _named(codes: pl.DataFrame, variables: Sequence[str]) -> list[str]:
     return list(variables)
 
 
-def _conditions(codes: pl.DataFrame, outcomes: bool) -> Steps:
+def _condition_rules(codes: pl.DataFrame, outcomes: bool) -> Pipeline:
     family = pl.col("code").str.extract(r"^(.*?)//")
     measurement = pl.col("numeric") | (family.is_not_null() & pl.col("numeric").any().over(family))
     rules = codes.select(
@@ -261,16 +271,16 @@ def _conditions(codes: pl.DataFrame, outcomes: bool) -> Steps:
         dated=pl.col("dated") & ~pl.col("dated").all(),
     )
     end_of_day = pl.when("dated").then(pl.col("time") + timedelta(days=1)).otherwise("time")
-    return lambda batch: (
-        batch.keep((pl.col("code") != DEATH) | outcomes, "death, which would leak")
-        .look_up(rules, "code")
-        .keep(~pl.col("charted"), "routine charting, neither variable nor treatment")
-        .note("only a date, so stamped at the end of the day", pl.col("dated"))
-        .select("subject_id", end_of_day.alias("time"), _TEXT_CODE, "description", "value", "unit")
+    return lambda rows: (
+        rows.pipe(drop_unless, (pl.col("code") != DEATH) | outcomes, "death, which would leak")
+        .join(rules.lazy(), "code", "left")
+        .pipe(drop_unless, ~pl.col("charted"), "routine charting, neither variable nor treatment")
+        .pipe(note, pl.col("dated"), "only a date, so stamped at the end of the day")
+        .with_columns(_TEXT_CODE, time=end_of_day)
     )
 
 
-def _with_features(
+def _add_features(
     subjects: pl.LazyFrame, static: pl.DataFrame, events: pl.LazyFrame
 ) -> pl.LazyFrame:
     """Age at the first measurement, and a column for each static code: GENDER//F gives `sex`."""

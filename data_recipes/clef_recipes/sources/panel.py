@@ -7,7 +7,7 @@ from typing import Annotated
 import polars as pl
 
 from clef_recipes.cli_option import CliOption
-from clef_recipes.funnel import Funnel
+from clef_recipes.pipeline import drop_unless, note
 
 Labs = Annotated[
     Sequence[str],
@@ -57,13 +57,13 @@ def chosen_labs(labs: Sequence[str]) -> tuple[dict[str, Lab], list[str]]:
     return known, [name for name in asked if name.lower() not in (*PANEL, "panel")]
 
 
-def with_results(labs: Funnel, number: str, text: str) -> Funnel:
+def parse_results(labs: pl.LazyFrame, number: str, text: str) -> pl.LazyFrame:
     """Add `value`: the numeric result, or else the number in the text. `>600` counts as 600."""
     written = pl.when(pl.col(number).is_null()).then(pl.col(text))
     bound = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)
     recovered = pl.col(number).is_null() & pl.col("value").is_not_null()
     return (
-        labs.add(value=pl.coalesce(number, bound))
-        .note("read from text, with >200 as 200", recovered)
-        .keep(pl.col("value").is_finite(), "no numeric result")
+        labs.with_columns(value=pl.coalesce(number, bound))
+        .pipe(note, recovered, "read from text, with >200 as 200")
+        .pipe(drop_unless, pl.col("value").is_finite(), "no numeric result")
     )

@@ -15,7 +15,6 @@ from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_ti
 from clef.tables.reading import TableSource
 from clef.tables.sheets import WORKBOOKS
 from clef.tables.spellings import respellings
-from clef.tables.spool import batches_of
 from clef.tables.standard import (
     Tables,
     check_conditions,
@@ -29,7 +28,7 @@ from clef.tables.standard import (
 )
 from clef.tables.tallies import ROWS, tallies
 from clef_recipes.cli_option import CliOption
-from clef_recipes.funnel import Funnel, Sifted, sift, summary_of
+from clef_recipes.pipeline import Summary, drop_unless
 from clef_recipes.sources import table_checks as checks
 
 log = logging.getLogger(__name__)
@@ -100,21 +99,23 @@ def recipe(
     if not main.find(["variable", "value"]):
         columns, keep = replace(columns, wide=[main.column(name) for name in keep]), ()
 
-    measured = _events(columns.measurements(main), columns.wide, keep)
-    events = measured.rows
+    summary = Summary()
+    events = _events(columns.measurements(main), columns.wide, keep, summary)
     if isinstance(sources["events"], str | Path) and not numeric_time:
         checks.refuse_serial_dates(events, main.label)
-    treated = _conditions(tables.get("conditions") or columns.conditions_among(main), events)
+    treated = _conditions(
+        tables.get("conditions") or columns.conditions_among(main), events, summary
+    )
     listed = _subjects(tables.get("subjects"), main, columns, events)
-    checks.require_overlap(events, treated.rows, "conditions")
+    checks.require_overlap(events, treated, "conditions")
     checks.require_overlap(events, listed, "subjects")
     return Tables(
         events,
-        treated.rows,
+        treated,
         listed,
         _truth(tables, "counterfactuals"),
         _truth(tables, "plans"),
-        summary_of(measured, treated),
+        summary.lines(),
         extras=extras,
         columns=columns,
     )
@@ -160,35 +161,43 @@ def _opened(sources: dict[str, TableSource], columns: Columns) -> dict[str, Tabl
     return tables
 
 
-def _events(table: Table, wide: Sequence[str], keep: Sequence[str]) -> Sifted:
+def _events(
+    table: Table, wide: Sequence[str], keep: Sequence[str], summary: Summary
+) -> pl.LazyFrame:
     parsed = parse_events(table, wide)
     checks.require_variables(parsed, keep, table.label)
     checks.require_one_unit(table, "variable", keep)
 
-    def steps(batch: Funnel) -> Funnel:
-        valued = batch.keep(pl.col("value").is_not_null(), "value empty or not finite")
-        if keep:
-            valued = valued.keep(pl.col("variable").is_in(list(keep)), "not a chosen variable")
-        return valued.add(variable=pl.col("variable").cast(pl.Categorical))
+    variable = pl.col("variable")
+    chosen = variable.is_in(list(keep)) if keep else pl.lit(True)
 
-    events = sift("events", batches_of(parsed), steps)
-    require_filled(events.rows, "variable", table.label)
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return (
+            rows.pipe(drop_unless, pl.col("value").is_not_null(), "value empty or not finite")
+            .pipe(drop_unless, chosen, "not a chosen variable")
+            .with_columns(variable.cast(pl.Categorical))
+        )
+
+    events = summary.apply("events", parsed, clean)
+    require_filled(events, "variable", table.label)
     return events
 
 
-def _conditions(table: Table | None, events: pl.LazyFrame) -> Sifted:
+def _conditions(table: Table | None, events: pl.LazyFrame, summary: Summary) -> pl.LazyFrame:
     if table is None:
-        return Sifted("conditions", no_conditions(events), {"read": 0})
+        return no_conditions(events)
     checks.require_one_unit(table, "code")
-    text = {name: pl.col(name).cast(pl.Categorical) for name in ("code", "description", "unit")}
-    given = sift("conditions", batches_of(parse_conditions(table)), lambda batch: batch.add(**text))
-    checked = replace(given, rows=check_conditions(given.rows, table.label, events))
-    return _in_one_spelling(checked, table.label)
+    text = pl.col("code", "description", "unit").cast(pl.Categorical)
+    return (
+        summary.apply("conditions", parse_conditions(table), lambda rows: rows.with_columns(text))
+        .pipe(check_conditions, table.label, events)
+        .pipe(_unify_case, table.label, summary)
+    )
 
 
-def _in_one_spelling(given: Sifted, label: str) -> Sifted:
+def _unify_case(conditions: pl.LazyFrame, label: str, summary: Summary) -> pl.LazyFrame:
     """`Insulin` and `insulin` become whichever is commoner."""
-    [counts] = tallies(given.rows, ["code"])
+    [counts] = tallies(conditions, ["code"])
     order = [ROWS, pl.col("code").str.len_bytes(), "code"]
     counts = counts.cast({"code": pl.String}).sort(order, descending=[True, False, True])
     usual = respellings(counts["code"], counts["code"])
@@ -199,10 +208,10 @@ def _in_one_spelling(given: Sifted, label: str) -> Sifted:
             *pair,
         )
     if not usual:
-        return given
+        return conditions
     respelled = counts.filter(pl.col("code").is_in(list(usual)))[ROWS].sum()
-    rows = given.rows.with_columns(pl.col("code").cast(pl.String).replace(usual))
-    return replace(given, rows=rows).count("code respelled in its usual case", int(respelled))
+    summary.add("conditions", "code respelled in its usual case", int(respelled))
+    return conditions.with_columns(pl.col("code").cast(pl.String).replace(usual))
 
 
 def _subjects(

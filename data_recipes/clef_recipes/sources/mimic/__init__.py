@@ -12,19 +12,26 @@ import polars as pl
 
 from clef.errors import ClefError, nearest
 from clef.tables.standard import Tables
-from clef_recipes.funnel import Funnel, Sifted, Steps, summary_of
-from clef_recipes.registry import Demo
-from clef_recipes.sources.conditions import (
+from clef_recipes.hospital.conditions import (
     TEXT,
-    coded,
-    one_table,
+    coded_conditions,
+    concat_conditions,
     sex,
     stay_event,
 )
-from clef_recipes.sources.database import Database, Schema, count_later_stays
-from clef_recipes.sources.mimic.drugs import drug_conditions
-from clef_recipes.sources.mimic.stays import TIME, assigned_by_time, hours, in_stay, sift_by_stay
-from clef_recipes.sources.panel import Lab, Labs, chosen_labs, with_results
+from clef_recipes.hospital.database import Database, Schema, count_later_stays
+from clef_recipes.pipeline import Pipeline, drop_unless, note
+from clef_recipes.registry import Demo
+from clef_recipes.sources.mimic.drugs import doses_and_infusions
+from clef_recipes.sources.mimic.stays import (
+    IDS,
+    TIME,
+    hours,
+    place_by_charttime,
+    place_in_stay,
+    rename_ids,
+)
+from clef_recipes.sources.panel import Lab, Labs, chosen_labs, parse_results
 
 DEMO = Demo(
     "https://physionet.org/files/mimic-iv-demo/2.2/",
@@ -45,46 +52,51 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     studies. Forecasting leaves them out, because labs are sometimes filed after either.
     """
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
-    admissions = _admissions(database)
-    stays = admissions.rows.collect().sort("dischtime", "subject_id")
-    results = _labs(database, stays, labs)
-    doses, drugs = drug_conditions(database, stays)
-    billed = [_diagnoses(database, stays), _procedures(database, stays)]
+    stays = _admissions(database).sort("dischtime", "subject_id")
+    events = _labs(database, stays, labs)
+    conditions = concat_conditions(
+        *_stay_events(stays, outcomes),
+        *doses_and_infusions(database, stays),
+        _diagnoses(database, stays),
+        _procedures(database, stays),
+    )
     return Tables(
-        results.rows,
-        one_table(*_stay_events(stays, outcomes), *doses, *(t.rows for t in billed)),
+        events,
+        conditions,
         stays.lazy().select(
             "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
         ),
-        summary=summary_of(admissions, results, *drugs, *billed),
+        summary=database.summary.lines(),
     )
 
 
 def stay_starts(raw: str | Path) -> pl.LazyFrame:
     """`subject_id, start`: each admission's time zero, to put a patient's stays on one clock."""
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions"))
-    return _admissions(database).rows.select("subject_id", start="admittime")
+    return _admissions(database).lazy().select("subject_id", start="admittime")
 
 
-def _admissions(database: Database) -> Sifted:
+def _admissions(database: Database) -> pl.DataFrame:
     anchors = {"anchor_age": pl.Float64, "anchor_year": pl.Int32}
     patients = database.distinct(
         "patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors}
     )
     age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
+    timed = pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null()
 
-    def steps(batch: Funnel) -> Funnel:
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            batch.keep(
-                pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null(), "no time"
-            )
-            .look_up(patients.rename({"subject_id": "patient"}), "patient")
-            .add(age=age, sex=sex("gender"))
+            rows.join(patients.lazy(), "subject_id", "left")
+            .pipe(rename_ids)
+            .pipe(drop_unless, timed, "no time")
+            .with_columns(age=age, sex=sex("gender"))
         )
 
-    columns = {"hospital_expire_flag": pl.Int8, "admittime": TIME, "dischtime": TIME}
-    stays = sift_by_stay(database, "admissions", {**columns, "deathtime": TIME}, steps)
-    return count_later_stays(stays, "patient")
+    times = dict.fromkeys(["admittime", "dischtime", "deathtime"], TIME)
+    schema = {**IDS, "hospital_expire_flag": pl.Int8, **times}
+    stays = database.read("admissions", schema, clean).collect()
+    count_later_stays(stays, "patient", database.summary, "admissions")
+    return stays
 
 
 def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
@@ -97,7 +109,35 @@ def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
     return events
 
 
-def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifted:
+def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> pl.LazyFrame:
+    units = _unit_conversions(database, labs)
+    chosen, factor = pl.col("itemid").is_in(units["itemid"].implode()), pl.col("factor")
+
+    def choose(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.pipe(drop_unless, chosen, "not a chosen lab")
+
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return (
+            rows.with_columns(text="value", unit=_unit())
+            .pipe(parse_results, "valuenum", "text")
+            .join(units.lazy(), ["itemid", "unit"], "left")
+            .pipe(drop_unless, factor.is_not_null(), "a unit that can't be converted")
+            .pipe(note, factor != 1, "converted from another unit")
+            .with_columns(value=pl.col("value") * factor)
+            .drop("text", "unit", "valuenum", "valueuom", "factor")
+        )
+
+    def place(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.pipe(place_by_charttime, stays)
+
+    text = {"value": pl.String, "valueuom": pl.String}
+    schema = {**IDS, "itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
+    columns = ["subject_id", "time", "variable", "value"]
+    return database.read("labevents", schema, choose, clean, place, columns=columns)
+
+
+def _unit_conversions(database: Database, labs: Sequence[str]) -> pl.DataFrame:
+    """`itemid, unit, variable, factor`, for every unit that a chosen lab may come in."""
     panel, others = chosen_labs(list(labs))
     panel |= dict(_other_lab(database, name) for name in others)
     known = {
@@ -107,23 +147,7 @@ def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> Sifte
         for unit, factor in {lab.unit: 1.0, "": 1.0, **lab.factors}.items()
     }
     schema: Schema = {"itemid": pl.Int64, "unit": pl.String, "variable": TEXT, "factor": pl.Float64}
-    units = pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
-
-    def steps(batch: Funnel) -> Funnel:
-        return (
-            batch.keep(pl.col("itemid").is_in(units["itemid"].implode()), "not a chosen lab")
-            .add(text=pl.col("value"), unit=_unit())
-            .pipe(with_results, "valuenum", "text")
-            .look_up(units, "itemid", "unit")
-            .keep(pl.col("factor").is_not_null(), "a unit that can't be converted")
-            .note("converted from another unit", pl.col("factor") != 1)
-            .pipe(assigned_by_time, stays)
-            .select("subject_id", "time", "variable", value=pl.col("value") * pl.col("factor"))
-        )
-
-    text = {"value": pl.String, "valueuom": pl.String}
-    columns = {"itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
-    return sift_by_stay(database, "labevents", columns, steps)
+    return pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
 
 
 def _unit() -> pl.Expr:
@@ -158,37 +182,39 @@ def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
     return variable.lower(), Lab("".join(units), (), ids)
 
 
-def _diagnoses(database: Database, stays: pl.DataFrame) -> Sifted:
-    def steps(batch: Funnel) -> Funnel:
-        stamped = batch.pipe(in_stay, stays, pl.col("dischtime"))
-        return stamped.count("stamped at discharge", len(stamped.rows)).select(*_BILLED)
+def _diagnoses(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
+    def stamp(rows: pl.LazyFrame) -> pl.LazyFrame:
+        placed = rows.pipe(place_in_stay, stays, pl.col("dischtime"))
+        return placed.pipe(note, pl.lit(True), "stamped at discharge")
 
-    diagnoses = sift_by_stay(database, "diagnoses_icd", _ICD, steps)
-    return coded(diagnoses, "diagnosis", _titled(database, "d_icd_diagnoses", _dotted_diagnosis()))
+    rows = database.read("diagnoses_icd", {**IDS, **_ICD}, stamp, columns=_BILLED)
+    describe = _icd_titles(database, "d_icd_diagnoses", _dotted_diagnosis())
+    return coded_conditions(rows, "diagnosis", database.summary, "diagnoses_icd", describe)
 
 
-def _procedures(database: Database, stays: pl.DataFrame) -> Sifted:
+def _procedures(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
     """A procedure has only a date, so it counts from the end of that day."""
-    over = pl.min_horizontal(pl.col("chartdate") + timedelta(days=1), "dischtime")
+    end_of_day = pl.min_horizontal(pl.col("chartdate") + timedelta(days=1), "dischtime")
 
-    def steps(batch: Funnel) -> Funnel:
-        stamped = batch.pipe(in_stay, stays, over)
-        return stamped.count("stamped at the end of the day", len(stamped.rows)).select(*_BILLED)
+    def stamp(rows: pl.LazyFrame) -> pl.LazyFrame:
+        placed = rows.pipe(place_in_stay, stays, end_of_day)
+        return placed.pipe(note, pl.lit(True), "stamped at the end of the day")
 
-    procedures = sift_by_stay(database, "procedures_icd", {**_ICD, "chartdate": TIME}, steps)
-    return coded(
-        procedures, "procedure", _titled(database, "d_icd_procedures", _dotted_procedure())
-    )
+    schema = {**IDS, **_ICD, "chartdate": TIME}
+    rows = database.read("procedures_icd", schema, stamp, columns=_BILLED)
+    describe = _icd_titles(database, "d_icd_procedures", _dotted_procedure())
+    return coded_conditions(rows, "procedure", database.summary, "procedures_icd", describe)
 
 
-def _titled(database: Database, dictionary: str, name: pl.Expr) -> Steps:
+def _icd_titles(database: Database, dictionary: str, name: pl.Expr) -> Pipeline:
+    """The pipeline that adds each code's `name`, and its title as the `description`."""
     code = pl.col("icd_code").str.strip_chars()
     titles = database.distinct(dictionary, dict.fromkeys([*_ICD, "long_title"], pl.String))
     return lambda texts: (
-        texts.add(icd_code=code)
-        .keep(pl.col("icd_code") != "", "no code")
-        .look_up(titles.with_columns(code), *_ICD)
-        .add(name=name, description=pl.col("long_title"))
+        texts.with_columns(code)
+        .pipe(drop_unless, pl.col("icd_code") != "", "no code")
+        .join(titles.lazy().with_columns(code), list(_ICD), "left")
+        .with_columns(name=name, description="long_title")
     )
 
 

@@ -4,34 +4,32 @@
 the orders. The word lists are model-labelled, from the demo and its `d_items`.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from clef.tables.dose_units import UNITS
 from clef.tables.parallel import in_parallel
 from clef.tables.spool import spooled
-from clef_recipes.funnel import Funnel, Sifted
-from clef_recipes.sources.conditions import (
+from clef_recipes.hospital.conditions import (
     BLOOD_PRODUCTS,
     TEXT,
-    dosed,
-    number_in,
-    real_drugs,
-    with_dose,
-    with_drug,
+    add_dose,
+    add_generic_name,
+    drop_non_drugs,
+    drug_conditions,
+    parse_amount,
 )
-from clef_recipes.sources.database import Database
-from clef_recipes.sources.mimic.overlaps import DOSE, counted_once
+from clef_recipes.hospital.database import Database
+from clef_recipes.pipeline import Summary, drop_unless
+from clef_recipes.sources.mimic.overlaps import DOSE, drop_double_records, drop_recorded_orders
 from clef_recipes.sources.mimic.stays import (
+    IDS,
     TIME,
-    assigned_by_time,
     hours,
     in_seconds,
-    in_stay,
-    sift_by_stay,
+    place_by_charttime,
+    place_in_stay,
 )
 from clef_recipes.sources.mimic.subject_groups import subject_groups
 
@@ -94,64 +92,49 @@ _LONGEST_DOSE_HOURS = 9  # phosphate, the slowest repletion, runs for up to 8
 _ENTERAL_ROUTE = r"^(PO|NG|ORAL|[GJ] TUBE|PR$)"
 
 
-def drug_conditions(
-    database: Database, stays: pl.DataFrame
-) -> tuple[list[pl.LazyFrame], list[Sifted]]:
-    """The `drug//` and `infusion//` conditions, and each table's counts."""
+def doses_and_infusions(database: Database, stays: pl.DataFrame) -> list[pl.LazyFrame]:
+    """The `drug//` and the `infusion//` conditions."""
     tables = [read(database, stays) for read in (_read_emar, _read_orders, _read_inputs)]
-    counts = [Counter(table.counts) for table in tables]
-
-    def kept() -> Iterator[pl.DataFrame]:
-        for funnels in in_parallel(_doses, subject_groups([table.rows for table in tables])):
-            for total, funnel in zip(counts, funnels, strict=True):
-                for outcome, rows in funnel.counts:
-                    total[outcome] += rows
-                yield funnel.rows.select(DOSE).cast({pl.String: TEXT})
-
+    doses = spooled(in_parallel(partial(_doses, database.summary), subject_groups(tables)))
     # A drug has one unit for its doses and one for its rates, whichever table they come from.
-    rows = spooled(kept())
-    kinds = {"drug": rows.filter(~pl.col("infused")), "infusion": rows.filter("infused")}
-    return (
-        [
-            dosed(Sifted(kind, part, {}), kind, lambda same: same).rows
-            for kind, part in kinds.items()
-        ],
-        [replace(table, counts=total) for table, total in zip(tables, counts, strict=True)],
-    )
+    kinds = {"drug": doses.filter(~pl.col("infused")), "infusion": doses.filter("infused")}
+    return [drug_conditions(rows, kind, database.summary, kind) for kind, rows in kinds.items()]
 
 
-def _read_emar(database: Database, stays: pl.DataFrame) -> Sifted:
+def _read_emar(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
     """Every row, because a dose not given also shows that doses were being recorded."""
 
-    def steps(batch: Funnel) -> Funnel:
-        return batch.pipe(assigned_by_time, stays).select(
-            "subject_id", "time", name="medication", order="pharmacy_id", status="event_txt"
+    def place(rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.pipe(place_by_charttime, stays).rename(
+            {"medication": "name", "pharmacy_id": "order", "event_txt": "status"}
         )
 
-    columns = {"charttime": TIME, "medication": TEXT, "event_txt": TEXT, "pharmacy_id": pl.Int64}
-    return sift_by_stay(database, "emar", columns, steps, {"pharmacy_id": None})
+    schema = {"charttime": TIME, "medication": TEXT, "event_txt": TEXT, "pharmacy_id": pl.Int64}
+    columns = ["subject_id", "time", "name", "order", "status"]
+    defaults = {"pharmacy_id": None}
+    return database.read("emar", {**IDS, **schema}, place, columns=columns, defaults=defaults)
 
 
-def _read_orders(database: Database, stays: pl.DataFrame) -> Sifted:
-    def steps(batch: Funnel) -> Funnel:
+def _read_orders(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
+    derived = {
+        "name": pl.col("drug"),
+        "order": pl.col("pharmacy_id"),
+        "amount": parse_amount(pl.col("dose_val_rx")),
+        "unit": pl.col("dose_unit_rx"),
+        "as_needed": pl.col("doses_per_24_hrs").is_null(),
+        "withdrawn": (pl.col("stoptime") < pl.col("starttime")).fill_null(False),
+        "discharge": hours(pl.col("dischtime")),
+    }
+
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            batch.keep(pl.col("drug_type").ne_missing("BASE"), "carrier fluid")
-            .pipe(in_stay, stays, pl.col("starttime"))
-            .select(
-                "subject_id",
-                "time",
-                "route",
-                name="drug",
-                order="pharmacy_id",
-                amount=number_in(pl.col("dose_val_rx")),
-                unit="dose_unit_rx",
-                as_needed=pl.col("doses_per_24_hrs").is_null(),
-                withdrawn=(pl.col("stoptime") < pl.col("starttime")).fill_null(False),
-                discharge=hours(pl.col("dischtime")),
-            )
+            rows.pipe(drop_unless, pl.col("drug_type").ne_missing("BASE"), "carrier fluid")
+            .pipe(place_in_stay, stays, pl.col("starttime"))
+            .with_columns(**derived)
         )
 
-    columns = {
+    schema = {
+        **IDS,
         **dict.fromkeys(["starttime", "stoptime"], TIME),
         **dict.fromkeys(["drug", "drug_type", "dose_unit_rx", "route"], TEXT),
         "dose_val_rx": pl.String,
@@ -159,31 +142,32 @@ def _read_orders(database: Database, stays: pl.DataFrame) -> Sifted:
         "doses_per_24_hrs": pl.Float64,
     }
     defaults = {"pharmacy_id": None, "route": None, "doses_per_24_hrs": 1.0}
-    return sift_by_stay(database, "prescriptions", columns, steps, defaults)
+    columns = ["subject_id", "time", "route", *derived]
+    return database.read("prescriptions", schema, clean, columns=columns, defaults=defaults)
 
 
-def _read_inputs(database: Database, stays: pl.DataFrame) -> Sifted:
+def _read_inputs(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
     labels = database.distinct("d_items", {"itemid": pl.Int64, "label": TEXT})
-    role = pl.col("ordercomponenttypedescription")
+    role, status = pl.col("ordercomponenttypedescription"), pl.col("statusdescription")
+    derived = {
+        "end": hours(pl.col("endtime")),
+        "name": pl.col("label"),
+        "order": pl.col("orderid"),
+        "bag": pl.col("linkorderid"),
+        "category": pl.col("ordercategoryname"),
+        "bag_ml": pl.col("totalamount"),
+        "in_bag": pl.col("originalamount"),
+        "additive": role.cat.starts_with("Additive").fill_null(False),
+        "continued": (pl.col("orderid") != pl.col("linkorderid")).fill_null(False),
+    }
 
-    def steps(batch: Funnel) -> Funnel:
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
         return (
-            batch.keep(pl.col("statusdescription").ne_missing("Rewritten"), "order rewritten")
-            .keep(role.ne_missing("Mixed solution"), "carrier fluid")
-            .pipe(in_stay, stays, pl.col("starttime"))
-            .look_up(labels, "itemid")
-            .select(
-                *("subject_id", "time", "amount", "amountuom", "rate", "rateuom"),
-                end=hours(pl.col("endtime")),
-                name="label",
-                order="orderid",
-                bag="linkorderid",
-                category="ordercategoryname",
-                bag_ml="totalamount",
-                in_bag="originalamount",
-                additive=role.cat.starts_with("Additive").fill_null(False),
-                continued=(pl.col("orderid") != pl.col("linkorderid")).fill_null(False),
-            )
+            rows.pipe(drop_unless, status.ne_missing("Rewritten"), "order rewritten")
+            .pipe(drop_unless, role.ne_missing("Mixed solution"), "carrier fluid")
+            .pipe(place_in_stay, stays, pl.col("starttime"))
+            .join(labels.lazy(), "itemid", "left")
+            .with_columns(**derived)
         )
 
     optional = {
@@ -193,24 +177,34 @@ def _read_inputs(database: Database, stays: pl.DataFrame) -> Sifted:
         **dict.fromkeys(["originalamount", "totalamount"], pl.Float64),
     }
     text = ["amountuom", "rateuom", "ordercomponenttypedescription", "statusdescription"]
-    columns = {"itemid": pl.Int64, "starttime": TIME, "amount": pl.Float64, "rate": pl.Float64}
-    columns |= dict.fromkeys(text, TEXT) | optional
-    return sift_by_stay(database, "inputevents", columns, steps, dict.fromkeys(optional))
+    numbers = {"itemid": pl.Int64, "amount": pl.Float64, "rate": pl.Float64}
+    schema = {**IDS, "starttime": TIME, **numbers, **dict.fromkeys(text, TEXT), **optional}
+    columns = ["subject_id", "time", "amount", "amountuom", "rate", "rateuom", *derived]
+    defaults = dict.fromkeys(optional)
+    return database.read("inputevents", schema, clean, columns=columns, defaults=defaults)
 
 
-def _doses(group: list[pl.DataFrame]) -> list[Funnel]:
-    """What counts of the emar, prescriptions and inputevents of some whole admissions."""
+def _doses(summary: Summary, group: list[pl.DataFrame]) -> pl.DataFrame:
+    """Each dose once, from the emar, prescriptions and inputevents of some whole admissions."""
     emar, prescriptions, inputs = (rows.cast({TEXT: pl.String}) for rows in group)
-    ordered = _ordered(Funnel(prescriptions))
-    scanned = _scanned(Funnel(emar), ordered.rows)
-    return counted_once(scanned, ordered, _charted(Funnel(inputs)), emar=emar, inputs=inputs)
+    ordered = summary.apply_at_once("prescriptions", prescriptions, _name_drugs, _ordered_doses)
+    scanned = summary.apply_at_once(
+        "emar", emar, _drop_not_given, _name_drugs, partial(_scanned_doses, orders=ordered)
+    )
+    charted = summary.apply_at_once(
+        "inputevents", inputs, _name_drugs, _drop_carriers, _charted_doses
+    )
+    ordered = drop_recorded_orders(summary, ordered, charted, emar=emar, inputs=inputs)
+    scanned, charted = drop_double_records(summary, scanned, charted)
+    doses = pl.concat(rows.select(DOSE) for rows in (scanned, ordered, charted))
+    return doses.cast({pl.String: TEXT})
 
 
-def _named(records: Funnel) -> Funnel:
-    return real_drugs(with_drug(records, "name"))
+def _name_drugs(records: pl.LazyFrame) -> pl.LazyFrame:
+    return records.pipe(add_generic_name, "name").pipe(drop_non_drugs)
 
 
-def _ordered(orders: Funnel) -> Funnel:
+def _ordered_doses(orders: pl.LazyFrame) -> pl.LazyFrame:
     """The amount of a drip's order is what its bag holds, which is neither a dose nor a rate."""
     drug, amount, route = pl.col("drug"), pl.col("amount"), pl.col("route")
     heparin_bag = (drug == "heparin") & (amount >= _SMALLEST_HEPARIN_BAG)
@@ -218,14 +212,18 @@ def _ordered(orders: Funnel) -> Funnel:
     tablets = (drug == "sodium bicarbonate") & (pl.col("unit") == "mg")
     dose = pl.when(tablets).then(amount * _BICARBONATE_MEQ_PER_MG).otherwise(amount)
     unit = pl.when(tablets).then(pl.lit("mEq")).otherwise("unit")
-    return (
-        _named(orders)
-        .add(infused=drip, enteral=route.str.contains(_ENTERAL_ROUTE).fill_null(False))
-        .pipe(with_dose, pl.when(~pl.col("infused")).then(dose), unit)
+    enteral = route.str.contains(_ENTERAL_ROUTE).fill_null(False)
+    return orders.with_columns(infused=drip, enteral=enteral).pipe(
+        add_dose, pl.when(~pl.col("infused")).then(dose), unit
     )
 
 
-def _scanned(emar: Funnel, orders: pl.DataFrame) -> Funnel:
+def _drop_not_given(emar: pl.LazyFrame) -> pl.LazyFrame:
+    given = pl.col("status").str.strip_chars().is_in(GIVEN)
+    return emar.pipe(drop_unless, given, "not given, or a flush or check")
+
+
+def _scanned_doses(emar: pl.LazyFrame, orders: pl.DataFrame) -> pl.LazyFrame:
     """emar has no amounts. Each dose takes that of its order, unless it was only a part of it."""
     keys, status = ["subject_id", "order", "drug"], pl.col("status").str.strip_chars()
     terms = orders.drop_nulls("order").select(*keys, "amount", "unit", "enteral", drip="infused")
@@ -233,18 +231,13 @@ def _scanned(emar: Funnel, orders: pl.DataFrame) -> Funnel:
     infused = pl.coalesce("drip", started) & ~status.str.contains("Bolus")
     amount = pl.when(~status.str.contains("Partial|Bolus")).then("amount")
     return (
-        emar.keep(status.is_in(GIVEN), "not given, or a flush or check")
-        .pipe(_named)
-        .look_up(terms.unique().unique(keys, keep="none"), *keys)
-        .add(
-            infused=infused,
-            enteral=pl.col("enteral").fill_null(False),
-        )
-        .pipe(with_dose, amount, pl.col("unit"))
+        emar.join(terms.unique().unique(keys, keep="none").lazy(), keys, "left")
+        .with_columns(infused=infused, enteral=pl.col("enteral").fill_null(False))
+        .pipe(add_dose, amount, pl.col("unit"))
     )
 
 
-def _charted(inputs: Funnel) -> Funnel:
+def _charted_doses(inputs: pl.LazyFrame) -> pl.LazyFrame:
     """An infusion has its rate, and a bag what it held when hung: totals are only known later."""
     drug, infused, in_bag = pl.col("drug"), pl.col("infused"), pl.col("in_bag")
     has_rate = pl.col("rate").is_not_null()
@@ -255,46 +248,47 @@ def _charted(inputs: Funnel) -> Funnel:
     amount = pl.when(infused).then("rate").when(whole_bag).then(held).otherwise("amount")
     unit = pl.when(infused).then("rateuom").otherwise("amountuom")
     non_iv = pl.col("category").str.contains("Non IV").fill_null(False)
+    counted = whole_bag & pl.col("continued")
+    # The ICU charts many drugs as `1 dose`, which is no amount.
+    known_unit = pl.col("unit").str.to_lowercase().is_in(list(UNITS))
     return (
-        _named(inputs)
-        .add(drug=drug.replace(_ICU_NAMES))
-        .keep(~_is_carrier(), "carrier fluid")
-        .pipe(_with_slow_additives)
-        .keep(~(whole_bag & pl.col("continued")), "the rest of a bag already counted")
-        .add(infused=has_rate & ~by_the_bag, enteral=non_iv)
-        .pipe(with_dose, amount, unit)
-        .pipe(_by_strength)
-        # The ICU charts many drugs as `1 dose`.
-        .add(unit=pl.when(pl.col("unit").str.to_lowercase().is_in(list(UNITS))).then("unit"))
+        inputs.with_columns(drug.replace(_ICU_NAMES))
+        .pipe(_add_slow_additives)
+        .pipe(drop_unless, ~counted, "the rest of a bag already counted")
+        .with_columns(infused=has_rate & ~by_the_bag, enteral=non_iv)
+        .pipe(add_dose, amount, unit)
+        .pipe(_volumes_to_amounts)
+        .with_columns(unit=pl.when(known_unit).then("unit"))
     )
 
 
-def _is_carrier() -> pl.Expr:
-    """The small bag of fluid that an additive runs in, such as `KCL (Bolus)`."""
+def _drop_carriers(inputs: pl.LazyFrame) -> pl.LazyFrame:
+    """A carrier is the small bag of fluid that an additive runs in, such as `KCL (Bolus)`."""
     additive = pl.col("additive")
     has_additive = additive.any().over("subject_id", "order", in_seconds("time"))
     small = (pl.col("bag_ml") <= _LARGEST_CARRIER_ML) & ~pl.col("category").str.contains(
         "Nutrition"
     )
     carries = ~additive & has_additive & (small | pl.col("name").str.contains(r"\(Bolus\)"))
-    return carries.fill_null(False) | (pl.col("drug") == "piggyback")
+    carrier = carries.fill_null(False) | (pl.col("drug") == "piggyback")
+    return inputs.pipe(drop_unless, ~carrier, "carrier fluid")
 
 
-def _with_slow_additives(inputs: Funnel) -> Funnel:
+def _add_slow_additives(inputs: pl.LazyFrame) -> pl.LazyFrame:
     """Add `slow` and a rate for additives set to run long, such as the insulin in a day's feed."""
     slow, rate = pl.col("slow"), pl.col("amount") / (pl.col("end") - pl.col("time"))
     planned = pl.col("in_bag") / rate
     hung_slow = pl.col("additive") & ~pl.col("continued") & (planned > _LONGEST_DOSE_HOURS)
     same_bag = pl.col("continued") & hung_slow.any().over("subject_id", "name", "bag")
-    return inputs.add(slow=(hung_slow | same_bag).fill_null(False)).add(
+    return inputs.with_columns(slow=(hung_slow | same_bag).fill_null(False)).with_columns(
         rate=pl.when(slow).then(rate).otherwise("rate"),
         rateuom=pl.when(slow).then(pl.col("amountuom") + "/hour").otherwise("rateuom"),
     )
 
 
-def _by_strength(doses: Funnel) -> Funnel:
+def _volumes_to_amounts(doses: pl.LazyFrame) -> pl.LazyFrame:
     by_volume = pl.col("per_ml").is_not_null() & (pl.col("unit").str.to_lowercase() == "ml")
-    return doses.look_up(_STRENGTHS, "name").add(
+    return doses.join(_STRENGTHS.lazy(), "name", "left").with_columns(
         amount=pl.col("amount") * pl.when(by_volume).then("per_ml").otherwise(1.0),
         unit=pl.when(by_volume).then("strength_unit").otherwise("unit"),
     )

@@ -4,9 +4,11 @@ Each table here holds whole admissions. Besides DOSE, rows have an `order` and s
 may be `enteral`. Times are in hours.
 """
 
+from functools import partial
+
 import polars as pl
 
-from clef_recipes.funnel import Funnel
+from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.sources.mimic.stays import in_seconds
 
 DOSE = ["subject_id", "time", "drug", "amount", "unit", "infused"]
@@ -21,46 +23,50 @@ _SAME_DRUG = ["subject_id", "drug"]
 _TIME, _OTHER_TIME = pl.col("time"), pl.col("other_time")
 
 
-def counted_once(
-    scanned: Funnel, ordered: Funnel, charted: Funnel, *, emar: pl.DataFrame, inputs: pl.DataFrame
-) -> list[Funnel]:
-    """The doses of emar, prescriptions and inputevents, each in one of them.
+def drop_double_records(
+    summary: Summary, scanned: pl.DataFrame, charted: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The doses of emar and of inputevents, each in one of the two."""
 
-    `emar` and `inputs` are all the rows of those tables, which show when each was in use.
-    """
-    ordered = _standing_in(ordered, charted.rows, emar, inputs)
+    def keep(table: str, doses: pl.DataFrame, wanted: pl.Expr, reason: str) -> pl.DataFrame:
+        return summary.apply_at_once(table, doses, lambda rows: drop_unless(rows, wanted, reason))
+
     first = pl.struct(*DOSE, "order").is_first_distinct() | pl.col("order").is_null()
-    scanned = scanned.keep(first, "scanned twice").pipe(_beside_infusions, charted.rows)
-    scanned, charted = _numbered(scanned), _numbered(charted).pipe(_starts_and_changes)
-    pairs = _pairs(scanned.rows, charted.rows)
+    scanned = keep("emar", scanned, first, "scanned twice")
+    scanned = summary.apply_at_once("emar", scanned, partial(_drop_charted_drips, charted=charted))
+    scanned, charted = _numbered(scanned), _numbered(charted)
+    changed = ~_row_in(_at_same_rate(charted))
+    charted = keep("inputevents", charted, changed, "an infusion running on at the same rate")
+    pairs = _pairs(scanned, charted)
     # The ICU's amount is what was given, and emar's only what was ordered.
     from_icu, from_emar = pairs.filter("measured"), pairs.filter(~pl.col("measured"))
-    row = pl.col("row")
-    return [
-        scanned.keep(~row.is_in(from_icu["row"].implode()), "also in inputevents"),
-        ordered,
-        charted.keep(~row.is_in(from_emar["other_row"].implode()), "also in emar"),
-    ]
+    return (
+        keep("emar", scanned, ~_row_in(from_icu["row"]), "also in inputevents"),
+        keep("inputevents", charted, ~_row_in(from_emar["other_row"]), "also in emar"),
+    )
 
 
-def _numbered(doses: Funnel) -> Funnel:
+def _numbered(doses: pl.DataFrame) -> pl.DataFrame:
     """Add `row`, in an order that does not depend on that of the files."""
-    return doses.then(doses.rows.sort(*DOSE, "enteral").with_row_index("row"))
+    return doses.sort(*DOSE, "enteral").with_row_index("row")
 
 
-def _starts_and_changes(charted: Funnel) -> Funnel:
+def _row_in(rows: pl.Series) -> pl.Expr:
+    return pl.col("row").is_in(rows.implode())
+
+
+def _at_same_rate(charted: pl.DataFrame) -> pl.Series:
     """A drip gets a new row with each bag, though nothing changes for the patient."""
-    keys, infusions = ["subject_id", "name", "unit"], charted.rows.filter("infused")
+    keys, infusions = ["subject_id", "name", "unit"], charted.filter("infused")
     ended = infusions.filter(pl.col("end") > _TIME).select(
         *keys, in_seconds("end"), before="amount"
     )
     same = (pl.col("amount") / pl.col("before") - 1).abs() <= SAME_RATE
     following = infusions.with_columns(in_seconds("time")).join(ended, [*keys, "seconds"])
-    unchanged = following.filter(same)["row"].implode()
-    return charted.keep(~pl.col("row").is_in(unchanged), "an infusion running on at the same rate")
+    return following.filter(same)["row"]
 
 
-def _beside_infusions(scanned: Funnel, charted: pl.DataFrame) -> Funnel:
+def _drop_charted_drips(scanned: pl.LazyFrame, charted: pl.DataFrame) -> pl.LazyFrame:
     """emar notes a drip's start and new bags. The ICU has the same drip, with its rate."""
     until = pl.coalesce("end", "time").cum_max().over(_SAME_DRUG)
     running = (
@@ -68,11 +74,12 @@ def _beside_infusions(scanned: Funnel, charted: pl.DataFrame) -> Funnel:
         .sort("time")
         .select(*_SAME_DRUG, time=_TIME - SAME_DOSE_HOURS, until=until + SAME_DOSE_HOURS)
     )
-    rows = scanned.rows.sort("time").join_asof(
-        running, on="time", by=_SAME_DRUG, check_sortedness=False
-    )
     repeated = (pl.col("infused") & (pl.col("until") >= _TIME)).fill_null(False)
-    return scanned.then(rows).keep(~repeated, "also in inputevents")
+    return (
+        scanned.sort("time")
+        .join_asof(running.lazy(), on="time", by=_SAME_DRUG, check_sortedness=False)
+        .pipe(drop_unless, ~repeated, "also in inputevents")
+    )
 
 
 def _pairs(scanned: pl.DataFrame, charted: pl.DataFrame) -> pl.DataFrame:
@@ -103,41 +110,61 @@ def _pairs(scanned: pl.DataFrame, charted: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(found)
 
 
-def _standing_in(
-    ordered: Funnel, charted: pl.DataFrame, emar: pl.DataFrame, inputs: pl.DataFrame
-) -> Funnel:
-    """The orders whose doses no other table would have recorded."""
+def drop_recorded_orders(
+    summary: Summary,
+    ordered: pl.DataFrame,
+    charted: pl.DataFrame,
+    *,
+    emar: pl.DataFrame,
+    inputs: pl.DataFrame,
+) -> pl.DataFrame:
+    """Keep the orders whose doses no other table would have recorded.
+
+    `emar` and `inputs` are all the rows of those tables, which show when each was in use.
+    """
     first_due = emar.drop_nulls("order").group_by("subject_id", "order").agg(due=_TIME.min())
+    recorded, as_needed, infused = pl.col("recorded"), pl.col("as_needed"), pl.col("infused")
     in_emar = (pl.col("due") - _TIME <= DAY).fill_null(False)
-    in_icu, as_needed = pl.col("recorded"), pl.col("as_needed")
-    return (
-        ordered.keep(~pl.col("withdrawn"), "stopped before it began")
-        .look_up(first_due, "subject_id", "order")
-        .pipe(_with_recorded, emar, EMAR_LEAD_HOURS)
-        .keep(~(pl.col("recorded") | in_emar), "emar covers the time")
-        .pipe(_with_recorded, inputs, ICU_LEAD_HOURS)
-        .keep(~(in_icu & (as_needed | pl.col("infused"))), "as needed or a drip, in the ICU")
-        .pipe(_with_next_charted, charted)
-        .keep(
-            ~(in_icu & (pl.col("next_charted") - _TIME <= DAY)).fill_null(False),
-            "also in inputevents",
+    charted_soon = (recorded & (pl.col("next_charted") - _TIME <= DAY)).fill_null(False)
+
+    def drop_in_emar(orders: pl.LazyFrame) -> pl.LazyFrame:
+        return (
+            orders.pipe(drop_unless, ~pl.col("withdrawn"), "stopped before it began")
+            .join(first_due.lazy(), ["subject_id", "order"], "left")
+            .pipe(_add_recorded, emar, EMAR_LEAD_HOURS)
+            .pipe(drop_unless, ~(recorded | in_emar), "emar covers the time")
         )
-        .add(amount=pl.when(~as_needed).then("amount"), unit=pl.when(~as_needed).then("unit"))
-        .keep(pl.struct(DOSE).is_first_distinct(), "a repeat, or another step of one sliding scale")
-        .note("as needed, so with no dose", as_needed & ~pl.col("infused"))
-    )
+
+    def drop_in_icu(orders: pl.LazyFrame) -> pl.LazyFrame:
+        left_to_icu = recorded & (as_needed | infused)
+        return (
+            orders.pipe(_add_recorded, inputs, ICU_LEAD_HOURS)
+            .pipe(drop_unless, ~left_to_icu, "as needed or a drip, in the ICU")
+            .pipe(_add_next_charted, charted)
+            .pipe(drop_unless, ~charted_soon, "also in inputevents")
+        )
+
+    def drop_repeats(orders: pl.LazyFrame) -> pl.LazyFrame:
+        first = pl.struct(DOSE).is_first_distinct()
+        return (
+            orders.with_columns(pl.when(~as_needed).then(pl.col("amount", "unit")))
+            .pipe(drop_unless, first, "a repeat, or another step of one sliding scale")
+            .pipe(note, as_needed & ~infused, "as needed, so with no dose")
+        )
+
+    return summary.apply_at_once("prescriptions", ordered, drop_in_emar, drop_in_icu, drop_repeats)
 
 
-def _with_recorded(orders: Funnel, records: pl.DataFrame, lead_hours: float) -> Funnel:
+def _add_recorded(orders: pl.LazyFrame, records: pl.DataFrame, lead_hours: float) -> pl.LazyFrame:
     """Add `recorded`: the order starts just before a record, or between two within a day.
 
     Discharge counts as a last record. Otherwise an order would foretell the end of the stay.
     """
-    rows = orders.rows.sort("time")
+    rows = orders.sort("time")
     times = records.select("subject_id", "time").unique().sort("time")
     for side in ("backward", "forward"):
         rows = rows.join_asof(
-            times.with_columns(_TIME.alias(side)),
+            times.lazy().with_columns(_TIME.alias(side)),
             on="time",
             by="subject_id",
             strategy=side,
@@ -146,18 +173,16 @@ def _with_recorded(orders: Funnel, records: pl.DataFrame, lead_hours: float) -> 
     soon = pl.col("forward") - _TIME <= lead_hours
     between = pl.coalesce("forward", "discharge") - pl.col("backward") <= DAY
     recorded = (soon | between).fill_null(False)
-    return orders.then(rows.with_columns(recorded=recorded).drop("backward", "forward"))
+    return rows.with_columns(recorded=recorded).drop("backward", "forward")
 
 
-def _with_next_charted(orders: Funnel, charted: pl.DataFrame) -> Funnel:
+def _add_next_charted(orders: pl.LazyFrame, charted: pl.DataFrame) -> pl.LazyFrame:
     """Add `next_charted`: when the ICU first gave the drug, by a route that fits the order."""
     doses = charted.filter(~pl.col("infused"))
     fitting = pl.concat([doses.filter("enteral"), charted.with_columns(enteral=False)])
     keys = [*_SAME_DRUG, "enteral"]
     # An urgent dose may be charted before its order is.
     times = fitting.select(*keys, time=_TIME + SAME_DOSE_HOURS, next_charted="time").sort("time")
-    return orders.then(
-        orders.rows.sort("time").join_asof(
-            times, on="time", by=keys, strategy="forward", check_sortedness=False
-        )
+    return orders.sort("time").join_asof(
+        times.lazy(), on="time", by=keys, strategy="forward", check_sortedness=False
     )

@@ -1,14 +1,13 @@
 """Placing the rows of MIMIC-IV's tables in their admissions, in hours from each one's start."""
 
-from collections.abc import Mapping
 from datetime import timedelta
 
 import polars as pl
 
-from clef_recipes.funnel import Funnel, Sifted, Steps
-from clef_recipes.sources.database import Database, Schema
+from clef_recipes.pipeline import drop_unless, note
 
 TIME = pl.Datetime("us")
+IDS = {"subject_id": pl.Int64, "hadm_id": pl.Int64}
 BEFORE_ADMISSION = timedelta(hours=24)  # long enough for the emergency department
 
 
@@ -21,53 +20,49 @@ def in_seconds(column: str) -> pl.Expr:
     return (pl.col(column) * 3600).round().cast(pl.Int64).alias("seconds")
 
 
-def sift_by_stay(
-    database: Database,
-    table: str,
-    columns: Schema,
-    steps: Steps,
-    defaults: Mapping[str, object] | None = None,
-) -> Sifted:
-    """Stream a table through `steps`, with MIMIC's subject as `patient` and the stay as ours."""
-    ids = {"patient": pl.col("subject_id"), "subject_id": pl.col("hadm_id")}
-    schema = {"subject_id": pl.Int64, "hadm_id": pl.Int64, **columns}
-    return database.sift(table, schema, lambda batch: batch.add(**ids).pipe(steps), defaults)
+def rename_ids(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """MIMIC's subject is our `patient`, and its admission is our subject."""
+    return rows.rename({"subject_id": "patient", "hadm_id": "subject_id"})
 
 
-def in_stay(batch: Funnel, stays: pl.DataFrame, time: pl.Expr) -> Funnel:
+def place_in_stay(rows: pl.LazyFrame, stays: pl.DataFrame, time: pl.Expr) -> pl.LazyFrame:
     """Add `time`, in hours from the row's admission."""
-    return (
-        batch.look_up(
-            _among(stays, batch).select("subject_id", "admittime", "dischtime"), "subject_id"
-        )
-        .add(time=hours(time))
-        .keep(pl.col("time").is_not_null(), "outside any admission, or no time")
-    )
+    return rows.pipe(rename_ids).pipe(_hours_from_admission, _stays_of(rows, stays), time)
 
 
-def assigned_by_time(batch: Funnel, stays: pl.DataFrame) -> Funnel:
-    """Give rows with no `hadm_id` to the admission that they fall in or just before."""
-    theirs = _among(stays, batch)
+def place_by_charttime(rows: pl.LazyFrame, stays: pl.DataFrame) -> pl.LazyFrame:
+    """Add `time`. Rows with no `hadm_id` go to the admission that they fall in or just before."""
+    theirs = _stays_of(rows, stays)
     opens = pl.col("admittime") - BEFORE_ADMISSION
-    rows = batch.rows.sort("charttime").join_asof(
-        theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime"),
-        left_on="charttime",
-        right_on="closes",
-        by="patient",
-        strategy="forward",
-        check_sortedness=False,
-    )
     inside = pl.col("subject_id").is_null() & (pl.col("charttime") >= pl.col("opens"))
     return (
-        batch.then(rows)
-        .note("no hadm_id, assigned by time", inside)
-        .add(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
-        .pipe(in_stay, theirs, pl.col("charttime"))
+        rows.pipe(rename_ids)
+        .sort("charttime")
+        .join_asof(
+            theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime"),
+            left_on="charttime",
+            right_on="closes",
+            by="patient",
+            strategy="forward",
+            check_sortedness=False,
+        )
+        .pipe(note, inside, "no hadm_id, assigned by time")
+        .with_columns(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
+        .pipe(_hours_from_admission, theirs, pl.col("charttime"))
     )
 
 
-def _among(stays: pl.DataFrame, batch: Funnel) -> pl.DataFrame:
+def _hours_from_admission(rows: pl.LazyFrame, stays: pl.LazyFrame, time: pl.Expr) -> pl.LazyFrame:
+    return (
+        rows.join(stays.select("subject_id", "admittime", "dischtime"), "subject_id", "left")
+        .with_columns(time=hours(time))
+        .pipe(drop_unless, pl.col("time").is_not_null(), "outside any admission, or no time")
+    )
+
+
+def _stays_of(rows: pl.LazyFrame, stays: pl.DataFrame) -> pl.LazyFrame:
     """The stays of a batch's patients. Files go by patient, so their range rules out most."""
-    patients, patient = batch.rows["patient"].unique(), pl.col("patient")
+    patients = rows.select("subject_id").collect(engine="in-memory").to_series().unique()
+    patient = pl.col("patient")
     near = stays.filter(patient.is_between(patients.min() or 0, patients.max() or 0))
-    return near.filter(patient.is_in(patients.implode()))
+    return near.filter(patient.is_in(patients.implode())).lazy()

@@ -1,8 +1,8 @@
 """A folder of a PhysioNet database's tables."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,7 @@ from clef.tables.blocks import UNREADABLE, blocks, opened
 from clef.tables.columns import find_column, require_column
 from clef.tables.conversions import Frame
 from clef.tables.spool import batches_of
-from clef.tables.tallies import tallies
-from clef_recipes.funnel import Funnel, Sifted, Steps, sift
+from clef_recipes.pipeline import Pipeline, Summary
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +26,7 @@ class Database:
     title: str
     folder: Path
     files: dict[str, Path]
+    summary: Summary = field(default_factory=Summary)  # of every table read so far
 
     @classmethod
     def open(cls, raw: str | Path, title: str, required: tuple[str, ...]) -> "Database":
@@ -49,20 +49,27 @@ class Database:
             )
         return cls(title, folder, files)
 
-    def sift(
-        self, name: str, schema: Schema, steps: Steps, defaults: Mapping[str, object] | None = None
-    ) -> Sifted:
-        """Stream these columns of a table through `steps`. An absent table has no rows.
+    def read(
+        self,
+        name: str,
+        schema: Schema,
+        *pipelines: Pipeline,
+        columns: Sequence[str] | None = None,
+        defaults: Mapping[str, object] | None = None,
+    ) -> pl.LazyFrame:
+        """Read the `schema` of a table through the pipelines. An absent table has no rows.
 
-        `defaults` has the value of each column that the table may lack.
+        `columns` are those to return. `defaults` fills each column that the table may lack.
         """
         if name not in self.files:
             log.info("%s has no %s table, so it is left out.", self.folder, name)
-            return sift(name, [pl.DataFrame(schema=schema)], steps)
+            empty = [pl.DataFrame(schema=schema)]
+            return self.summary.apply(name, empty, *pipelines, columns=columns)
         path = self.files[name]
-        read = self._parquet if path.suffix.lower() == ".parquet" else self._csv
+        reader = self._parquet if path.suffix.lower() == ".parquet" else self._csv
         try:
-            return sift(name, read(path, schema, defaults or {}), steps)
+            batches = reader(path, schema, defaults or {})
+            return self.summary.apply(name, batches, *pipelines, columns=columns)
         except UNREADABLE as error:
             reason = str(error).splitlines()[0]
             raise ClefError(
@@ -70,12 +77,9 @@ class Database:
             ) from error
 
     def distinct(self, name: str, schema: Schema) -> pl.DataFrame:
-        """The distinct rows of these columns, for when there are few."""
-
-        def unique(batch: Funnel) -> Funnel:
-            return batch.then(batch.rows.unique())
-
-        return tallies(self.sift(name, schema, unique).rows, list(schema))[0].select(list(schema))
+        """The distinct rows of these columns, where there are few. The summary omits them."""
+        uncounted = replace(self, summary=Summary())
+        return uncounted.read(name, schema, lambda rows: rows.unique()).unique().collect()
 
     def _parquet(
         self, path: Path, schema: Schema, defaults: Mapping[str, object]
@@ -106,6 +110,6 @@ class Database:
         }
 
 
-def count_later_stays(stays: Sifted, patient: str) -> Sifted:
-    later = stays.rows.select(pl.len() - pl.col(patient).n_unique()).collect().item()
-    return stays.count("later stays, grouped with the first", later)
+def count_later_stays(stays: pl.DataFrame, patient: str, summary: Summary, table: str) -> None:
+    later = stays.height - stays[patient].n_unique()
+    summary.add(table, "later stays, grouped with the first", later)

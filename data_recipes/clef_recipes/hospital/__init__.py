@@ -1,0 +1,1 @@
+"""What the recipes of hospital databases share: reading tables, and naming labs and drugs."""
