@@ -8,12 +8,8 @@ from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
 
-import polars as pl
-
 import clef
 import clef_recipes
-from clef.datasets.dataset import write_dataset
-from clef.tables.standard import Tables
 from harness.timing import CLEF, time_command
 from inputs import cohorts
 
@@ -26,29 +22,24 @@ class Workspace:
     def cohort(self, name: str) -> clef.Dataset:
         """Prepare one of the named cohorts."""
         if name in cohorts.SIMULATED:
-            return self.simulated(cohorts.SIMULATED[name](seed=0), name)
+            return self.prepare(cohorts.SIMULATED[name](seed=0), name)
         source, raw, options = cohorts.REAL[name], cohorts.real_data(name), {}
         if name == "cells-myoblast":
             options["sequences"] = cohorts.real_data("human-tfs.fasta")
         return clef_recipes.prepare(source, raw, self.folder / name, **options)
 
-    def simulated(self, tables: Tables, name: str = "data") -> clef.Dataset:
-        """Prepare a simulator's tables, with their true counterfactuals."""
-        return write_dataset(tables, self.folder / name, source="table")
-
-    def prepare(self, events: pl.DataFrame, name: str = "data", **tables: object) -> clef.Dataset:
+    def prepare(self, events: object, name: str = "data", **tables: object) -> clef.Dataset:
+        """From a frame of events with the other tables, or from all that a simulator returns."""
         return clef_recipes.prepare("table", events, self.folder / name, **tables)
 
     def fit(self, dataset: clef.Dataset, name: str = "run", **options: object) -> "clef.Run":
-        return clef.fit(dataset, out=self.folder / name, **self.fit_options(dataset, options))
+        options = {"embeddings": cohorts.EMBEDDINGS.get(dataset.path.name), **options}
+        return clef.fit(dataset, out=self.folder / name, **{**options, **self.options})
 
     def time_fit(self, data: Path, **options: object) -> dict[str, float]:
         """The cost of the command `clef fit`, which writes the folder `run`."""
         flags = (_flag(name, value) for name, value in {**options, **self.options}.items())
         return time_command(CLEF, "fit", data, "--out", self.folder / "run", *flags)
-
-    def fit_options(self, dataset: clef.Dataset, options: Mapping[str, object]) -> dict:
-        return {"embeddings": cohorts.EMBEDDINGS.get(dataset.path.name), **options, **self.options}
 
 
 def single_threaded_pool() -> ProcessPoolExecutor:

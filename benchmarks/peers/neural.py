@@ -16,7 +16,7 @@ from torch import nn
 
 from peers.features import training_targets
 from peers.pooled_features import WINDOW, Inputs, Pooled
-from peers.protocol import Steps, Targets
+from peers.protocol import Steps, Targets, relative_mae
 
 BATCH = 512
 VALIDATIONS = 20
@@ -89,7 +89,7 @@ def score(steps: Steps, mode: str, warmup: int, split: str, **chosen: object) ->
             optimiser.step()
             schedule.step()
         errors = steps.errors(sample, pooled.values(sample, _changes(network, held_out)))
-        error = float(np.mean(errors[naive > 0] / naive[naive > 0]))
+        error = relative_mae(errors, naive)
         if error < lowest:
             lowest, best = error, deepcopy(network)
     forecasts = pooled.values(asked, _changes(best, map(windows, asked.in_parts())))

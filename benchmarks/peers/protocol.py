@@ -1,4 +1,4 @@
-"""The peers' view of a cohort, and the scoring protocol, written apart from Clef's own.
+"""The peers' view of a cohort, and the targets and score that `clef evaluate` would give them.
 
 Shapes: S steps of all subjects, V variables, P pairs of an origin step and a target step.
 """
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from clef import Dataset
 
 MODES = ("immediate", "delayed")
+
+
+def relative_mae(errors: np.ndarray, naive: np.ndarray) -> float:
+    """From each variable's summed absolute errors [V], and the last value's."""
+    return float(np.mean(errors[naive > 0] / naive[naive > 0]))
 
 
 class Targets(NamedTuple):
@@ -133,7 +138,7 @@ class Steps:
     def score(self, targets: Targets, forecasts: np.ndarray) -> dict[str, float]:
         errors, naive = (self.errors(targets, f) for f in (forecasts, self.last_values(targets)))
         return {
-            "relative_mae": float(np.mean(errors[naive > 0] / naive[naive > 0])),
+            "relative_mae": relative_mae(errors, naive),
             "mae": float(errors.sum() / len(forecasts)),
             "targets": len(forecasts),
         }

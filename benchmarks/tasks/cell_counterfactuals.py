@@ -14,7 +14,7 @@ GRID = ({}, {"dropout": 0.1}, {"dropout": 0.1, "learning_rate": 0.01})
 
 def measure(work: Workspace, **size: int) -> Records:
     tables = cells.simulate(**size)
-    dataset = work.simulated(tables)
+    dataset = work.prepare(tables)
     scores = work.fit(dataset).evaluate()
     true, estimated = scores.counterfactuals.effects.select("true", "estimated")
     yield _record("Last value", scores.zero_shot, "last value")
@@ -24,7 +24,7 @@ def measure(work: Workspace, **size: int) -> Records:
     yield _record("`predict`", scores.zero_shot)
 
     shuffled = tables.extras["embeddings"].with_columns(pl.col("vector").shuffle(seed=0))
-    run = work.fit(work.simulated(replace(tables, extras={"embeddings": shuffled}), "shuffled"))
+    run = work.fit(work.prepare(replace(tables, extras={"embeddings": shuffled}), "shuffled"))
     yield _record("`predict`, shuffled embeddings", run.evaluate().zero_shot)
 
     for head, title in HEADS.items():

@@ -19,7 +19,7 @@ def measure(
     values = np.log1p(cells.simulate(subjects=per_day, genes=genes, steps=5).dense.values)
     mapping = time_call(partial(transport_map, values[3::5], values[4::5]))
     yield {"work": f"A transport map between two days of {per_day:,} cells"} | mapping
-    dataset = work.simulated(cells.simulate(subjects=walks, genes=genes, steps=39))
+    dataset = work.prepare(cells.simulate(subjects=walks, genes=genes, steps=39))
     yield {"work": f"`clef fit` on {walks:,} trajectories of 39 steps"} | work.time_fit(
         dataset.path
     )

@@ -16,7 +16,7 @@ SETTINGS = {
 
 
 def measure(work: Workspace, subjects: int = 50_000) -> Records:
-    dataset = work.simulated(icu.simulate(subjects))
+    dataset = work.prepare(icu.simulate(subjects))
     for title, options in SETTINGS.items():
         run = work.fit(dataset, accelerator="cuda", max_steps=STEPS, **options)
         log = pl.read_csv(run.path / "logs" / "forecasts.csv")

@@ -42,7 +42,7 @@ def measure(work: Workspace, names: tuple[str, ...] = ("icu", *CONFOUNDING)) -> 
 
 def recovered(work: Workspace, name: str) -> Records:
     tables, questions = cohort(name, seed=0)
-    run = work.fit(work.simulated(tables))
+    run = work.fit(work.prepare(tables))
     scores = run.evaluate().counterfactuals
     assert scores is not None and tables.plans is not None
     spreads = tables.events.group_by("variable").agg(spread=pl.col("value").std()).collect()

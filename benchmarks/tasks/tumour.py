@@ -22,7 +22,7 @@ def measure(work: Workspace) -> Records:
 
 def errors(work: Workspace, gamma: float, seed: int) -> pl.DataFrame:
     tables = tumour.simulate(seed=seed, gamma=gamma)
-    scores = work.fit(work.simulated(tables), seed=seed).evaluate().counterfactuals
+    scores = work.fit(work.prepare(tables), seed=seed).evaluate().counterfactuals
     assert scores is not None
     return scores.errors.join(floor(tables), on="task").select(
         "task", "no_change", "floor", clef=100 * pl.col("rmse") / tumour.DEATH_VOLUME

@@ -18,7 +18,7 @@ from tasks.predict_speed import draw_queries
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("peers")).simulated(clinic(subjects=60, visits=8))
+    return Workspace(tmp_path_factory.mktemp("peers")).prepare(clinic(subjects=60, visits=8))
 
 
 def treated_at(time):
