@@ -13,7 +13,6 @@ from clef.tables.standard import Tables
 from clef_recipes.simulators.tumour import (
     CHEMOTHERAPY,
     DAYS,
-    DEATH_VOLUME,
     NOISE,
     RADIOTHERAPY,
     Tumours,
@@ -22,8 +21,8 @@ from clef_recipes.simulators.tumour import (
 PRIOR_DRAWS, POSTERIOR_DRAWS = 4_000, 32
 
 
-def floor(tables: Tables, seed: int = 0) -> pl.DataFrame:
-    """For each task, the RMSE of the floor and of no change, in percent of the death volume."""
+def answers(tables: Tables, seed: int = 0) -> pl.DataFrame:
+    """The true counterfactuals of each task, with this forecaster's `estimate` and `no_change`."""
     patients = tables.subjects.filter(split="test").with_row_index("row").collect()
     volume = _by_day(tables.events, patients)
     drug, gray = (
@@ -47,8 +46,8 @@ def floor(tables: Tables, seed: int = 0) -> pl.DataFrame:
 
     plans = tables.plans.collect()
     asked = tables.counterfactuals.drop_nulls("task").collect().join(patients, "subject_id")
-    errors = []
-    for (name, task), rows in asked.group_by("plan", "task"):
+    answered = []
+    for (name, _), rows in asked.group_by("plan", "task"):
         at = rows["row"].to_numpy(), rows["start"].cast(int).to_numpy()
         doses = {(code, delay): dose for _, delay, code, dose in plans.filter(plan=name).rows()}
         tumours, size, level = prior.take(picks[at]), volume[at][:, None], leftover[at][:, None]
@@ -56,11 +55,8 @@ def floor(tables: Tables, seed: int = 0) -> pl.DataFrame:
             level = level + doses.get((CHEMOTHERAPY, delay), 0)
             size = tumours.grow(size, level, doses.get((RADIOTHERAPY, delay), 0), 0)
             level = level / 2
-        truth = rows["value"]
-        misses = {"floor": truth - size.mean(axis=1), "no_change": truth - volume[at]}
-        errors.append(pl.DataFrame(misses).with_columns(task=pl.lit(task)))
-    rmse = pl.all().pow(2).mean().sqrt() * 100 / DEATH_VOLUME
-    return pl.concat(errors).group_by("task").agg(rmse).sort("task")
+        answered.append(rows.with_columns(estimate=size.mean(axis=1), no_change=volume[at]))
+    return pl.concat(answered)
 
 
 def _by_day(table: pl.LazyFrame, patients: pl.DataFrame) -> np.ndarray:

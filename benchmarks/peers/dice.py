@@ -32,7 +32,7 @@ class Classifier:
 
 def explain(fitted: seqcf.FittedStudy, patients: list, plans: int) -> tuple[pl.DataFrame, float]:
     """The counterfactual rows, and the seconds of search for each patient."""
-    model, filled = Classifier(fitted), fitted.cohort.filled().frame
+    model, filled = Classifier(fitted), fitted.cohort.carried_forward().frame
     names = model.names
     table = filled.select(pl.col(names).cast(pl.String), "outcome").to_pandas()
     data = dice_ml.Data(dataframe=table, continuous_features=[], outcome_name="outcome")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 import clef
+from clef.evaluation.counterfactuals import score_counterfactuals
 from clef.tables.standard import Tables
 from clef_recipes.simulators import icu
 from harness.rows import Lines, Records, Row, Table, Target
@@ -44,7 +45,6 @@ def recovered(work: Workspace, name: str) -> Records:
     tables, questions = cohort(name, seed=0)
     run = work.fit(work.prepare(tables))
     scores = run.evaluate().counterfactuals
-    assert scores is not None and tables.plans is not None
     spreads = tables.events.group_by("variable").agg(spread=pl.col("value").std()).collect()
     effects = (
         scores.effects.join(tables.plans.select("plan", "code").collect(), on="plan")
@@ -65,13 +65,12 @@ def recovered(work: Workspace, name: str) -> Records:
             "recovered": effect(drug, target) / true,
             "null drug": abs(effect(null_drug, target) / true),
             "untouched": abs(effect(drug, untouched) / true),
-            "forecast": float(by_forecasting(run, tables, question)),
+            "forecast": by_forecasting(run, tables, question),
         }
 
 
 def by_forecasting(run: "clef.Run", tables: Tables, question: Question) -> float:
-    """The associational answer: the forecast with the plan among the conditions, less without."""
-    assert tables.counterfactuals is not None and tables.plans is not None
+    """The share of the true effect that `predict` shows when the drug is among the conditions."""
     plan = tables.plans.filter(code=question.drug).collect().sort("delay").head(1)
     truth = tables.counterfactuals.filter(variable=question.target).collect()
     truth = truth.filter(pl.col("start") == pl.col("start").min().over("subject_id"))
@@ -84,19 +83,15 @@ def by_forecasting(run: "clef.Run", tables: Tables, question: Question) -> float
     doses = starts.join(plan, how="cross").select(
         "subject_id", "code", "value", time=pl.col("start") + pl.col("delay")
     )
-    treated, untreated = (truth.filter(plan=name) for name in (plan["plan"][0], "none"))
-    means = [
-        run.predict(
-            events, treated.select("subject_id", "time"), conditions=given, subjects=tables.subjects
-        )
-        .table.filter(variable=question.target)["value"]
-        .to_numpy()
-        .mean()
-        for given in (pl.concat([conditions, doses], how="diagonal_relaxed"), conditions)
-    ]
-    return (means[0] - means[1]) / (
-        treated["value"].to_numpy().mean() - untreated["value"].to_numpy().mean()
-    )
+    treated = pl.concat([conditions, doses], how="diagonal_relaxed")
+    answers = []
+    for name, given in [(plan["plan"][0], treated), ("none", conditions)]:
+        rows, keys = truth.filter(plan=name), ["subject_id", "time", "variable"]
+        forecast = run.predict(events, rows[keys[:2]], conditions=given, subjects=tables.subjects)
+        answers.append(rows.join(forecast.table.select(*keys, estimate="value"), keys))
+    no_baseline = pl.lit(None, pl.Float64)
+    effects = score_counterfactuals(pl.concat(answers).with_columns(no_change=no_baseline)).effects
+    return effects["estimated"].item() / effects["true"].item()
 
 
 def show(records: list[dict]) -> Lines:

@@ -5,10 +5,11 @@ Figures are RMSE as a percentage of the death volume, over every day of every te
 
 import polars as pl
 
+from clef.evaluation.counterfactuals import score_counterfactuals
 from clef_recipes.simulators import tumour
 from harness.rows import Lines, Records, Row, Suite, Table
 from harness.workspace import Workspace
-from peers.bayes_floor import floor
+from peers import bayes_floor
 
 GAMMAS, SEEDS = (0, 2, 4), range(5)
 
@@ -22,11 +23,12 @@ def measure(work: Workspace) -> Records:
 
 def errors(work: Workspace, gamma: float, seed: int) -> pl.DataFrame:
     tables = tumour.simulate(seed=seed, gamma=gamma)
-    scores = work.fit(work.prepare(tables), seed=seed).evaluate().counterfactuals
-    assert scores is not None
-    return scores.errors.join(floor(tables), on="task").select(
-        "task", "no_change", "floor", clef=100 * pl.col("rmse") / tumour.DEATH_VOLUME
+    ours = work.fit(work.prepare(tables), seed=seed).evaluate().counterfactuals.errors
+    floor = score_counterfactuals(bayes_floor.answers(tables)).errors
+    rmse = ours.join(floor, "task").select(
+        "task", no_change="no_change_rmse", floor="rmse_right", clef="rmse"
     )
+    return rmse.with_columns(pl.exclude("task") * 100 / tumour.DEATH_VOLUME)
 
 
 def show(records: list[dict]) -> Lines:
