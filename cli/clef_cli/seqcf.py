@@ -72,10 +72,10 @@ def build(
     """Build a cohort, with History, Past and Last periods, from dated and coded events."""
     from clef.outputs import check_output, write_table
     from clef_cli import seqcf_views as show
-    from clef_recipes.coded_events import build_cohort, located, table_files
+    from clef_recipes.coded_events import build_cohort, locate, table_files
 
     # Only a database's recipe knows which of its files are read, so all are protected.
-    tables = table_files(found := located(source)).values() or found.rglob("*")
+    tables = table_files(found := locate(source)).values() or found.rglob("*")
     check_output(out, [*tables, subjects])
     built = build_cohort(source, study, subjects, tuple(lab or ()))
     write_table(built.cohort, out)

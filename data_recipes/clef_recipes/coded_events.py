@@ -1,6 +1,7 @@
 """Any source as the dated, coded events that `clef.seqcf.build` takes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -9,10 +10,8 @@ from clef.errors import ClefError
 from clef.seqcf.cohort.building import Build, build
 from clef.seqcf.cohort.study import StudySource, load_study
 from clef.tables.standard import Tables
-from clef_recipes.sources import eicu, meds, mimic, table
-
-Coded = tuple[list[Path] | list[pl.LazyFrame], Path | pl.LazyFrame | None]  # events, subjects
-_COLUMNS = ("subject_id", "time", "code", "value")
+from clef_recipes.registry import SIMULATORS, SOURCES
+from clef_recipes.sources import table
 
 
 def build_cohort(
@@ -23,21 +22,24 @@ def build_cohort(
 ) -> Build:
     """Build from an events file, a folder of tables, or a folder of eICU, MIMIC-IV or MEDS.
 
-    The bare name `eicu`, `mimic`, `meds` or `longcovid` means that folder under data/raw.
+    The bare name of a source or simulator, such as `eicu`, means that folder under data/raw.
     `labs` adds eICU or MIMIC-IV labs to the routine panel.
     """
-    study, path = load_study(study), located(source)
+    study, path = load_study(study), locate(source)
+    files = table_files(path)
     try:
-        events, listed = _reader(path)(path, ("panel", *labs))
-        return build(events, subjects or listed, study)
+        if events := [files[role] for role in ("events", "conditions") if role in files]:
+            return build(events, subjects or files.get("subjects"), study)
+        tables = _database_tables(path, ("panel", *labs))
+        return build([tables.events, tables.conditions], subjects or tables.subjects, study)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.
         raise ClefError(f"Can't read {path}: {str(error).splitlines()[0]}") from error
 
 
-def located(source: str | Path) -> Path:
+def locate(source: str | Path) -> Path:
     path = Path(source)
-    if not path.exists() and str(source) in ("eicu", "mimic", "meds", "longcovid"):
+    if not path.exists() and str(source) in (*SOURCES, *SIMULATORS):
         path = Path("data/raw") / source
     if not path.exists():
         raise ClefError(
@@ -52,60 +54,65 @@ def table_files(path: Path) -> dict[str, Path]:
     return {"events": path} if path.is_file() else table.table_files(path)
 
 
-def _reader(path: Path) -> Callable[[Path, tuple[str, ...]], Coded]:
-    if table_files(path).keys() & {"events", "conditions"}:
-        return _tables
+def _database_tables(path: Path, labs: tuple[str, ...]) -> Tables:
+    """A database's records, with outcomes, and with timestamps for times."""
     names = {file.name.lower().split(".")[0] for file in path.iterdir()}
-    if "patient" in names:
-        return _eicu
-    if names & {"hosp", "admissions"}:
-        return _mimic
-    if names & {"data", "metadata", "train"}:
-        return _meds
+    for markers, cohort_tables in _DATABASES:
+        if names & markers:
+            return cohort_tables(path, labs)
     raise ClefError(
         f"{path} has no events table, nor eICU's patient table, MIMIC-IV's hosp/ or MEDS's data/. "
         "Name the folder that has one of them, or the events file itself."
     )
 
 
-def _tables(path: Path, _labs: tuple[str, ...]) -> Coded:
-    files = table_files(path)
-    return [files[role] for role in ("events", "conditions") if role in files], files.get(
-        "subjects"
+def _eicu(raw: Path, labs: tuple[str, ...]) -> Tables:
+    """The tables for `seqcf build`: with outcomes, and with each stay starting in 1970."""
+    tables = SOURCES["eicu"].load().recipe(raw, labs, outcomes=True)
+
+    def dated(rows: pl.LazyFrame, hours: pl.Expr) -> pl.LazyFrame:
+        elapsed = pl.duration(seconds=(hours * 3600).round())
+        return rows.with_columns(time=pl.lit(0).cast(pl.Datetime("us")) + elapsed)
+
+    # Past illnesses are entered after admission, but were present before it.
+    past_illness, hours = (
+        pl.col("code").cast(pl.String).str.starts_with("history//"),
+        pl.col("time"),
+    )
+    backdated = pl.when(past_illness).then(hours.clip(upper_bound=-1 / 60)).otherwise(hours)
+    return replace(
+        tables, events=dated(tables.events, hours), conditions=dated(tables.conditions, backdated)
     )
 
 
-def _stream(tables: Tables) -> pl.LazyFrame:
-    measured = tables.events.rename({"variable": "code"})
-    parts = (
-        part.with_columns(pl.col("code").cast(pl.String)) for part in (measured, tables.conditions)
-    )
-    return pl.concat([part.select(_COLUMNS) for part in parts], how="vertical_relaxed")
-
-
-def _eicu(path: Path, labs: tuple[str, ...]) -> Coded:
-    tables = eicu.recipe(path, labs, outcomes=True)
-    # Past illnesses are typed in after admission, and were there before it.
-    earlier = pl.col("code").str.starts_with("history//")
-    hours = pl.when(earlier).then(pl.col("time").clip(upper_bound=-1 / 60)).otherwise("time")
-    time = pl.lit(0).cast(pl.Datetime("us")) + pl.duration(seconds=(hours * 3600).round())
-    return [_stream(tables).with_columns(time=time)], tables.subjects
-
-
-def _mimic(path: Path, labs: tuple[str, ...]) -> Coded:
-    """The recipe's subject is an admission. A cohort's is the patient, across all of them."""
-    tables = mimic.recipe(path, labs, outcomes=True)
-    stays = tables.subjects.join(mimic.stay_starts(path), on="subject_id").collect().lazy()
+def _mimic(raw: Path, labs: tuple[str, ...]) -> Tables:
+    """The tables for `seqcf build`: with outcomes, and a subject for all of a patient's stays."""
+    mimic = SOURCES["mimic"].load()
+    tables = mimic.recipe(raw, labs, outcomes=True)
+    stays = tables.subjects.join(mimic.stay_starts(raw), on="subject_id").collect().lazy()
     patient = pl.col("group").cast(pl.Int64)
-    events = _stream(tables).join(stays, on="subject_id", build_side="force_right")
     time = pl.col("start") + pl.duration(seconds=(pl.col("time") * 3600).round())
+
+    def by_patient(rows: pl.LazyFrame, code: str) -> pl.LazyFrame:
+        joined = rows.join(stays, on="subject_id", build_side="force_right")
+        return joined.select(code, "value", subject_id=patient, time=time)
+
     first_stays = stays.sort("start").unique("group", keep="first")
-    return (
-        [events.select("code", "value", subject_id=patient, time=time)],
+    return Tables(
+        by_patient(tables.events, "variable"),
+        by_patient(tables.conditions, "code"),
         first_stays.select("age", "sex", subject_id=patient),
     )
 
 
-def _meds(path: Path, _labs: tuple[str, ...]) -> Coded:
-    tables = meds.cohort_tables(path)
-    return [_stream(tables)], tables.subjects
+def _meds(raw: Path, _labs: tuple[str, ...]) -> Tables:
+    tables: Tables = SOURCES["meds"].load().cohort_tables(raw)
+    return tables
+
+
+# A database is recognised by a file or folder with one of these names.
+_DATABASES: list[tuple[set[str], Callable[[Path, tuple[str, ...]], Tables]]] = [
+    ({"patient"}, _eicu),
+    ({"hosp", "admissions"}, _mimic),
+    ({"data", "metadata", "train"}, _meds),
+]

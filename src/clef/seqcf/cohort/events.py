@@ -87,7 +87,7 @@ def warn_left_out(events: int, lacking: str) -> None:
 
 
 def _parse(table: Table, study: Study) -> pl.LazyFrame:
-    """Coded events have the columns of a conditions table, with a flag for a description."""
+    """Coded events are parsed as a conditions table, whose text about each row is the flag."""
     table = table.without(["description"]).renamed(
         subject_id=["subject_id", ID],
         code=["code", "variable"],

@@ -67,6 +67,7 @@ def _log_likelihood(events: np.ndarray, total: np.ndarray) -> np.ndarray:
 
 def benjamini_hochberg(p_values: np.ndarray, rate: float) -> np.ndarray:
     """Benjamini and Hochberg's step-up rule."""
+    # Not SciPy's: importing scipy.stats takes 0.7 s, where `seqcf graph` takes 1.6 s in all.
     ranked = np.sort(p_values)
     passing = ranked[ranked <= rate * np.arange(1, len(ranked) + 1) / len(ranked)]
     return p_values <= passing.max(initial=-1)
