@@ -159,6 +159,7 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),
         (CLEAN.replace("variable", "value"), "two columns named 'value'"),
         ("subject_id,time,a,ph\n1,0,1,7\n1,1,1,7\n1,2,1,low\n", "Column 'ph' .* holds 'low'"),
+        (b"PK\x03\x04" + bytes(range(256)), "not a text file"),
         ("", "is empty"),
         ("\n\n", "is empty"),
     ],

@@ -1,4 +1,8 @@
-"""Rows spread over buckets of whole subjects, each small enough to sort in memory."""
+"""Rows spread over buckets of whole subjects, each small enough to sort in memory.
+
+polars' partitioned sink keeps only so many files open. With 200 buckets and rows in no order it
+wrote 4,385 files, and with 100 buckets `prepare` took 19% longer.
+"""
 
 from dataclasses import dataclass
 from threading import Lock

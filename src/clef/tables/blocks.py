@@ -1,6 +1,7 @@
 """A CSV file, gzipped or not, as blocks of whole rows.
 
-polars can stream a file itself, but it maps or reads ahead hundreds of megabytes, and only UTF-8.
+`pl.scan_csv` reads only UTF-8, and its memory grows with the file: with it, `prepare` took 209 MB
+at 1 million rows and 442 MB at 16 million, against 223 MB and 262 MB with blocks.
 """
 
 from collections.abc import Iterator

@@ -1,12 +1,12 @@
 """Protein sequences from a FASTA file, under every name that a factor may go by."""
 
-import gzip
 import re
 from pathlib import Path
 
 import polars as pl
 
 from clef.errors import ClefError
+from clef.tables.blocks import opened
 
 FASTA_NAME = r".*\.(fasta|fa|faa)(\.gz)?"
 
@@ -19,7 +19,7 @@ def read_fasta(path: str | Path) -> pl.DataFrame:
     path = Path(path).expanduser()
     if not path.is_file():
         raise ClefError(f"There is no FASTA file at {path}.")
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+    with opened(path) as file:
         records = re.split(r"(?m)^>", file.read().decode("utf-8-sig", "replace"))[1:]
     if not records:
         raise ClefError(f"{path} is not FASTA: no line of it starts with '>'.")

@@ -20,7 +20,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 _SAMPLE_BYTES = 1 << 24
 _SAMPLE_ROWS = 50
-_HELD_PIECES = 16
+_MEGABYTES_IN_MEMORY = 16
 _BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too few rows
 
 
@@ -28,7 +28,7 @@ def read_sheet(path: Path, name: str) -> pl.LazyFrame:
     try:
         is_workbook = path.suffix.lower() in WORKBOOKS
         cells = [_workbook_cells(path, name)] if is_workbook else _text_cells(path)
-        return spooled(_data_rows(cells, path), _HELD_PIECES)
+        return spooled(_data_rows(cells, path), _MEGABYTES_IN_MEMORY)
     except UnicodeError as error:
         raise ClefError(f"Can't read {path} as text ({error}). Save it as UTF-8.") from None
     except csv.Error as error:
@@ -36,13 +36,13 @@ def read_sheet(path: Path, name: str) -> pl.LazyFrame:
 
 
 def _data_rows(batches: Iterable[pl.DataFrame], path: Path) -> Iterator[pl.DataFrame]:
-    """Without empty rows."""
+    """The batches without their empty rows. A last row of totals is refused."""
     last = ""
     for cells in batches:
-        suspects = cells.select(_blank(pl.first()).arg_true()).to_series()
-        if len(suspects):
-            empty = cells[suspects].select(pl.all_horizontal(_blank(pl.all()))).to_series()
-            cells = cells.filter(~pl.int_range(pl.len()).is_in(suspects.filter(empty).implode()))
+        candidates = cells.select(_blank(pl.first()).arg_true()).to_series()
+        if len(candidates):
+            empty = cells[candidates].select(pl.all_horizontal(_blank(pl.all()))).to_series()
+            cells = cells.filter(~pl.int_range(pl.len()).is_in(candidates.filter(empty).implode()))
         if len(cells):
             last = cells[-1, 0] or ""
         yield cells
@@ -73,14 +73,22 @@ def _workbook_cells(path: Path, name: str) -> pl.DataFrame:
     return _named(cells.slice(start + 1), rows[start], path)
 
 
-def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
+def _open_as_text(path: Path) -> io.TextIOWrapper:
     import chardet
 
     with opened(path) as file:
-        found = chardet.detect(
-            file.read(_SAMPLE_BYTES), max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS
+        sample = file.read(_SAMPLE_BYTES)
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise ClefError(
+            f"{path} is not a text file, or is padded with control characters. Save it as CSV, "
+            "Excel or Parquet, under a name that ends in .csv, .xlsx or .parquet."
         )
-    with io.TextIOWrapper(opened(path), found["encoding"] or "utf-8") as text:
+    return io.TextIOWrapper(opened(path), found["encoding"])
+
+
+def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
+    with _open_as_text(path) as text:
         lines = [line.replace("\0", "") for line in islice(text, _SAMPLE_ROWS)]
         separator = _separator(lines)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -99,7 +107,7 @@ def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
 
 
 def _separator(lines: list[str]) -> str:
-    from clevercsv import Detector
+    from clevercsv import Detector  # csv.Sniffer gives up on titles, and on rows of unequal length
 
     sample = "".join(line[:300].rstrip("\n") + "\n" for line in lines)
     dialect = Detector().detect(sample, list(",;\t|"))

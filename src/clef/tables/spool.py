@@ -75,4 +75,5 @@ def spooled(batches: Iterable[pl.DataFrame], held: int = 1) -> pl.LazyFrame:
 
 
 def _group_rows(width: int) -> int:
+    """polars reads several row groups ahead, so those of a wide table must be short."""
     return min(BATCH_ROWS, 10 * _batch_rows(width))
