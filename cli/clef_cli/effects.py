@@ -20,19 +20,24 @@ Json = Annotated[bool, Option("--json", help="Print the whole table as one JSON 
 
 @app.command()
 def effects(
-    run: Annotated[Path | None, Argument(help="A run.", show_default="the newest in runs/")] = None,
+    run: Annotated[
+        Path | None,
+        Argument(help="The folder of a fitted run.", show_default="the newest in runs/"),
+    ] = None,
     code: Annotated[
-        list[str] | None, Option("--code", metavar="CODE", help="Only these codes.")
+        list[str] | None,
+        Option("--code", metavar="CODE", help="Show only this code. Repeat it for more."),
     ] = None,
     variable: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only these variables.")
+        list[str] | None,
+        Option(metavar="NAME", help="Show only this variable. Repeat it for more."),
     ] = None,
     at: Annotated[
         list[str] | None,
         Option(
             metavar="LAGS",
             help="Times since the dose: 6,24 (with timestamps 6h,3d).",
-            show_default="a few that the data has",
+            show_default="up to five lags that the data covers",
         ),
     ] = None,
     out: Annotated[
@@ -101,7 +106,7 @@ def codes(
 
 
 def _is_a_path(word: str) -> bool:
-    """A code's namespace ends in two slashes, and a folder may be named like a drug."""
+    """Not a code such as `drug//insulin`, nor a word that some other folder is named after."""
     from clef.outputs import kind_of
 
     path = Path(word[:200])
@@ -153,5 +158,5 @@ def _print_effects(found: "EffectTable") -> None:
     for number, note in enumerate(remarks, 1):
         results.print(f"[{number}] {note[0].upper()}{note[1:]}.")
     if not is_short:
-        controlled = " Verdicts hold false discoveries to 5%." * found.controls_false_discoveries
+        controlled = " The false discovery rate is 5% at most." * found.controls_false_discoveries
         results.print(f"{found.tally}{controlled} --out writes them all, with their diagnostics.")

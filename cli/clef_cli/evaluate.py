@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 MOST_ROWS = 40
-NewestRun = Annotated[Path | None, Argument(help="A run.", show_default="the newest in runs/")]
+NewestRun = Annotated[
+    Path | None, Argument(help="The folder of a fitted run.", show_default="the newest in runs/")
+]
 OtherData = Annotated[
     Path | None, Option(help="Another dataset to score.", show_default="the run's own")
 ]
@@ -22,14 +24,18 @@ OtherData = Annotated[
 @app.command()
 def evaluate(
     run: NewestRun = None,
-    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    split: Annotated[str, Option(help="The split to score: train, val or test.")] = "test",
     warmup: Annotated[
-        int | None, Option(help="Steps that are history only.", show_default="the dataset's")
+        int | None,
+        Option(
+            help="How many of each subject's first steps are history only, and not scored.",
+            show_default="the dataset's",
+        ),
     ] = None,
     data: OtherData = None,
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Score a run against the last value and VAR, and against true counterfactuals if any."""
+    """Score a run's forecasts against simple baselines, and its edits against any known truth."""
     import clef
 
     scores = clef.Run.load(run).evaluate(split, warmup=warmup, data=data)
@@ -47,7 +53,7 @@ def evaluate(
     print_table(
         f"{scores.mode.capitalize()} forecasts of {scores.summary['targets'][0]:,} values "
         f"from {scores.subjects:,} {scores.split} subjects",
-        ["model", "relative MAE", "95% interval", "MAE", "RMSE", "R²", "90% cover"],
+        ["model", "relative MAE", "95% interval", "MAE", "RMSE", "R²", "90% coverage"],
         (
             (model, relative, None if low is None else f"{low:.3f} to {high:.3f}", *rest)
             for model, relative, low, high, *rest in scores.summary.select(
@@ -82,8 +88,8 @@ def _print_variables(scores: "Evaluation") -> None:
         notes.print(f"--json has the other {ours.height - MOST_ROWS:,} variables.")
     if scores.left_out:
         notes.print(
-            f"{len(scores.left_out):,} variables have no targets or no last-value error, and are "
-            f"left out of relative MAE: {', '.join(scores.left_out[:10])}"
+            f"{len(scores.left_out):,} variables have no value to score or never change, so "
+            f"relative MAE leaves them out: {', '.join(scores.left_out[:10])}"
         )
 
 

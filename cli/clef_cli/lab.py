@@ -20,12 +20,18 @@ def lab(
         list[Path] | None,
         Argument(
             metavar="[RUN or STUDY]...",
-            help="Runs and fitted studies.",
+            help="The folders of runs and fitted studies.",
             show_default="the newest in runs/, and study/",
         ),
     ] = None,
     port: Annotated[
-        int | None, Option(min=0, max=65535, help="0 takes any.", show_default="8750, if free")
+        int | None,
+        Option(
+            min=0,
+            max=65535,
+            help="The port to listen on. 0 takes any free one.",
+            show_default="8750, if free",
+        ),
     ] = None,
     data: Annotated[
         Path | None, Option(help="The dataset to find subjects in.", show_default="each run's own")

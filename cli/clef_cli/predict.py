@@ -16,7 +16,7 @@ app = typer.Typer()
 MOST_ROWS = 30
 _DIGITS = {"factual": 4, "edited": 4, "difference": 3, "lower": 3, "upper": 3}
 
-RunFolder = Annotated[Path, Argument(help="A run.")]
+RunFolder = Annotated[Path, Argument(help="The folder of a fitted run.")]
 Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
 At = Annotated[
     list[str],
@@ -26,10 +26,13 @@ At = Annotated[
         "(with timestamps +6h,+3d).",
     ),
 ]
-Conditions = Annotated[Path | None, Option(help="Their conditions, past and planned.")]
-Subjects = Annotated[Path | None, Option(help="Their static features.")]
+Conditions = Annotated[
+    Path | None, Option(help="The subjects' conditions, such as drugs, both past and planned.")
+]
+Subjects = Annotated[Path | None, Option(help="The subjects' static features, such as age.")]
 Codes = Annotated[
-    Path | None, Option(help="New codes: FASTA, or a table of code and description or vector.")
+    Path | None,
+    Option(help="Codes unseen in training: FASTA, or a table of code and description or vector."),
 ]
 Out = Annotated[Path, Option(help="The table to write: .csv, .tsv, .parquet or .h5ad.")]
 Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
@@ -77,13 +80,20 @@ def edit(
     codes: Codes = None,
     give: Annotated[
         list[str] | None,
-        Option(metavar="CODE@TIME[=DOSE]", help="Add a condition. A dose may have a unit: =40mEq."),
+        Option(
+            metavar="CODE@TIME[=DOSE]", help="Give a code. A dose may have a unit, as in =40mEq."
+        ),
     ] = None,
     withhold: Annotated[
-        list[str] | None, Option(metavar="CODE[@TIME]", help="Remove a code from a time on.")
+        list[str] | None,
+        Option(metavar="CODE[@TIME]", help="Remove a code's doses from that time on."),
     ] = None,
     scale: Annotated[
-        list[str] | None, Option(metavar="VARIABLE[@TIME]=FACTOR", help="Multiply a concept.")
+        list[str] | None,
+        Option(
+            metavar="VARIABLE[@TIME]=FACTOR",
+            help="Multiply the variable's concept, which is its forecast over its last value.",
+        ),
     ] = None,
     plan: Annotated[
         list[str] | None,
@@ -93,13 +103,22 @@ def edit(
         ),
     ] = None,
     only: Annotated[
-        list[str] | None, Option(metavar="VARIABLE", help="Confine the edit to these.")
+        list[str] | None,
+        Option(
+            metavar="VARIABLE", help="Let the edits change only this variable. Repeat it for more."
+        ),
     ] = None,
-    rollout: Annotated[bool, Option("--rollout", help="Feed each result back as history.")] = False,
+    rollout: Annotated[
+        bool,
+        Option(
+            "--rollout",
+            help="Forecast query by query, each forecast becoming history for the next.",
+        ),
+    ] = False,
     plot: Plot = None,
     json: Annotated[bool, Option("--json", help="Print the summary as one JSON document.")] = False,
 ) -> None:
-    """Forecast with and without a drug, or a changed concept: what if?"""
+    """Ask what if: forecast with and without a treatment, or with a scaled concept."""
     import clef
 
     _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])

@@ -20,7 +20,8 @@ def report(
         Path | None, Argument(help="A run or a fitted study.", show_default="the newest in runs/")
     ] = None,
     split: Annotated[
-        str | None, Option(help="train, val or test.", show_default="test, or else val")
+        str | None,
+        Option(help="The split to score: train, val or test.", show_default="test, or else val"),
     ] = None,
     data: OtherData = None,
 ) -> None:

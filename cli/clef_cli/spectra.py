@@ -20,19 +20,30 @@ def spectra(
     p: Annotated[
         list[float] | None,
         Option(
-            "--p", help="A chance of deleting a neighbour; repeat it.", show_default="5 from 0 to 1"
+            "--p",
+            help="The chance of dropping each subject that resembles a kept one. A higher chance "
+            "leaves less overlap between train and test. Repeat it for more splits.",
+            show_default="five values from 0 to 1",
         ),
     ] = None,
-    neighbours: Annotated[int, Option(help="Of the median subject in the graph.")] = 8,
-    encoder: Annotated[Encoder, Option(help="What reads the history.")] = Options.encoder,
-    mode: Annotated[Mode, Option(help="The forecasts to learn and score.")] = Options.mode,
-    embeddings: Annotated[str | None, Option(help="As in clef fit.")] = None,
-    max_steps: Annotated[int | None, Option(help="Optimiser steps of each fit.")] = None,
-    seed: Annotated[int, Option(help="Seeds the splits and the fits.")] = Options.seed,
+    neighbours: Annotated[
+        int, Option(help="How many other subjects count as similar to the median subject.")
+    ] = 8,
+    encoder: Annotated[
+        Encoder, Option(help="The network that encodes the history.")
+    ] = Options.encoder,
+    mode: Annotated[
+        Mode, Option(help="Forecast the next step (immediate) or any later one (delayed).")
+    ] = Options.mode,
+    embeddings: Annotated[
+        str | None, Option(help="Embeddings of the codes, as in clef fit.")
+    ] = None,
+    max_steps: Annotated[int | None, Option(help="The most optimiser steps for each fit.")] = None,
+    seed: Annotated[int, Option(help="The random seed of the splits and the fits.")] = Options.seed,
     plot: Annotated[Path | None, Option(help="Save the curves: .png, .svg or .pdf.")] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Fit both heads on splits that overlap less and less, and show how their error grows."""
+    """Show how each head's error grows as test subjects differ more from training subjects."""
     from clef.evaluation.spectra import CHANCES, spectra
     from clef.outputs import check_output
     from clef.plots.style import FIGURE_SUFFIXES, save

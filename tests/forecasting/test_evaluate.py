@@ -5,6 +5,7 @@ import pytest
 import clef
 import clef_recipes
 from clef.datasets.dataset import write_dataset
+from clef.evaluation.counterfactuals import score_counterfactuals
 from clef_recipes.simulators import icu
 
 
@@ -72,6 +73,21 @@ def test_a_dataset_replaced_since_the_fit_is_not_scored_unasked(make_ward, prepa
     clef_recipes.prepare("table", tmp_path / "raw", out=data.path, seed=1)
     with pytest.raises(clef.ClefError, match="has changed since"):
         run.evaluate()
+
+
+def test_any_models_answers_can_be_scored_against_counterfactuals():
+    answers = pl.DataFrame(
+        {
+            "plan": ["none", "drug", "drug"],
+            "time": [1, 1, 2],
+            "task": [None, "ahead", "ahead"],
+            "value": [10.0, 7.0, 4.0],
+            "estimate": [11.0, 9.0, 2.0],
+        }
+    ).with_columns(subject_id=1, start=0, variable=pl.lit("lab"), no_change=5.5)
+    scores = score_counterfactuals(answers)
+    assert scores.errors.rows() == [("ahead", "lab", 2, 2.0, 1.5, 2 / 1.5)]
+    assert scores.effects.rows() == [("drug", "lab", 1, -3.0, -2.0)]
 
 
 def test_counterfactuals_are_scored_as_edit_answers_them(tmp_path):

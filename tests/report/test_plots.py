@@ -87,6 +87,13 @@ def test_a_cohorts_plot_draws_its_summary_in_order_of_time(icu_run, stays):
     assert lines_of(panel)["give insulin@+0"].get_ydata() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("at", "arrows"), [("+6", 2), ("+5000", 1)])
+def test_a_plan_has_no_path_where_its_effect_cannot_be_estimated(icu_run, stays, at, arrows):
+    first = stays.events.filter(subject_id=stays.subjects["subject_id"][0])
+    edited = icu_run.edit(first, at, give="insulin@+0", only="glucose")
+    assert len(edited.plot_paths().axes[0].texts) == arrows
+
+
 @pytest.mark.parametrize(
     ("asked", "message"),
     [

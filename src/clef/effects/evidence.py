@@ -1,4 +1,4 @@
-"""The table of `clef effects`: each code's effect on each variable, with what it rests on."""
+"""The table of `clef effects`: each code's effect on each variable, with its diagnostics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +31,9 @@ USUAL_LAGS = 5
 MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
-AMONG_MANY = "detected if asked about alone, but among this many it could be chance"
+MULTIPLE_TESTING_NOTE = (
+    "detected if asked about alone, but among this many tests it could be chance"
+)
 _FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
 
 
@@ -77,7 +79,9 @@ class EffectTable:
 
         # With one code and one variable, the forest has a row for each lag.
         rows = (self.table if self.clearest.height == 1 else self.clearest).head(MOST_PLOTTED_ROWS)
-        rows = rows.with_columns(footnote=pl.when(pl.col("note") == AMONG_MANY).then("note"))
+        rows = rows.with_columns(
+            footnote=pl.when(pl.col("note") == MULTIPLE_TESTING_NOTE).then("note")
+        )
         estimated = self.clearest.drop_nulls("estimate").head(MOST_PLOTTED_CURVES)
         curves = [
             self.curve(code, variable).with_columns(verdict=pl.lit(verdict))
@@ -157,8 +161,8 @@ def effect_table(
     note, is_detected = notes.ravel(), np.isin(verdict, DETECTED)
     note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = SAME_WAY
     if control_false_discoveries:
-        doubted = is_detected & (q > LEVEL)
-        verdict[doubted], note[doubted] = Verdict.NOT_DETECTED, AMONG_MANY
+        may_be_chance = is_detected & (q > LEVEL)
+        verdict[may_be_chance], note[may_be_chance] = Verdict.NOT_DETECTED, MULTIPLE_TESTING_NOTE
     code, variable, lag = (index.ravel() for index in np.indices(shape))
     described = schema.vocabulary.table.select("code", "dose", "unit")[
         np.array(codes, dtype=int)[code]
@@ -188,16 +192,16 @@ def effect_table(
 def _figures(response: Response, lags: np.ndarray, is_guess: bool) -> dict[str, np.ndarray | float]:
     """Each broadcasts to [lags, n]."""
     terms, evidence = response.usual_terms(lags), response.evidence
-    hats, covered = interpolation(lags, response.curve.knots), response.covers(lags)[:, None]
+    weights, covered = interpolation(lags, response.curve.knots), response.covers(lags)[:, None]
     error, degrees = standard_errors([(response, terms)])
     seen = np.where(covered, 1, np.nan)
     return {
-        "treated": (hats @ evidence.treated)[:, None] * covered,
-        "crude": hats @ evidence.crude * seen,
+        "treated": (weights @ evidence.treated)[:, None] * covered,
+        "crude": weights @ evidence.crude * seen,
         "estimate": terms @ response.coefficients * seen,
         "error": np.nan if is_guess else error * seen,
         "degrees": degrees,
-        "noise": hats @ evidence.noise,
+        "noise": weights @ evidence.noise,
         "overlap": evidence.overlap,
         "imbalance": evidence.imbalance,
     }

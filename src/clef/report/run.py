@@ -71,14 +71,17 @@ def _accuracy(page: Page, scores: Evaluation) -> None:
         "variables: 1 is no better than that. VAR is a vector autoregression."
     )
     columns = ["model", "relative_mae", "lower", "upper", "mae", "rmse", "r2", "coverage"]
-    page.table(_headed(scores.summary.select(columns)), "The interval resamples subjects.")
+    page.table(
+        _headed(scores.summary.select(columns)),
+        "The 95% interval is from a bootstrap over subjects.",
+    )
     page.figure(scores.plot(), "Error and calibration, by variable and by horizon.")
     variables = scores.variables.filter(model="clef").drop("model")
     page.subheading("By variable").table(_headed(variables), "In each variable's own units.")
     if scores.left_out:
         page.paragraph(
-            f"{len(scores.left_out):,} variables have no targets or no last-value error, and are "
-            f"left out of relative MAE, such as {', '.join(scores.left_out[:10])}."
+            f"{len(scores.left_out):,} variables have no value to score or never change, so "
+            f"relative MAE leaves them out. Among them are {', '.join(scores.left_out[:10])}."
         )
 
 
@@ -89,7 +92,8 @@ def _counterfactuals(page: Page, scores: Evaluation) -> None:
     page.paragraph("This dataset records what each plan would have done, so edits can be scored.")
     if known.effects.height:
         page.figure(
-            plot_recovery(known.effects), "A point is a plan's mean effect; the line is exact."
+            plot_recovery(known.effects),
+            "Each point is a plan's mean effect. A perfect estimate lies on the line.",
         )
         moved = known.effects.filter(pl.col("true") != 0)
         page.table(moved, "Mean effects, where the true one is not 0.")
@@ -107,12 +111,14 @@ def _effects(page: Page, trained: Trained) -> None:
     page.paragraph(
         "These are the verdicts of `clef effects`, on one usual dose for the average recipient. "
         f"{found.tally} "
-        'False discoveries are held to 5%. "Not detected" does not mean that there is no effect.'
+        "The false discovery rate is controlled at 5%. "
+        '"Not detected" does not mean that there is no effect.'
     )
     page.figure(found.plot(), "The clearest effects, and their curves with 95% bands.")
     page.figure(
         found.plot_verdicts(),
-        "Each pair at its clearest lag. A dot is not detected, and a blank cannot be estimated.",
+        "Each pair at its clearest lag. A dot means not detected, and a blank that the effect "
+        "cannot be estimated.",
     )
     detected = found.clearest.filter(pl.col("verdict").is_in(DETECTED))
     if detected.height:
@@ -125,7 +131,8 @@ def _effects(page: Page, trained: Trained) -> None:
 def _examples(page: Page, trained: Trained, sample: Excerpt, scores: Evaluation) -> None:
     page.heading("Example subjects")
     page.paragraph(
-        "Drawn at random, and forecast as they were scored. These are subjects' records."
+        "Drawn at random, and forecast as they were scored. These are individual records, so share "
+        "this page as you would the data."
     )
     step = pl.col("time").rank("dense").over("subject_id")
     queries = sample.events.filter(step > scores.warmup).select("subject_id", "time").unique()

@@ -18,8 +18,8 @@ function findings(panel, source, view, { title, about, controls = () => [] }) {
 }
 
 const AUDIT = {
-  title: "Whom a naive counterfactual would wrong",
-  about: "A tool that ignores time may erase a chronic diagnosis (P1), or put a result right with no treatment to explain it (P2). These are the patients at risk of that.",
+  title: "Patients for whom a naive counterfactual is implausible",
+  about: "A tool that ignores time may erase a chronic diagnosis (P1), or make an abnormal result normal with no treatment to explain it (P2). These are the patients at risk of that.",
 };
 
 const graph = (source) => ({
