@@ -17,7 +17,7 @@ def measure(work: Workspace, most_subjects: int = 10_000) -> Records:
     yield {"work": "`clef --help`"} | min(helps, key=lambda cost: cost["seconds"])
     name = cohorts.for_timing()
     dataset = work.cohort(name)
-    yield {"work": f"`clef fit` on the {cohorts.TITLES[name]}"} | work.time_fit(dataset.path)
+    yield {"work": f"`clef fit`, {cohorts.TITLES[name]}"} | work.time_fit(dataset.path)
     run = clef.Run.load(work.folder / "run")
     drug = clef.Give(run.codes.filter(run.codes["code"].str.ends_with("insulin"))["code"][0], "+0")
 

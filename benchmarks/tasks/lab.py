@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from clef_recipes.simulators import cells
 from harness import formats
 from harness.rows import Lines, Need, Records, Row, Suite, Table
 from harness.rows import browser as browser_path
@@ -39,19 +40,17 @@ MOVE_EDIT = """(slider, steps) => new Promise((resolve) => {
 })"""
 
 
-def measure(work: Workspace, subjects: int = 100_000, variables: int = 1_479) -> Records:
+def measure(work: Workspace, subjects: int = 100_000, genes: int = 1_479) -> Records:
     from playwright.sync_api import sync_playwright
 
     name = cohorts.for_timing()
     labs = work.cohort(name)
-    few, many, wide = (
-        work.prepare(**random_walks(*shape), name=f"walks-{shape[0]}")
-        for shape in [(200, 12, 18), (subjects, 12, 18), (30, 8, variables)]
-    )
+    few, many = (work.prepare(**random_walks(n), name=f"walks-{n}") for n in (200, subjects))
+    wide = work.prepare(cells.simulate(subjects=30, genes=genes, steps=8), "cells")
     cases = {
         cohorts.TITLES[name]: (labs, labs),
         f"{subjects:,} subjects": (few, many),
-        f"{variables:,} variables": (wide, wide),
+        f"{genes:,} genes": (wide, wide),
     }
     for title, (training, shown) in cases.items():
         run = work.fit(training, max_steps=3)
@@ -62,7 +61,7 @@ def measure(work: Workspace, subjects: int = 100_000, variables: int = 1_479) ->
             yield {"data": title} | median_seconds(browser, address)
 
 
-def random_walks(subjects: int, steps: int, variables: int) -> cohorts.Frames:
+def random_walks(subjects: int, steps: int = 12, variables: int = 18) -> cohorts.Frames:
     rng = np.random.default_rng(0)
     values = np.exp(rng.normal(0, 0.1, (subjects, steps, variables)).cumsum(1), dtype=np.float32)
     keys = {
