@@ -93,6 +93,10 @@ def test_a_wide_frame_may_hold_numbers_beside_text_with_decimal_commas():
     assert found["value"].to_list() == [5.7, 1, 1, 1, 7.5, 7.5]
 
 
+def test_cells_padded_with_nuls_are_read_without_them(read):
+    assert read(HEADER + "1,0,ph" + "\0" * 30 + ",7\n").rows() == [(1, 0, "ph", 7)]
+
+
 def test_a_variable_called_na_is_sodium(read):
     assert read(HEADER + "1,0,NA,140\n")["variable"].to_list() == ["NA"]
 
@@ -159,7 +163,7 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),
         (CLEAN.replace("variable", "value"), "two columns named 'value'"),
         ("subject_id,time,a,ph\n1,0,1,7\n1,1,1,7\n1,2,1,low\n", "Column 'ph' .* holds 'low'"),
-        (b"PK\x03\x04" + bytes(range(256)), "not a text file"),
+        (b"PK\x03\x04" + bytes(range(256)), "Can't read .* as text"),
         ("", "is empty"),
         ("\n\n", "is empty"),
     ],

@@ -79,11 +79,7 @@ def _open_as_text(path: Path) -> io.TextIOWrapper:
     with opened(path) as file:
         sample = file.read(_SAMPLE_BYTES)
     found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
-        raise ClefError(
-            f"{path} is not a text file, or is padded with control characters. Save it as CSV, "
-            "Excel or Parquet, under a name that ends in .csv, .xlsx or .parquet."
-        )
+    # chardet names no encoding for ASCII that is padded with NULs, which Python's default reads.
     return io.TextIOWrapper(opened(path), found["encoding"])
 
 
