@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,8 +12,6 @@ from clef_recipes.registry import SOURCES
 
 if TYPE_CHECKING:
     from clef.datasets.dataset import Dataset
-
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 Out = Annotated[Path | None, typer.Option(help="The dataset to write.", show_default="data/NAME")]
 Demo = Annotated[bool, typer.Option("--demo", help="Download the open demo, and prepare that.")]
@@ -39,6 +36,7 @@ def _handler(source: str) -> Handler:
     from clef_cli.console import notes, print_json
     from clef_recipes.preparing import prepare
 
+    os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or POT spends seconds importing torch
     module = SOURCES[source].load()
     argument = typer.Argument(
         help=getattr(module, "RAW_HELP", "The folder of raw files."),
@@ -83,18 +81,3 @@ app = typer.Typer(
     help="Turn raw files into a dataset to train on.",
     no_args_is_help=True,
 )
-
-
-@app.callback()
-def _keep_memory_low() -> None:
-    """With one arena for each allocator, a thread reuses what another has freed.
-
-    polars reads its setting when it is imported. One is often inherited from a parent process
-    that imported polars, so it is replaced.
-    """
-    import ctypes
-
-    os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or POT spends seconds importing torch
-    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:100,muzzy_decay_ms:0"
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(_M_ARENA_MAX, 1)
