@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 RAW_HELP = "An expression matrix, or the folder that holds it."
 MOST_WALKS = 2_000
-WALKS_A_CELL = 4
+WALKS_PER_CELL = 4
 _GROWTH_NAME = r".*growth.*\.(txt|tsv|csv)"
 _FACTORS_NAME = r"(.*[_.-])?(tfs?|factors)([_.-].*)?\.(txt|tsv|csv)"
 
@@ -105,7 +105,7 @@ def recipe(
         rates = _growth(cells, growth or _beside(folder, _GROWTH_NAME, "--growth"))
         coupling = wot_maps.computed(cells, values, rates)
 
-    count = trajectories or min(MOST_WALKS, WALKS_A_CELL * len(cells))
+    count = trajectories or min(MOST_WALKS, WALKS_PER_CELL * len(cells))
     wanted = positions(pl.Series(splits_in_order(count, HELD_OUT_SHARE)), pl.Series(SPLITS))
     walks = walk(course, coupling, wanted, pairs if len(names) else 0, rng)
     steps, branches = _steps(walks, cells, names)
@@ -215,7 +215,9 @@ def _steps(walks: Walks, cells: Cells, factors: pl.Series) -> tuple[pl.DataFrame
             "subject_id": np.where(original == NOWHERE, walker, original),
             "time": cells.days[rows],
             "row": rows,
-            "code": factors.gather(pl.Series(walks.marks[walker, day]).replace(NO_FACTOR, None)),
+            "code": factors.gather(
+                pl.Series(walks.step_factors[walker, day]).replace(NO_FACTOR, None)
+            ),
             "split": pl.Series(SPLITS).gather(walks.split[walker]),
         }
     )

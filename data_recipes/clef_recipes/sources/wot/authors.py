@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 STARTS, DIVERGING = r"WOT_start[123]\.csv(\.gz)?", r"WOT_diverge.*_start.*\.csv(\.gz)?"
 SPLIT_OF = {"WOT_START1": "train", "WOT_START3": "val", "WOT_START2": "test"}
 COLUMNS = ("timestep", "cell id", "action", "actions", "trajectory", "observations")
-ROWS_A_BATCH = 2_000
+BATCH_ROWS = 2_000
 
 
 def holds_simulations(raw: Path) -> bool:
@@ -79,7 +79,7 @@ def _read(file: Path) -> list[tuple[pl.DataFrame, np.ndarray, dict[str, np.ndarr
     fix = "Use the files as the authors published them."
     scan = scan.select(**{name: require_column(scan, name, str(file), fix) for name in COLUMNS})
     batches = []
-    for rows in scan.collect_batches(chunk_size=ROWS_A_BATCH):
+    for rows in scan.collect_batches(chunk_size=BATCH_ROWS):
         factors = {text: _factor(text, file) for text in rows["action"].unique()}
         keys = rows.select(
             file=pl.lit(file.name.split(".csv")[0]),

@@ -1,4 +1,4 @@
-"""Walks through transport maps, and the transcription factor that marks each step.
+"""Walks through transport maps, and the transcription factor that rises most in each step.
 
 Shapes: C cells over D days, W walks, F factors. A walk holds a cell for each day, or NOWHERE.
 """
@@ -23,7 +23,7 @@ class Course:
     least_rise: float
     held_out: np.ndarray  # the factors that only test walks may take
 
-    def marks(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    def rising_factors(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """The factor that rises most from each cell to the next, if it rises clearly."""
         rises = self.factors[after] - self.factors[before]
         return np.c_[np.full(len(rises), self.least_rise), rises].argmax(1) - 1
@@ -32,7 +32,7 @@ class Course:
 @dataclass(frozen=True)
 class Walks:
     cells: np.ndarray  # [W, D]
-    marks: np.ndarray  # [W, D] the factor of the step that starts on each day
+    step_factors: np.ndarray  # [W, D] the factor of the step that starts on each day
     split: np.ndarray  # [W]
     original: np.ndarray  # [W] the walk that a counterfactual leaves, else NOWHERE
     divergence: np.ndarray  # [W] the last day that it shares with that walk
@@ -63,7 +63,7 @@ def walk(
     divergence = np.append(first_day, rng.integers(day_count - 1, size=len(branched)))
     split, is_branch = np.append(split, split[branched]), original != NOWHERE
 
-    cells, marks = np.full((2, len(split), day_count), NOWHERE)
+    cells, step_factors = np.full((2, len(split), day_count), NOWHERE)
     for day, (today, tomorrow) in enumerate(zip(course.days, course.days[1:], strict=False)):
         for part in range(3):
             starting = np.flatnonzero(~is_branch & (divergence == day) & (split == part))
@@ -71,18 +71,20 @@ def walk(
             cells[starting, day] = np.resize(pool, len(starting))
         leaving = is_branch & (divergence == day)
         cells[leaving, day] = cells[original[leaving], day]
-        plan, under_way = coupling(today, tomorrow), cells[:, day] != NOWHERE
+        transport, under_way = coupling(today, tomorrow), cells[:, day] != NOWHERE
         # Originals go first: a counterfactual must then take another factor than its own did.
         for walkers in map(np.flatnonzero, (under_way & ~leaving, under_way & leaving)):
             here = cells[walkers, day]
-            weights = plan[np.searchsorted(today, here)]
+            weights = transport[np.searchsorted(today, here)]
             weights *= course.split[tomorrow] == split[walkers, None]
-            barred = np.zeros((len(walkers), course.factors.shape[1] + 1), dtype=bool)
-            barred[np.ix_(split[walkers] != 2, course.held_out)] = True
-            barred[np.arange(len(walkers)), marks[original[walkers], day]] |= leaving[walkers]
-            steps = _step(course, here, tomorrow, weights, barred, rng)
-            cells[walkers, day + 1], marks[walkers, day] = steps
-    return Walks(cells, marks, split, original, divergence)
+            forbidden = np.zeros((len(walkers), course.factors.shape[1] + 1), dtype=bool)
+            forbidden[np.ix_(split[walkers] != 2, course.held_out)] = True
+            forbidden[np.arange(len(walkers)), step_factors[original[walkers], day]] |= leaving[
+                walkers
+            ]
+            steps = _step(course, here, tomorrow, weights, forbidden, rng)
+            cells[walkers, day + 1], step_factors[walkers, day] = steps
+    return Walks(cells, step_factors, split, original, divergence)
 
 
 def _step(
@@ -90,19 +92,19 @@ def _step(
     here: np.ndarray,
     candidates: np.ndarray,
     weights: np.ndarray,
-    barred: np.ndarray,
+    forbidden: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """[2, walkers] each one's next cell and its mark, which is not `barred` [walkers, F + 1]."""
+    """[2, walkers] each one's next cell and factor, which is not `forbidden` [walkers, F + 1]."""
     found = np.full((2, len(here)), NOWHERE)
     waiting = np.arange(len(here))
     for _ in range(TRIES):
         totals = weights[waiting].cumsum(1)
         waiting, totals = (a[totals[:, -1] > 0] for a in (waiting, totals))
         drawn = (totals <= rng.random((len(waiting), 1)) * totals[:, -1:]).sum(1)
-        marks = course.marks(here[waiting], candidates[drawn])
-        refused = barred[waiting, marks]
-        found[:, waiting[~refused]] = candidates[drawn[~refused]], marks[~refused]
+        step_factors = course.rising_factors(here[waiting], candidates[drawn])
+        refused = forbidden[waiting, step_factors]
+        found[:, waiting[~refused]] = candidates[drawn[~refused]], step_factors[~refused]
         weights[waiting[refused], drawn[refused]] = 0
         waiting = waiting[refused]
     return found
