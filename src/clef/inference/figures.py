@@ -52,7 +52,8 @@ def subject_figure(
     measured = measured.with_columns(used=pl.col("time") <= first_edit)
     if outcomes is not None:
         own = outcomes.filter(pl.col("subject_id").cast(pl.String) == name)
-        own = own.select(schema.clock.to_numbers(own["time"]), "variable", "value", used=False)
+        time = schema.clock.to_numbers(own["time"]).rename("time")
+        own = own.select(time, "variable", "value", used=False)
         later = own.filter(pl.col("time") > steps.max(initial=-np.inf))
         measured = pl.concat([measured, later], how="vertical_relaxed")
     futures = pl.concat(
