@@ -31,9 +31,7 @@ USUAL_LAGS = 5
 MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
-MULTIPLE_TESTING_NOTE = (
-    "detected if asked about alone, but among this many tests it could be chance"
-)
+MULTIPLE_TESTING_NOTE = "detected if asked about alone, but among this many it could be chance"
 _FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
 
 
