@@ -20,29 +20,45 @@ def fit(
     mode: shared.ModeChoice = Options.mode,
     head: shared.HeadChoice = Options.head,
     ffn: shared.Ffn = Options.ffn,
+    programmes: shared.Programmes = None,
     seed: shared.Seed = Options.seed,
     out: shared.Out = None,
     max_steps: shared.MaxSteps = None,
     batch_size: shared.BatchSize = None,
-    dropout: Annotated[float | None, training("In the encoder and after it.", SIZED)] = None,
-    learning_rate: Annotated[float, training("AdamW's, at its peak.")] = Options.learning_rate,
-    weight_decay: Annotated[float, training("AdamW's.")] = Options.weight_decay,
-    width: Annotated[int, training("Of the encoder.")] = Options.width,
-    layers: Annotated[int, training("Of the encoder.")] = Options.layers,
-    members: Annotated[int, training("Heads in the ensemble.")] = Options.members,
+    dropout: Annotated[
+        float | None, training("Dropout rate, in the encoder and after it.", SIZED)
+    ] = None,
+    learning_rate: Annotated[
+        float, training("Peak learning rate of the AdamW optimiser.")
+    ] = Options.learning_rate,
+    weight_decay: Annotated[
+        float, training("Weight decay of the AdamW optimiser.")
+    ] = Options.weight_decay,
+    width: Annotated[int, training("Width of the encoder: a multiple of 16.")] = Options.width,
+    layers: Annotated[int, training("Number of layers in the encoder.")] = Options.layers,
+    members: Annotated[
+        int, training("Number of heads whose forecasts are averaged.")
+    ] = Options.members,
     embeddings: shared.Embeddings = None,
     sequences: shared.Sequences = None,
     graph: shared.Graph = None,
     embedding_model: shared.EmbeddingModel = None,
     moment_model: shared.MomentModel = Options.moment_model,
     devices: Annotated[
-        int | None, hardware("GPUs on each node or, with none, CPU processes.", "1")
+        int | None, hardware("Number of GPUs on each node or, with no GPU, of CPU processes.", "1")
     ] = None,
-    num_nodes: Annotated[int | None, hardware("Under torchrun or srun.", "1")] = None,
+    num_nodes: Annotated[
+        int | None, hardware("Number of machines, when started by torchrun or srun.", "1")
+    ] = None,
     accelerator: shared.AcceleratorChoice = Accelerator.AUTO,
     precision: shared.Precision = "32",
     parts: Annotated[
-        int | None, hardware("Of a batch. Equal parts give equal runs.", "one for each process")
+        int | None,
+        hardware(
+            "Split each batch into this many parts. The same number gives the same run on "
+            "any number of devices.",
+            "one for each process",
+        ),
     ] = None,
 ) -> None:
     """Train a run. An interrupted fit resumes when the same command is given again."""

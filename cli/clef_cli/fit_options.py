@@ -28,27 +28,54 @@ Data = Annotated[
     Path | None, Argument(help="A prepared dataset.", show_default="the newest in data/")
 ]
 Out = Annotated[Path | None, Option(help="The run's folder.", show_default="a new one in runs/")]
-EncoderChoice = Annotated[Encoder, Option(help="What reads the history.")]
-ModeChoice = Annotated[Mode, Option(help="Learn the next step only, or later steps too.")]
-HeadChoice = Annotated[Head, Option(help="Move the last value by a concept, or predict afresh.")]
-Ffn = Annotated[bool, Option(help="Give the concept encoder its hidden layers.")]
-Seed = Annotated[int, Option(help="The same seed gives the same run.")]
+EncoderChoice = Annotated[Encoder, Option(help="The sequence model that reads the history.")]
+ModeChoice = Annotated[
+    Mode,
+    Option(help="immediate learns to forecast the next step only; delayed, any later time too."),
+]
+HeadChoice = Annotated[
+    Head,
+    Option(help="clef forecasts a rate of change from the last value; direct, the value itself."),
+]
+Ffn = Annotated[bool, Option(help="Give the head's network its hidden layers.")]
+Programmes = Annotated[
+    bool | None,
+    Option(
+        "--programmes/--no-programmes",
+        help="Use the gene model, which reads many genes through a few gene programmes.",
+        show_default="on for time courses and simulated cells",
+    ),
+]
+Seed = Annotated[int, Option(help="The random seed. The same seed gives the same run.")]
 
-MaxSteps = Annotated[int | None, training("Optimiser steps at most.", SIZED)]
-BatchSize = Annotated[int | None, training("Trajectory steps in a batch, on all devices.", SIZED)]
+MaxSteps = Annotated[int | None, training("The most optimiser steps to take.", SIZED)]
+BatchSize = Annotated[
+    int | None, training("Measurement times in a batch, summed over all devices.", SIZED)
+]
 
 Embeddings = Annotated[
     str | None,
     _pretrained(
-        "words, graph, text, esm2, or a table of code and vector.", "the dataset's own, or words"
+        "How codes become vectors: words, graph, text, esm2, or a table of code and vector.",
+        "the dataset's own, or words",
     ),
 ]
-Sequences = Annotated[Path | None, _pretrained("Proteins as FASTA, for esm2.")]
-Graph = Annotated[Path | None, _pretrained("An edge list, for graph.", "the codes' hierarchy")]
-EmbeddingModel = Annotated[
-    str | None, _pretrained("For esm2 or text: a Hugging Face name, or a folder.")
+Sequences = Annotated[
+    Path | None, _pretrained("A FASTA file of protein sequences, for --embeddings esm2.")
 ]
-MomentModel = Annotated[str, _pretrained("For --encoder moment: a Hugging Face name, or a folder.")]
+Graph = Annotated[
+    Path | None,
+    _pretrained("A table of edges between codes, for --embeddings graph.", "the codes' hierarchy"),
+]
+EmbeddingModel = Annotated[
+    str | None,
+    _pretrained("The model for esm2 or text embeddings: a Hugging Face name, or a folder."),
+]
+MomentModel = Annotated[
+    str, _pretrained("The model for --encoder moment: a Hugging Face name, or a folder.")
+]
 
-AcceleratorChoice = Annotated[Accelerator, hardware("auto takes a GPU where there is one.")]
-Precision = Annotated[str, hardware("32, or mixed with bf16 or 16.")]
+AcceleratorChoice = Annotated[
+    Accelerator, hardware("Where to train. auto uses a GPU if there is one.")
+]
+Precision = Annotated[str, hardware("32 for full precision, or bf16 or 16 for mixed precision.")]

@@ -17,15 +17,19 @@ SHOWN = 5
 @app.command()
 def tune(
     data: shared.Data = None,
-    trials: Annotated[int, Option(help="In all, counting those already finished.")] = TRIALS,
+    trials: Annotated[
+        int, Option(help="Number of trials, counting those already finished.")
+    ] = TRIALS,
     space: Annotated[
-        Space, Option(help="The paper's ranges, or wider ones after fit's defaults.")
+        Space,
+        Option(help="The ranges to search: the paper's, or wider ones that hold fit's defaults."),
     ] = Space.DEFAULT,
     out: shared.Out = None,
     encoder: shared.EncoderChoice = Options.encoder,
     mode: shared.ModeChoice = Options.mode,
     head: shared.HeadChoice = Options.head,
     ffn: shared.Ffn = Options.ffn,
+    programmes: shared.Programmes = None,
     seed: shared.Seed = Options.seed,
     json: Annotated[bool, Option("--json", help="Print the trials as one JSON document.")] = False,
     max_steps: shared.MaxSteps = None,
@@ -36,12 +40,15 @@ def tune(
     embedding_model: shared.EmbeddingModel = None,
     moment_model: shared.MomentModel = Options.moment_model,
     devices: Annotated[
-        int | None, shared.hardware("One trial runs on each.", "every GPU, or up to 4 cores")
+        int | None,
+        shared.hardware(
+            "Number of trials to run at once, one on each device.", "every GPU, or up to 4 cores"
+        ),
     ] = None,
     accelerator: shared.AcceleratorChoice = Accelerator.AUTO,
     precision: shared.Precision = "32",
 ) -> None:
-    """Search for better options, and save the best run. The same command resumes or joins in."""
+    """Search for better options, and save the best run. Give it again to resume the search."""
     arguments = dict(locals())
     del arguments["json"]
     import clef

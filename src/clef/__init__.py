@@ -6,25 +6,39 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clef.datasets.dataset import Dataset
     from clef.errors import ClefError
+    from clef.fitting import fit, save_run, tune
     from clef.inference.plans import Give, Scale, Withhold
     from clef.options import Options
     from clef.run import Run
-    from clef.training.fit import fit
-    from clef.training.tuning.tune import tune
+    from clef.training.module import ForecastModule
 
-__all__ = ["ClefError", "Dataset", "Give", "Options", "Run", "Scale", "Withhold", "fit", "tune"]
+__all__ = [
+    "ClefError",
+    "Dataset",
+    "ForecastModule",
+    "Give",
+    "Options",
+    "Run",
+    "Scale",
+    "Withhold",
+    "fit",
+    "save_run",
+    "tune",
+]
 
 # Imported on first use: torch and Lightning take seconds, and many commands need neither.
 _HOMES = {
     "ClefError": "errors",
     "Dataset": "datasets.dataset",
+    "ForecastModule": "training.module",
     "Give": "inference.plans",
     "Options": "options",
     "Run": "run",
     "Scale": "inference.plans",
     "Withhold": "inference.plans",
-    "fit": "training.fit",
-    "tune": "training.tuning.tune",
+    "fit": "fitting",
+    "save_run": "fitting",
+    "tune": "fitting",
 }
 
 

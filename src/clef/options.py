@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from math import inf, log
 from os import PathLike
-from typing import Any, TypeVar
+from pkgutil import resolve_name
+from typing import Any, Self, TypeVar
 
 from clef.errors import ClefError, nearest
 
@@ -13,20 +14,34 @@ Number = TypeVar("Number", int, float)
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
-class Encoder(StrEnum):
-    TRANSFORMER = "transformer"
-    XLSTM = "xlstm"
-    MOMENT = "moment"
+class Registry(StrEnum):
+    """Each member is an option's value, and where its code is. That is imported only for a fit."""
+
+    target: str
+
+    def __new__(cls, value: str, target: str = "") -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.target = value, target
+        return member
+
+    def load(self) -> Any:
+        return resolve_name(self.target)
+
+
+class Encoder(Registry):
+    TRANSFORMER = "transformer", "clef.model.encoders.transformer:CausalTransformer"
+    XLSTM = "xlstm", "clef.model.encoders.xlstm:xlstm_stack"
+    MOMENT = "moment", "clef.model.encoders.moment:stepwise"
+
+
+class Head(Registry):
+    CLEF = "clef", "clef.model.heads:ConceptHead"
+    DIRECT = "direct", "clef.model.heads:DirectHead"
 
 
 class Mode(StrEnum):
     IMMEDIATE = "immediate"
     DELAYED = "delayed"
-
-
-class Head(StrEnum):
-    CLEF = "clef"
-    DIRECT = "direct"
 
 
 class Accelerator(StrEnum):
@@ -48,7 +63,7 @@ PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # to Lig
 
 @dataclass(frozen=True)
 class Options:
-    """`None` means chosen from the size of the training split."""
+    """`None` means chosen from the dataset."""
 
     encoder: Encoder = Encoder.TRANSFORMER
     mode: Mode = Mode.DELAYED
@@ -69,6 +84,7 @@ class Options:
     graph: str | None = None  # an edge list, for graph
     embedding_model: str | None = None  # for esm2 or text: a Hugging Face name or a folder
     moment_model: str = "AutonLab/MOMENT-1-small"
+    programmes: bool | None = None  # the gene model; by default, for a dataset of cells
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> "Options":
@@ -82,11 +98,13 @@ class Options:
             if (path := getattr(self, name)) is not None:
                 self._require(isinstance(path, str | PathLike), name, "a name or a path")
                 object.__setattr__(self, name, str(path))
-        for name, choices in [("encoder", Encoder), ("mode", Mode), ("head", Head)]:
+        named: dict[str, type[StrEnum]] = {"encoder": Encoder, "mode": Mode, "head": Head}
+        for name, choices in named.items():
             object.__setattr__(self, name, one_of(choices, getattr(self, name), name))
         for name in ("layers", "members", "learning_rate", "batch_size", "parts", "max_steps"):
             value = getattr(self, name)
             self._require(value is None or 0 < value < inf, name, "above 0")
+        self._require(self.programmes in (None, True, False), "programmes", "True or False")
         self._require(0 <= self.seed < 2**32, "seed", "from 0 to 4294967295")
         self._require(0 <= self.weight_decay < inf, "weight_decay", "0 or more")
         self._require(self.width > 0 and self.width % 16 == 0, "width", "a multiple of 16")

@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import clef
+from clef.cells.forecaster import GeneForecaster
 from clef.datasets.dataset import write_dataset
 from clef.features.schema import Schema
 from clef.plots.style import to_svg
@@ -141,7 +142,7 @@ def test_no_edit_lifts_a_gene_past_its_highest_training_value(dense, history):
 
 
 def test_cells_like_a_factors_recipients_seldom_get_a_caution_and_others_do(dense, history):
-    rising = np.array(dense.variables)[dense.trained.schema.programmes.correlations[:, 0] > 0]
+    rising = np.array(dense.variables)[dense.trained.schema.representation.correlations[:, 0] > 0]
     strange = history.with_columns(value=6.0 * pl.col("variable").is_in(rising.tolist()))
 
     def unlike(cells_asked):
@@ -166,7 +167,7 @@ def test_a_trained_run_takes_a_new_code_by_its_vector(dense, simulation, history
 def test_with_programmes_later_steps_and_other_cells_change_no_forecast(dense, history):
     among_all = dense.predict(history, [0.75, 3]).table.filter(subject_id=470, time=0.75)
     alone = dense.predict(history.filter(pl.col("time") < 0.75, subject_id=470), [0.75]).table
-    assert dense.trained.schema.programmes
+    assert dense.options.programmes
     assert alone["value"].to_numpy() == pytest.approx(among_all["value"].to_numpy(), abs=1e-4)
 
 
@@ -189,3 +190,32 @@ def test_a_gene_silent_in_the_first_shards_still_gets_its_scale(run, monkeypatch
     schema = Schema.fit([silent, active], dataset.variables, dataset.clock, dataset.codes)
     column = dataset.variables.index("g8")
     assert np.abs(schema.scaling.to_levels(active.values)[:, column]).max() < 10
+
+
+def test_the_option_selects_the_gene_model_and_the_number_of_variables_never_does(
+    make_course, tmp_path, caplog
+):
+    few_genes = prepare("wot", make_course(genes=12), tmp_path / "few", factors=["TFA", "TFB"])
+    rng = np.random.default_rng(0)
+    labs = {f"lab{n}": rng.lognormal(size=200) for n in range(40)}
+    table = pl.DataFrame({"subject_id": np.arange(200) // 5, "time": np.arange(200) % 5, **labs})
+    many_labs = prepare("table", table, tmp_path / "many")
+
+    def is_gene_model(dataset, **options):
+        stored = clef.fit(dataset, out=tmp_path / "run", max_steps=2, **QUICK, **options)
+        assert stored.options.programmes == isinstance(stored.trained.forecaster, GeneForecaster)
+        return stored.options.programmes
+
+    assert is_gene_model(few_genes) and not is_gene_model(few_genes, programmes=False)
+    with caplog.at_level("INFO", "clef"):
+        assert not is_gene_model(many_labs) and is_gene_model(many_labs, programmes=True)
+    assert caplog.text.count("add --programmes") == 1
+    gaps = prepare(
+        "table",
+        table.with_columns(lab2=pl.when(time=0).then(1.0)).select(
+            "subject_id", "time", "lab0", "lab2"
+        ),
+        tmp_path / "gaps",
+    )
+    with pytest.raises(clef.ClefError, match=r"has 60%\. Use --no-programmes"):
+        is_gene_model(gaps, programmes=True)

@@ -19,7 +19,13 @@ from importlib import import_module
 from clef_cli.main import main
 
 SLOW_IMPORTS = [
-    *("clef.training.tuning.tune", "clef.report.run", "clef.report.study", "clef.plots.tuning"),
+    *(
+        "clef.fitting",
+        "clef.training.tuning.search",
+        "clef.report.run",
+        "clef.report.study",
+        "clef.plots.tuning",
+    ),
     *("clef_recipes.preparing", "clef_recipes.coded_events", "clef.evaluation.spectra"),
     *("torch._dynamo", "lightgbm", "sklearn.model_selection", "sklearn.ensemble"),
     *("optuna.storages._rdb.storage", "matplotlib.backends.backend_agg"),

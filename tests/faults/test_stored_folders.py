@@ -100,7 +100,7 @@ def test_a_pickle_in_place_of_any_stored_file_is_not_run(kind, clef, made, work)
 
 
 def test_a_pickle_in_place_of_a_checkpoint_is_not_run(clef, work):
-    line, marker = "fit dataset {tiny} --out new", work / "sprung"
+    line, marker = "fit dataset {tiny} --max-steps 52 --out new", work / "sprung"
     changes = clef.succeed(work, line).changes
     shutil.rmtree(work / "new")
     saved = next(n for n, change in enumerate(changes) if change.endswith("/forecasts.ckpt"))

@@ -6,6 +6,7 @@ import pytest
 
 import clef
 import clef_recipes
+from clef.options import Encoder, Mode
 
 
 def make_ward(subjects=120, seed=0, most_steps=14):
@@ -91,7 +92,8 @@ def run(fitted):
 
 @pytest.fixture(
     scope="session",
-    params=[(e, m) for e in ("transformer", "xlstm") for m in ("immediate", "delayed")],
+    # MOMENT needs a model, and has these tests in tests/cells.
+    params=[(e, m) for e in Encoder if e is not Encoder.MOMENT for m in Mode],
     ids="-".join,
 )
 def any_run(request, fitted):

@@ -22,7 +22,6 @@ from clef.datasets import writing
 from clef.datasets.shards import Shard
 from clef.training import datamodule
 from clef.training.datamodule import TrajectoryDataModule
-from clef.training.feeders import Feeders
 from clef.training.hardware import Hardware
 from clef.training.rounds import Rounds, share_out
 from clef.workers import cores
@@ -52,7 +51,7 @@ def alone(uneven_data, tmp_path_factory):
 
 def assert_same_run(folder, expected):
     ours, theirs = (pl.read_csv(f / "logs" / "forecasts.csv") for f in (folder, expected.path))
-    ours, theirs = (log.drop("seconds", "waiting").to_numpy() for log in (ours, theirs))
+    ours, theirs = (log.drop("seconds").to_numpy() for log in (ours, theirs))
     np.testing.assert_allclose(ours, theirs, rtol=1e-3)
     assert (folder / "effects.parquet").read_bytes() == (
         expected.path / "effects.parquet"
@@ -68,21 +67,19 @@ def test_two_processes_give_the_gradients_and_validation_score_of_one(uneven_dat
     def first_steps(folder, hardware):
         from lightning import Callback
 
-        from clef.training.stages import forecasting, quietly, train
+        from clef.training.trainer import quietly, train
 
         found = {}
 
         class Recorder(Callback):
-            def on_before_optimizer_step(self, trainer, learner, optimizer):
-                for name, weight in learner.model.named_parameters():
+            def on_before_optimizer_step(self, trainer, model, optimizer):
+                for name, weight in model.forecaster.named_parameters():
                     found[f"{trainer.global_step} {name}"] = weight.grad.clone()
 
-        learner = forecasting(module)
+        model = clef.ForecastModule(module)
         with quietly():
-            train(learner, module, hardware, [Recorder()])
-        torch.save(
-            (found, float(learner.best_score)), folder / f"{hardware.devices}-{hardware.rank}.pt"
-        )
+            train(model, module, hardware, [Recorder()])
+        torch.save((found, model.best_score), folder / f"{hardware.devices}-{hardware.rank}.pt")
 
     module = TrajectoryDataModule(uneven_data.path, clef.Options(max_steps=3, parts=2, dropout=0.2))
     assert len(module.held_out(module.options.mode)) % 2 == 1
@@ -173,20 +170,17 @@ def test_mixed_precision_trains_as_full_precision_does(ward_data, tmp_path, enco
 
 
 def test_batches_drawn_in_another_process_give_the_same_run(run, ward_data, tmp_path, monkeypatch):
-    monkeypatch.setattr(TrajectoryDataModule, "is_worth_feeding", True)
-    monkeypatch.setattr(Hardware, "feeders", 1)
-    batches, drawn_here, draw = Feeders.batches, [], Rounds.batches
-    monkeypatch.setattr(Feeders, "batches", lambda *a: (a[0].started.result(), batches(*a))[1])
-    monkeypatch.setattr(Rounds, "batches", lambda *a: drawn_here.append(a[3]) or draw(*a))
+    monkeypatch.setattr(Hardware, "loader_workers", lambda *_: 1)
+    monkeypatch.setattr(Rounds, "batches", None)  # so none can be drawn in this process
     fed = clef.fit(ward_data, out=tmp_path / "run", max_steps=100)
-    assert drawn_here == [0]  # only the first round
     ours, theirs = (load_file(r.path / "weights.safetensors") for r in (fed, run))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def test_a_fit_inside_a_users_own_pool_starts_no_process(ward_data, tmp_path, monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)  # as Pool's workers are
-    monkeypatch.setattr(TrajectoryDataModule, "is_worth_feeding", True)
+    monkeypatch.setattr("loky.cpu_count", lambda: 8)
+    monkeypatch.setattr("clef.training.hardware.FEWEST_STEPS_FOR_WORKERS", 0)
     assert clef.fit(ward_data, out=tmp_path / "run", max_steps=2).options.max_steps == 2
 
 

@@ -6,8 +6,8 @@ import torch
 
 from clef.datasets.trajectories import Timeline, offsets
 from clef.features.exposure import LAG_COUNT, LAGS, expose
-from clef.features.histories import DISTANCES
 from clef.features.scaling import Scaling
+from clef.features.summaries import DISTANCES
 from clef.training.datamodule import TrajectoryDataModule
 
 
@@ -16,7 +16,7 @@ def scaling_of(values):
 
 
 def believed(scaling, value, before=np.nan):
-    return scaling.believable(np.array([value]), np.array([before]), np.array([0]))[0]
+    return scaling.is_plausible(np.array([value]), np.array([before]), np.array([0]))[0]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_an_extreme_value_is_believed_once_it_repeats():
     assert believed(scaling, 470, before=420)
 
 
-def test_readings_summarise_each_series_so_far(shard):
+def test_summaries_describe_each_series_so_far(shard):
     trajectories, histories = shard
     scaling = histories.schema.scaling
     for step in np.random.default_rng(0).integers(len(trajectories.values), size=50):
@@ -83,7 +83,7 @@ def test_readings_summarise_each_series_so_far(shard):
         )
         for column, series in enumerate(so_far.T):
             series = series[~np.isnan(series)]
-            found = histories.readings[histories.latest[step + subject + 1, column]]
+            found = histories.summaries[histories.latest[step + subject + 1, column]]
             if len(series) < 3:
                 assert found.any() == bool(len(series))
                 continue
@@ -93,17 +93,17 @@ def test_readings_summarise_each_series_so_far(shard):
             np.testing.assert_allclose(found[DISTANCES], expected, atol=1e-4)
 
 
-def test_exposure_sums_the_conditions_strictly_before_each_moment(shard):
+def test_exposure_sums_the_conditions_strictly_before_each_time(shard):
     _, histories = shard
     rng, conditions = np.random.default_rng(0), histories.conditions
     subjects, times = np.repeat(np.arange(10), 8), rng.integers(0, 120, 80).astype(float)
-    exposure, moments = expose(histories, subjects, subjects, times, times)
+    exposure, time_index = expose(histories, subjects, subjects, times, times)
     codes = histories.schema.vocabulary.table.height
     recent = exposure.recent.times(torch.eye(codes * LAG_COUNT)).view(-1, codes, LAG_COUNT)
-    for subject, time, moment in zip(subjects, times, moments, strict=True):
+    for subject, time, index in zip(subjects, times, time_index, strict=True):
         expected = np.zeros((codes, LAG_COUNT))
         for row in np.flatnonzero((conditions.owners == subject) & (conditions.times < time)):
             lag = (time - conditions.times[row]) / histories.schema.tick
             hats = [np.interp(lag, LAGS, knot) for knot in np.eye(len(LAGS))[:-1]]
             expected[histories.codes[row]] += histories.amounts[row] * np.array(hats)
-        np.testing.assert_allclose(recent[moment], expected, atol=1e-5)
+        np.testing.assert_allclose(recent[index], expected, atol=1e-5)

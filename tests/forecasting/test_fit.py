@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 
 import clef
+from clef.options import Head
 from clef.outputs import unfinished_folder
 
 
@@ -89,7 +90,11 @@ def test_a_fit_with_no_out_never_replaces_an_earlier_run(ward_data, tmp_path, mo
     assert first.path != second.path == clef.Run.load().path
 
 
-@pytest.mark.parametrize("options", [{"head": "direct"}, {"ffn": False}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [*({"head": head.value} for head in Head if head is not Head.CLEF), {"ffn": False}],
+    ids=str,
+)
 def test_the_ablations_learn(ward_data, tmp_path, options):
     run = clef.fit(ward_data, out=tmp_path / "run", max_steps=100, **options)
     assert run.evaluate().relative_mae < 0.95

@@ -51,12 +51,12 @@ def test_a_trial_that_falls_behind_is_pruned_and_a_diverged_one_is_passed_over(
 ):
     from optuna.distributions import CategoricalDistribution
 
-    from clef.training.tuning import ledger, spaces
+    from clef.training.tuning import spaces, storage
 
     rates = CategoricalDistribution((3e-3, 1e-9, 1e12))
     monkeypatch.setitem(spaces.SPACES, "default", {"learning_rate": rates})
-    monkeypatch.setattr(ledger, "ROUNDS_BEFORE_PRUNING", 1)
-    monkeypatch.setattr(ledger, "RANDOM_TRIALS", 99)
+    monkeypatch.setattr(storage, "ROUNDS_BEFORE_PRUNING", 1)
+    monkeypatch.setattr(storage, "RANDOM_TRIALS", 99)
     run = clef.tune(ward_data, out=tmp_path / "run", trials=5, **QUICK | {"max_steps": 51})
     assert run.options.learning_rate == 3e-3
     outcomes = run.trials().filter(state="pruned").select("learning_rate", "rounds").unique()
@@ -74,7 +74,7 @@ def test_a_killed_search_loses_no_finished_trial(ward_data, tmp_path, caplog):
     with tuning_process(ward_data, out, "--trials", "4", "--devices", "1") as process:
         while len(said) < 2:
             said += [line for line in [next(process.stderr)] if line.startswith("Trial")]
-        while not list(out.with_name("run.trials").glob(".*-2.lock")):
+        while not list(out.with_name("run.trials").glob("*-2.csv")):
             assert process.poll() is None
         process.kill()
     assert not out.exists()

@@ -18,13 +18,13 @@ from clef import seqcf
 from clef.datasets import dataset
 from clef.seqcf.cohort import study
 from clef.training import trained
-from clef.training.tuning import ledger
+from clef.training.tuning import storage
 from clef.training.tuning.spaces import ranges_of
 from clef_recipes import prepare
 from clef_recipes.simulators import icu, longcovid
 
 HERE = Path(__file__).resolve().parent
-FORMATS = {"dataset": dataset, "run": trained, "study": study, "tuning": ledger}
+FORMATS = {"dataset": dataset, "run": trained, "study": study, "tuning": storage}
 CURRENT = HERE / "-".join(f"{kind}{module.FORMAT_VERSION}" for kind, module in FORMATS.items())
 TINY = {"members": 1, "width": 16, "layers": 1}
 CONCEPTS = "^(E11|N18|Glucose_H|N17|Insulin|Lisinopril)_.*$"
@@ -41,7 +41,7 @@ def answers(folder):
     )
     asked = {"events": events, "at": ["+2", "+12"], "conditions": conditions, "subjects": subjects}
     [search] = {file.stem.partition("-")[0] for file in (folder / "tuning").glob("*.csv")}
-    trials = ledger.Ledger(folder / "tuning", search, ranges_of("default", TINY), 0).table()
+    trials = storage.TrialStore(folder / "tuning", search, ranges_of("default", TINY), 0).table()
     return {
         "events": _totals(tables.events, "variable"),
         "conditions": _totals(tables.conditions, "code"),

@@ -120,7 +120,7 @@ class Arms:
         factual, edited = arm(GIVEN), arm(WITHHELD)
         if is_modified:
             edited = edited._replace(
-                levels=edited.levels + _knock_on(factual, edited, coefficients)
+                levels=edited.levels + _downstream_shift(factual, edited, coefficients)
             )
         change = np.zeros((len(self.queries.time), coefficients.shape[1]))
         group, sizes = self.queries.group, np.bincount(self.queries.group)
@@ -166,7 +166,7 @@ class _Arm(NamedTuple):
         return self.basis.matrix(links, self.doses, self.levels, self.modifiers)
 
 
-def _knock_on(factual: _Arm, edited: _Arm, coefficients: np.ndarray) -> np.ndarray:
+def _downstream_shift(factual: _Arm, edited: _Arm, coefficients: np.ndarray) -> np.ndarray:
     """[D] how far the earlier edits have moved the level that each dose of the edited arm meets."""
     owner, time, _, _ = edited.doses
     moved, feedback = np.zeros(len(time)), []

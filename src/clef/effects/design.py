@@ -15,8 +15,8 @@ from scipy.sparse import csr_array, hstack
 from clef.datasets.trajectories import offsets_of, ranges
 from clef.effects.curves import Basis, Links, summing
 from clef.effects.modifiers import Modifiers
-from clef.effects.pairs import Pairs
-from clef.effects.survey import Survey
+from clef.effects.pairs import OutcomePairs
+from clef.effects.support import Support
 
 UNTREATED_WINDOWS = 15_000  # of a cohort, are comparison enough for a rare code
 
@@ -41,14 +41,14 @@ class Rows(NamedTuple):
         return zip(self.stratum[starts].tolist(), map(slice, starts, stops), strict=True)
 
 
-class Fitted:
+class SolvedEffects:
     """Some codes' fitted effects, which are taken out before other codes' are estimated."""
 
     def __init__(self, design: "Design", coefficients: np.ndarray) -> None:
         self._design, self._coefficients = design, coefficients
-        self._last: tuple[Pairs, np.ndarray] | None = None
+        self._last: tuple[OutcomePairs, np.ndarray] | None = None
 
-    def residuals(self, pairs: Pairs) -> np.ndarray:
+    def residuals(self, pairs: OutcomePairs) -> np.ndarray:
         """[Q, n]. Every panel asks about a block in turn, so the last answer is kept."""
         if not self._last or self._last[0] is not pairs:
             rows = self._design.rows(pairs)
@@ -61,26 +61,26 @@ class Design:
 
     def __init__(
         self,
-        survey: Survey,
+        support: Support,
         basis: Basis,
         modifiers: Modifiers | None = None,
         variances: np.ndarray | None = None,
-        given: Fitted | None = None,
+        given: SolvedEffects | None = None,
     ) -> None:
         """`variances` [gaps] are those of an earlier fit's standardised residuals."""
-        self.study, self.basis, self.modifiers, self.given = survey.study, basis, modifiers, given
-        self.survey, self.size = survey, basis.size + 2 * len(basis.codes)
+        self.plan, self.basis, self.modifiers, self.given = support.plan, basis, modifiers, given
+        self.support, self.size = support, basis.size + 2 * len(basis.codes)
         # Of the windows with none of these codes, one in so many is used.
-        self.thinning = int(self.study.dose_counts[-1] // UNTREATED_WINDOWS) if given else 1
-        self._slots = np.full(len(survey.recipients), -1)
+        self.thinning = int(self.plan.dose_counts[-1] // UNTREATED_WINDOWS) if given else 1
+        self._slots = np.full(len(support.recipients), -1)
         self._slots[basis.codes] = np.arange(len(basis.codes))
-        self._intercept, self._slope, variance = survey.persistence()
+        self._intercept, self._slope, variance = support.persistence()
         self.unit = np.sqrt(variance[:2].mean(0))  # [n]
         self._precision = 1 / (variance / self.unit**2).mean(1)
         if variances is not None:
             self._precision /= variances.repeat(2)
 
-    def rows(self, pairs: Pairs) -> Rows:
+    def rows(self, pairs: OutcomePairs) -> Rows:
         records, windows, stratum = pairs.records, pairs.windows, pairs.stratum
         histories = records.histories
         first, last = histories.owners[windows.row[[0, -1]]]
@@ -96,7 +96,7 @@ class Design:
                 pairs.first_recent_dose,
             )
         )
-        levels = histories.values[histories.latest[dose_rows, self.study.variables[0]]]
+        levels = histories.values[histories.latest[dose_rows, self.plan.variables[0]]]
 
         slots, modifiers = self._slots[doses.code], None
         sums = np.zeros((len(self.basis.codes), 1))
@@ -120,10 +120,10 @@ class Design:
         origin, time = pairs.origin[kept], pairs.time[kept]
         lately = self._lately(pairs, slots, earliest, starts)[origin]
         # As an instrument a large dose counts as a usual one, or a few slips would decide all.
-        tempered = doses._replace(amount=doses.amount.clip(-1, 1))
+        capped = doses._replace(amount=doses.amount.clip(-1, 1))
         instruments, regressors = (
             hstack([self.basis.matrix(links, some, levels, modifiers), lately], format="csr")
-            for some, until in [(tempered, decided[origin]), (doses, stops[kept])]
+            for some, until in [(capped, decided[origin]), (doses, stops[kept])]
             for links in [Links.of(doses, starts[origin], until, time)]
         )
         instruments.sum_duplicates()
@@ -138,14 +138,14 @@ class Design:
         return Rows._make([instruments, regressors, *(each[kept] for each in by_pair), sums])
 
     def _lately(
-        self, pairs: Pairs, slots: np.ndarray, starts: np.ndarray, stops: np.ndarray
+        self, pairs: OutcomePairs, slots: np.ndarray, starts: np.ndarray, stops: np.ndarray
     ) -> csr_array:
         """[windows, 2 * codes] 1 for a code had lately, and that times the window's length."""
         count, times = len(self.basis.codes), pairs.records.histories.rows.times
         window, dose = ranges(starts, stops)
         cells = np.sort(window * count + slots[dose])
         window, slot = np.divmod(cells[np.diff(cells, prepend=-1) > 0], count)
-        length = (times[pairs.windows.end] - times[pairs.windows.row]) / self.study.pace
+        length = (times[pairs.windows.end] - times[pairs.windows.row]) / self.plan.pace
         entries = np.column_stack([np.ones(len(slot)), np.minimum(length[window], 4) - 1]).ravel()
         columns = (2 * slot[:, None] + [0, 1]).ravel()
         bounds = 2 * offsets_of(window, len(starts))

@@ -13,8 +13,9 @@ import numpy as np
 from scipy.linalg import eigh
 from threadpoolctl import threadpool_limits
 
+from clef.effects.analysis_plan import AnalysisPlan, prompting_variables
 from clef.effects.curves import Basis, Curve, interpolation
-from clef.effects.design import Design, Fitted
+from clef.effects.design import Design, SolvedEffects
 from clef.effects.fitted import Effects, Unknown
 from clef.effects.modifiers import DOSE_SIZE, Modifiers
 from clef.effects.pairs import pairs_of
@@ -23,8 +24,7 @@ from clef.effects.refinement import COARSE, obstacle_to, refined_curves
 from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
-from clef.effects.study import Study, prompting_variables
-from clef.effects.survey import Survey
+from clef.effects.support import Support
 from clef.tables.parallel import in_parallel
 
 PANEL_TERMS = 400
@@ -43,40 +43,40 @@ def estimate_effects(cohort: Cohort) -> Effects:
 def _estimate(
     cohort: Cohort, prompting: np.ndarray, variables: np.ndarray
 ) -> list[Response | Unknown]:
-    study = Study.of(cohort, variables, prompting)
-    survey = Survey(study, cohort.schema.vocabulary.table.height)
-    _fill(cohort, study, [survey])
-    codes = survey.codes
-    curves = [survey.curve(code, COARSE) for code in codes if len(survey.supported(code))]
-    responses = _responses(cohort, survey, curves) if curves else {}
+    plan = AnalysisPlan.of(cohort, variables, prompting)
+    support = Support(plan, cohort.schema.vocabulary.table.height)
+    _fill(cohort, plan, [support])
+    codes = support.codes
+    curves = [support.curve(code, COARSE) for code in codes if len(support.supported(code))]
+    responses = _responses(cohort, support, curves) if curves else {}
     found: list[Response | Unknown] = []
     for code in codes:
-        obstacle = obstacle_to(survey, responses[code]) if code in responses else Obstacle.FEW
-        count = survey.recipients[code]
+        obstacle = obstacle_to(support, responses[code]) if code in responses else Obstacle.FEW
+        count = support.recipients[code]
         found.append(Unknown(code, variables, obstacle, count) if obstacle else responses[code])
     return found
 
 
-def _responses(cohort: Cohort, survey: Survey, curves: list[Curve]) -> dict[int, Response]:
+def _responses(cohort: Cohort, support: Support, curves: list[Curve]) -> dict[int, Response]:
     numbers = np.cumsum([curve.size for curve in curves]) // PANEL_TERMS
     panels: dict[int, list[Curve]] = {}
     for number, curve in zip(numbers.tolist(), curves, strict=True):
         panels.setdefault(number, []).append(curve)
 
     commonest = panels.pop(0)
-    [(design, solution, uncertainty)] = fits = _fit(cohort, [Design(survey, Basis(commonest))])
-    first = Fitted(design, solution.joint)
-    fits += _fit(cohort, [Design(survey, Basis(panel), given=first) for panel in panels.values()])
-    responses = {r.curve.code: r for n, fit in enumerate(fits) for r in _unpacked(survey, n, *fit)}
+    [(design, solution, uncertainty)] = fits = _fit(cohort, [Design(support, Basis(commonest))])
+    first = SolvedEffects(design, solution.joint)
+    fits += _fit(cohort, [Design(support, Basis(panel), given=first) for panel in panels.values()])
+    responses = {r.curve.code: r for n, fit in enumerate(fits) for r in _unpacked(support, n, *fit)}
     del fits
 
-    if refined := refined_curves(survey, list(responses.values()), cohort.schema.statics.width):
+    if refined := refined_curves(support, list(responses.values()), cohort.schema.statics.width):
         basis = Basis(list(({curve.code: curve for curve in commonest} | refined).values()))
         piloted = [curve for curve in basis.curves if curve.pilot is not None]
-        study = survey.study
-        modifiers = Modifiers(int(study.variables[0]), study.pace, piloted) if piloted else None
-        [fit] = _fit(cohort, [Design(survey, basis, modifiers, uncertainty.variances)])
-        responses |= {response.curve.code: response for response in _unpacked(survey, 0, *fit)}
+        plan = support.plan
+        modifiers = Modifiers(int(plan.variables[0]), plan.pace, piloted) if piloted else None
+        [fit] = _fit(cohort, [Design(support, basis, modifiers, uncertainty.variances)])
+        responses |= {response.curve.code: response for response in _unpacked(support, 0, *fit)}
     return responses
 
 
@@ -85,53 +85,55 @@ def _fit(cohort: Cohort, designs: list[Design]) -> list[tuple[Design, Solution, 
     if not designs:
         return []
     regressions = [Regression(design) for design in designs]
-    _fill(cohort, designs[0].study, regressions)
+    _fill(cohort, designs[0].plan, regressions)
     solutions = [regressions.pop(0).solve() for _ in designs]  # each frees its sums
     sandwiches = [
         Sandwich(*fit, cohort.cluster_count) for fit in zip(designs, solutions, strict=True)
     ]
-    _fill(cohort, designs[0].study, sandwiches)
+    _fill(cohort, designs[0].plan, sandwiches)
     return [(each.design, each.solution, each.uncertainty()) for each in sandwiches]
 
 
-def _fill(cohort: Cohort, study: Study, sums: Sequence[Survey | Regression | Sandwich]) -> None:
+def _fill(
+    cohort: Cohort, plan: AnalysisPlan, sums: Sequence[Support | Regression | Sandwich]
+) -> None:
     for records in cohort:
-        for pairs in pairs_of(study, records):
+        for pairs in pairs_of(plan, records):
             for each in sums:
                 each.add(pairs)
 
 
 def _unpacked(
-    survey: Survey, panel: int, design: Design, solution: Solution, uncertainty: Uncertainty
+    support: Support, panel: int, design: Design, solution: Solution, uncertainty: Uncertainty
 ) -> Iterator[Response]:
-    study, shared = survey.study, _leading_factors(uncertainty.covariance)
+    plan, shared = support.plan, _leading_factors(uncertainty.covariance)
     seen = np.isfinite(uncertainty.noise[:, 0])
     for slot, curve in enumerate(design.basis.curves):
         code, terms = curve.code, design.basis.columns(slot)
         typical = solution.typical[slot, :, : curve.gain_count].copy()
         typical[:, : DOSE_SIZE + 1] = 0
         evidence = Evidence(
-            survey.treated_at(curve),
-            survey.crude(code, curve.knots),
-            interpolation(curve.knots, study.gaps[seen]) @ uncertainty.noise[seen],
-            min(survey.overlap(code), solution.unexplained[slot]),
-            survey.imbalance(code),
+            support.treated_at(curve),
+            support.crude(code, curve.knots),
+            interpolation(curve.knots, plan.gaps[seen]) @ uncertainty.noise[seen],
+            min(support.overlap(code), solution.unexplained[slot]),
+            support.imbalance(code),
         )
         yield Response(
             curve,
-            study.variables,
-            *survey.reach(code),
+            plan.variables,
+            *support.reach(code),
             solution.estimates[terms] * design.unit,
             uncertainty.covariance[terms, terms].copy(),
             uncertainty.scale[terms][: len(curve.knots)],
             uncertainty.degrees[terms][: len(curve.knots)].clip(
-                1, max(survey.untreated(code) - 1, 1)
+                1, max(support.untreated(code) - 1, 1)
             ),
             shared[terms],
             panel,
             typical,
             evidence,
-            study.pace,
+            plan.pace,
         )
 
 

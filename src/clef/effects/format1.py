@@ -5,12 +5,11 @@ half of the subjects. Their mean is the estimate, and they vary as much as the w
 cohorts. The gains that it also stored centre on 1, and are left out.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from clef.cells.population import variables_named
 from clef.effects.curves import Curve
 from clef.effects.fitted import Effects
 from clef.effects.responses import Response
@@ -20,50 +19,42 @@ CONVERTED = (
     "This run was fitted by Clef 0.1. Its effects are converted approximately, and can miss true "
     "ones. Fit it again."
 )
-PREFIX = "effects."
 TICKS = np.array([0, 0.5, 1, 2, 3, 4.5, 7, 10, 15, 22, 32])
 
 
-def converted(tensors: Mapping[str, np.ndarray], schema: Schema) -> Effects:
-    return Effects.of(_responses(tensors, schema), is_converted=True)
+# Takes a code and its curves from the run's channels to its variables.
+OnVariables = Callable[[int, np.ndarray], np.ndarray]
 
 
-def _responses(tensors: Mapping[str, np.ndarray], schema: Schema) -> Iterator[Response]:
+def converted(
+    tensors: Mapping[str, np.ndarray], schema: Schema, on_variables: OnVariables | None
+) -> Effects:
+    return Effects.of(_responses(tensors, schema, on_variables), is_converted=True)
+
+
+def _responses(
+    tensors: Mapping[str, np.ndarray], schema: Schema, on_variables: OnVariables | None
+) -> Iterator[Response]:
     scaling, everything = schema.scaling, np.arange(len(schema.variables))
     # Its curves were level past the last knot.
     knots, reach = (TICKS * schema.tick).clip(1e-6 * schema.tick), (0.0, schema.longest_span)
     middle = scaling.to_levels(scaling.median)
     low, high = scaling.to_values(middle - 1), scaling.to_values(middle + 1)
-    for code, halves in enumerate(tensors[PREFIX + "responses.own"][:, :, 1:]):
+    for code, halves in enumerate(tensors["effects.responses.own"][:, :, 1:]):
         if not halves.any():  # it was never given after a measurement
             continue
-        changes = _on_variables(halves, tensors, schema, code) * scaling.change  # [knots, 8, V]
+        changes = (on_variables(code, halves) if on_variables else halves) * scaling.change
         at_low, at_median, at_high = (
             scaling.to_values(middle + shift + changes) - scaling.to_values(middle + shift)
             for shift in (-1, 0, 1)
         )
-        if schema.programmes:
+        if on_variables:
             yield _from_halves(Curve(code, knots), everything, reach, at_median)
             continue
         halves = np.concatenate([at_median, (at_high - at_low) / 2])
         for v in everything:
             curve = Curve(code, knots, scaling.median[v], (high - low)[v] / 2 or 1.0)
             yield _from_halves(curve, everything[[v]], reach, halves[:, :, [v]])
-
-
-def _on_variables(
-    halves: np.ndarray, tensors: Mapping[str, np.ndarray], schema: Schema, code: int
-) -> np.ndarray:
-    """From curves on the programmes, where there are any."""
-    if not (programmes := schema.programmes):
-        return halves
-    principal = programmes.loadings(schema.scaling)
-    reach = np.linalg.norm(principal, axis=1, keepdims=True)
-    halves = halves @ (principal + tensors[PREFIX + "loadings.correction"] * reach).T
-    if (gene := variables_named(schema)[code]) >= 0:
-        own = tensors[PREFIX + "own_gene.responses.own"][0, :, 1:]
-        halves[:, :, gene] += own * programmes.headroom(schema.scaling)[gene]
-    return halves
 
 
 def _from_halves(

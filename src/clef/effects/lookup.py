@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.cells.population import variables_named
 from clef.effects.curves import Curve
 from clef.effects.fitted import Effects, Unknown
 from clef.effects.responses import Obstacle, Response
@@ -56,18 +55,18 @@ def _borrowed(effects: Effects, schema: Schema, code: int) -> list[Response]:
 
     likest = effects.responses(donors[weights.argmax()])
     knots = max((response.curve.knots for response in likest), key=len)
-    total, own_genes = np.zeros((len(knots), len(schema.variables))), []
-    genes = variables_named(schema) if schema.programmes else np.full(len(vectors), -1)
+    total, own_curves = np.zeros((len(knots), len(schema.variables))), []
+    own = schema.own_variables
     for donor, weight in zip(donors, weights, strict=True):
         curves = np.zeros_like(total)
         for response in effects.responses(donor):
             curves[:, response.variables] = response.usual_terms(knots) @ response.coefficients
-        if genes[donor] >= 0:  # a factor raises its own gene, and not those of factors like it
-            own_genes.append(curves[:, genes[donor]].copy())
-            curves[:, genes[donor]] = 0
+        if own[donor] >= 0:  # a code raises its own variable, and not those of codes like it
+            own_curves.append(curves[:, own[donor]].copy())
+            curves[:, own[donor]] = 0
         total += weight * curves
-    if genes[code] >= 0 and own_genes:
-        total[:, genes[code]] += np.mean(own_genes, axis=0)
+    if own[code] >= 0 and own_curves:
+        total[:, own[code]] += np.mean(own_curves, axis=0)
     return [
         Response.without_evidence(
             Curve(code, knots), r.variables, (r.shortest, r.longest), total[:, r.variables]

@@ -11,21 +11,23 @@ from clef.effects.design import Design
 LEAST_CURVE_PRIOR, PAST_PRIOR = 0.05, 0.1
 SLOPE_PRIOR, GAIN_PRIOR, ROUGHNESS_PRIOR = 0.5, 0.3, 0.2  # as shares of the effect
 DESIGN_EFFECT = 1.5  # pairs share origins and targets, so about this many count as one
-FREED = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
-TANGLED_SHARE, TANGLED_PRIOR = 0.9, 10.0
+PENALTY_LEFT = 1e-4  # of its penalty stays on a code's own curve, to settle one that the data can't
+COLLINEAR_SHARE, COLLINEAR_PRIOR = 0.9, 10.0
 
 
-def tangled(basis: Basis, surprise: np.ndarray) -> np.ndarray:
+def collinear(basis: Basis, instrument_gram: np.ndarray) -> np.ndarray:
     """[codes] true for one that is nearly always given with some other, from Z'Z [P, P].
 
     Setting each free in turn would give each the whole effect. They share it, under wide priors.
     """
-    together = basis.over_knots(basis.over_knots(surprise).T)
+    together = basis.over_knots(basis.over_knots(instrument_gram).T)
     alone = together.diagonal().clip(1e-300)
-    return ((together**2 > TANGLED_SHARE * np.outer(alone, alone)).sum(1) > 1) & (alone > 1e-6)
+    return ((together**2 > COLLINEAR_SHARE * np.outer(alone, alone)).sum(1) > 1) & (alone > 1e-6)
 
 
-def deviations(design: Design, excess: np.ndarray, shared: np.ndarray) -> np.ndarray:
+def deviations(
+    design: Design, excess: np.ndarray, is_collinear: np.ndarray | None = None
+) -> np.ndarray:
     """[P] each as wide as `excess` [T], the part of a squared estimate that is beyond noise."""
     basis, priors = design.basis, np.full(design.size, PAST_PRIOR)
 
@@ -41,8 +43,8 @@ def deviations(design: Design, excess: np.ndarray, shared: np.ndarray) -> np.nda
         own[:knots] = size = widened(
             max(LEAST_CURVE_PRIOR, curve.peak / design.unit[0]), seen[:knots]
         )
-        if shared[slot]:
-            own[:knots] = TANGLED_PRIOR
+        if is_collinear is not None and is_collinear[slot]:
+            own[:knots] = COLLINEAR_PRIOR
         local = np.full(knots, size)
         if curve.pilot is not None:  # where there is little effect, there is little to modify
             local = np.maximum(np.abs(curve.pilot[0]) / design.unit[0], size / 5)
@@ -63,9 +65,9 @@ def roughness(design: Design) -> np.ndarray:
     """
     rows = []
     for curve, start in zip(design.basis.curves, design.basis.starts, strict=False):
-        if curve.peak and not design.study.is_protocol:
+        if curve.peak and not design.plan.is_protocol:
             # The last knots can be wild, as later doses outnumber the instruments there.
-            treated = design.survey.treated_at(curve)
+            treated = design.support.treated_at(curve)
             last = np.flatnonzero(treated >= treated.max() / 2)[-1]
             gaps = np.diff(np.log(curve.knots[: last + 1]))
             for knot, share in enumerate(gaps[:-1] / (gaps[:-1] + gaps[1:]), start):
@@ -75,38 +77,42 @@ def roughness(design: Design) -> np.ndarray:
     return np.reshape(rows, (-1, design.size))
 
 
-def freed(
-    basis: Basis, matrix: np.ndarray, priors: np.ndarray, shared: np.ndarray
+def unpenalised(
+    basis: Basis, matrix: np.ndarray, priors: np.ndarray, is_collinear: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The penalised inverse [P, P], and each code's rows of it [T, P] with its own curve set free.
 
-    Those that are `shared` [codes] stay as they are. Any other is adjusted for the rest as far as
-    the data tell them apart, yet is not shrunk. One inverse serves all, by the Woodbury identity.
+    A collinear code stays as it is. Any other is adjusted for the rest as far as the data tell
+    them apart, yet is not shrunk. One inverse serves all, by the Woodbury identity.
     """
     penalty = DESIGN_EFFECT / priors**2
     inverse = np.linalg.inv(matrix + np.diag(penalty))
     influence = inverse[: basis.size].copy()
     for slot, curve in enumerate(basis.curves):
-        if shared[slot]:
+        if is_collinear[slot]:
             continue
         terms = basis.columns(slot)
         own = slice(terms.start, terms.start + len(curve.knots))
-        core = np.diag(1 / (penalty[own] * (1 - FREED))) - inverse[own, own]
+        core = np.diag(1 / (penalty[own] * (1 - PENALTY_LEFT))) - inverse[own, own]
         influence[terms] += inverse[terms, own] @ np.linalg.solve(core, inverse[own])
     return inverse, influence
 
 
 def prior_errors(
-    design: Design, influence: np.ndarray, priors: np.ndarray, rough: np.ndarray, shared: np.ndarray
+    design: Design,
+    influence: np.ndarray,
+    priors: np.ndarray,
+    rough: np.ndarray,
+    is_collinear: np.ndarray,
 ) -> np.ndarray:
     """[T, any] the bias that each prior leaves, if its truth is one standard deviation from 0."""
     basis = design.basis
     # What is left of a code with no sign of an effect is in the residuals already.
-    errors = (
-        influence / priors * (priors > deviations(design, np.zeros(basis.size), shared & False))
-    )
+    errors = influence / priors * (priors > deviations(design, np.zeros(basis.size)))
     for slot, curve in enumerate(basis.curves):
         own, start = basis.columns(slot), basis.starts[slot]
         errors[own, own] = influence[own, own] / priors[own]
-        errors[own, start : start + len(curve.knots)] *= 1 if shared[slot] else FREED**0.5
+        errors[own, start : start + len(curve.knots)] *= (
+            1 if is_collinear[slot] else PENALTY_LEFT**0.5
+        )
     return DESIGN_EFFECT * np.hstack([errors, influence @ rough.T])

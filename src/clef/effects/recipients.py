@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.cells.expression import FIRST_DAY
+from clef.effects.records import count_subjects
 from clef.features.histories import Histories
 from clef.features.schema import Schema
 
 FEW_SUBJECTS = 30
-STRONG_PROGRAMMES = 4
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class Recipients:
         low, high = np.full(shape, np.inf, np.float32), np.full(shape, -np.inf, np.float32)
         for histories in parts:
             owners = histories.conditions.owners
-            had = np.unique(owners * len(count) + histories.codes) % len(count)
-            count += np.bincount(had, minlength=len(count))
+            count += count_subjects(histories.codes, owners, count.shape)
             rows = histories.last_rows(owners, histories.conditions.times)
             for code in np.unique(histories.codes[histories.codes < shape[0]]):
                 states = _states(histories, np.unique(rows[histories.codes == code]))
@@ -50,7 +48,7 @@ class Recipients:
         margin = np.maximum(high - low, 0) * 2 / np.sqrt(count)
         states = _states(histories, origins)
         outside = ((states < low - margin) | (states > high + margin)) & (low <= high)
-        outside &= _compared(schema)
+        outside &= schema.representation.compared(len(schema.channels), schema.statics.names)
         if unlike := int(outside.any(axis=1).sum()):
             feature = [*schema.channels, *schema.statics.names][outside.sum(axis=0).argmax()]
             who = (
@@ -61,14 +59,8 @@ class Recipients:
             yield f"{who} unlike all who received {name!r} in training, chiefly in {feature}."
 
 
-def _compared(schema: Schema) -> np.ndarray:
-    """[V + F] Faint programmes are mostly noise, and a walk's first day is not its dose's day."""
-    strong = np.arange(len(schema.channels)) < (STRONG_PROGRAMMES if schema.programmes else np.inf)
-    return np.array([*strong, *(name != FIRST_DAY for name in schema.statics.names)])
-
-
 def _states(histories: Histories, origins: np.ndarray) -> np.ndarray:
-    if histories.scores is None:
+    if not histories.schema.representation.has_scores:
         levels = np.where(histories.latest[origins] > 0, histories.levels(origins), np.nan)
     else:
         levels = histories.scores[origins]

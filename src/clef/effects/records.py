@@ -74,9 +74,10 @@ class Cohort:
         self._clusters = _clusters(self._subjects)
         self.subject_count, self.cluster_count = len(self._clusters), int(self._clusters.max()) + 1
 
-        # Thousands of genes share one regression, with a column of outcomes for each.
+        # Variables that are read as scores may be thousands. They share one regression,
+        # with a column of outcomes for each.
         share = schema.scaling.share
-        self._together = (share == share.max()) & (schema.programmes is not None)
+        self._together = (share == share.max()) & schema.representation.has_scores
         if self._together.sum() <= MOST_SEPARATE_OUTCOMES:
             self._together[:] = False
         sizes = np.cumsum([0] + [shard.steps * len(share) for shard in self._shards[:-1]])
@@ -98,8 +99,7 @@ class Cohort:
 
     def _read(self, shard: Shard) -> Records:
         part = self.schema.align(shard.load(), self.dataset.variables)
-        alone = np.where(self._together, np.float32("nan"), part.values)
-        histories = Histories.keeping(part, self.schema, alone)
+        histories = Histories.of(part, self.schema, only=~self._together[None])
         together = np.insert(part.values[:, self._together], part.steps.offsets[:-1], np.nan, 0)
         places = positions(part.subjects["subject_id"], self._subjects["subject_id"])
         return Records(histories, together, self._clusters[places], shard.checksum)
@@ -108,3 +108,9 @@ class Cohort:
 def _clusters(subjects: pl.DataFrame) -> np.ndarray:
     groups = np.unique(group_numbers(subjects), return_inverse=True)[1]
     return np.random.default_rng(0).permutation(groups.max() + 1)[groups] % MOST_CLUSTERS
+
+
+def count_subjects(cell: np.ndarray, owner: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """How many distinct owners each cell of an array has."""
+    size = int(np.prod(shape))
+    return np.bincount(np.unique(owner * size + cell) % size, minlength=size).reshape(shape)

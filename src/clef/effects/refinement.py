@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from clef.effects.analysis_plan import RATIO
 from clef.effects.curves import Curve, interpolation
 from clef.effects.modifiers import Modifiers
 from clef.effects.responses import Obstacle, Response, standard_errors
-from clef.effects.study import RATIO
-from clef.effects.survey import LEAST_OVERLAP, Survey
+from clef.effects.support import LEAST_OVERLAP, Support
 from clef.effects.verdicts import p_values
 
 # Knots start this ratio apart. An effect some standard errors from zero gets closer ones, so that
@@ -22,12 +22,12 @@ MOST_REFINED, MOST_MODIFIED = 40, 8
 LEAST_UNEXPLAINED = 0.02  # of the variance of a dose, after all the controls
 
 
-def obstacle_to(survey: Survey, response: Response) -> Obstacle | None:
+def obstacle_to(support: Support, response: Response) -> Obstacle | None:
     """Why a curve that was solved for is still no answer, if it is not."""
     if response.curve.gain_count:  # it had none at first, and others' modifiers now count on it
         return None
     if (
-        survey.overlap(response.curve.code) < LEAST_OVERLAP
+        support.overlap(response.curve.code) < LEAST_OVERLAP
         or response.evidence.overlap < LEAST_UNEXPLAINED
     ):
         return Obstacle.NO_COMPARISON
@@ -35,24 +35,24 @@ def obstacle_to(survey: Survey, response: Response) -> Obstacle | None:
 
 
 def refined_curves(
-    survey: Survey, responses: list[Response], static_count: int
+    support: Support, responses: list[Response], static_count: int
 ) -> dict[int, Curve]:
     """By code, the curves to fit again for the clear effects. The clearest get modifiers."""
-    strengths = np.array([0 if obstacle_to(survey, r) else _strength(r) for r in responses])
-    least = LEAST_Z_IN_A_PROTOCOL if survey.study.is_protocol else min(CLOSER)
+    strengths = np.array([0 if obstacle_to(support, r) else _strength(r) for r in responses])
+    least = LEAST_Z_IN_A_PROTOCOL if support.plan.is_protocol else min(CLOSER)
     clear = np.argsort(-strengths)[: min(np.count_nonzero(strengths > least), MOST_REFINED)]
-    modified = clear[: MOST_MODIFIED * (len(survey.study.variables) == 1)]
+    modified = clear[: MOST_MODIFIED * (len(support.plan.variables) == 1)]
     refined = {}
     for place in clear:
         first = responses[place].curve
         ratio = min((r for z, r in CLOSER.items() if strengths[place] > z), default=COARSE)
-        curve = survey.curve(first.code, ratio)
+        curve = support.curve(first.code, ratio)
         if place in modified:
             pilot = _pilot(responses[place]) @ interpolation(curve.knots, first.knots).T
             curve = replace(
                 curve,
                 pilot=pilot,
-                is_bent=ratio == RATIO and not survey.study.is_protocol,
+                is_bent=ratio == RATIO and not support.plan.is_protocol,
                 gain_count=Modifiers.count(static_count, len(modified)),
             )
         refined[first.code] = curve

@@ -12,7 +12,7 @@ import numpy as np
 
 from clef.effects import priors
 from clef.effects.design import Design
-from clef.effects.pairs import ESSENTIAL_CONTROLS, Pairs
+from clef.effects.pairs import ESSENTIAL_CONTROLS, OutcomePairs
 
 # Ridge penalties on the controls, as a number of pairs that show no association.
 ESSENTIAL_RIDGE, OTHER_RIDGE = 0.01, 10.0
@@ -47,7 +47,7 @@ class Regression:
         self._counts: dict[int, int] = {}
         self._modifiers: np.ndarray | int = 0
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: OutcomePairs) -> None:
         rows = self.design.rows(pairs)
         weighted = (rows.instruments * rows.weight[:, None]).T.tocsr()
         size = self.design.size
@@ -80,23 +80,23 @@ class Regression:
 
         rough = priors.roughness(self.design)
         matrix = products[:, :size] + priors.DESIGN_EFFECT * rough.T @ rough
-        moments, surprise = products[:, 2 * size :], products[:, size : 2 * size]
-        shared = priors.tangled(basis, surprise)
-        deviations = priors.deviations(self.design, np.zeros(basis.size), shared)
-        _, influence = priors.freed(basis, matrix, deviations, shared)
-        variances = priors.DESIGN_EFFECT * (influence @ surprise * influence).sum(1)
+        moments, instrument_gram = products[:, 2 * size :], products[:, size : 2 * size]
+        is_collinear = priors.collinear(basis, instrument_gram)
+        deviations = priors.deviations(self.design, np.zeros(basis.size), is_collinear)
+        _, influence = priors.unpenalised(basis, matrix, deviations, is_collinear)
+        variances = priors.DESIGN_EFFECT * (influence @ instrument_gram * influence).sum(1)
         excess = np.square(influence @ moments).mean(1) - 4 * variances  # past two standard errors
-        deviations = priors.deviations(self.design, excess, shared)
-        inverse, influence = priors.freed(basis, matrix, deviations, shared)
+        deviations = priors.deviations(self.design, excess, is_collinear)
+        inverse, influence = priors.unpenalised(basis, matrix, deviations, is_collinear)
         joint = inverse @ moments
 
-        left, whole = basis.over_knots(surprise.diagonal()), basis.over_knots(centred)
+        left, whole = basis.over_knots(instrument_gram.diagonal()), basis.over_knots(centred)
         sums = np.asarray(self._modifiers)
         return Solution(
             joint,
             influence @ moments,
             influence,
-            priors.prior_errors(self.design, influence, deviations, rough, shared),
+            priors.prior_errors(self.design, influence, deviations, rough, is_collinear),
             {
                 stratum: Adjustment(
                     fitted[:, size : 2 * size],

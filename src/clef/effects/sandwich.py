@@ -9,7 +9,7 @@ import numpy as np
 
 from clef.effects.curves import summing
 from clef.effects.design import Design
-from clef.effects.pairs import Pairs
+from clef.effects.pairs import OutcomePairs
 from clef.effects.regression import Solution
 
 MIXTURES = 8
@@ -36,9 +36,9 @@ class Sandwich:
         self._scores = np.zeros((signs.shape[1], cluster_count, size))
         self._information = np.zeros((cluster_count, size))
         self._among_treated = np.zeros((size, 1 + count))  # weights, and squared residuals
-        self._among_all = np.zeros((2, len(design.study.gaps), 1 + count))  # weighted, and not
+        self._among_all = np.zeros((2, len(design.plan.gaps), 1 + count))  # weighted, and not
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: OutcomePairs) -> None:
         rows = self.design.rows(pairs)
         controls, cluster = rows.controls, rows.cluster
         residuals = rows.outcome - rows.regressors @ self.solution.joint

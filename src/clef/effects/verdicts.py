@@ -35,9 +35,8 @@ def q_values(p: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """
     weights = np.where(np.isfinite(p), np.fmax(weights, 1), 0)
     p = p * weights.sum() / (weights * np.count_nonzero(weights)).clip(1)
-    order = np.argsort(p)[: np.isfinite(p).sum()]
-    q, scaled = np.full(len(p), np.nan), p[order] * len(order) / np.arange(1, len(order) + 1)
-    q[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
+    q, tested = np.full(len(p), np.nan), np.isfinite(p)
+    q[tested] = scipy.stats.false_discovery_control(p[tested].clip(max=1))
     return q
 
 

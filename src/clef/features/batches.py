@@ -1,7 +1,8 @@
 """Questions put to histories, as the tensors that the model takes.
 
 Shapes: B windows of at most T steps, S steps in all; P pairs (a history and a target time);
-N targets (a pair and a variable); V variables; K codes; U moments (distinct times asked about).
+N targets (a pair and a variable); V variables; K codes;
+U distinct times, which a `time_index` points into.
 """
 
 from typing import NamedTuple
@@ -10,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clef.cells.population import standing
 from clef.datasets.trajectories import offsets, ranges
 from clef.features.exposure import Exposure, expose
-from clef.features.histories import LEVEL, READING_WIDTH, TO_MEDIAN, TO_PREVIOUS, Histories
+from clef.features.histories import Histories
 from clef.features.schema import Schema
+from clef.features.summaries import Feature
 
 WINDOW = 64  # the encoder sees between half of this many steps and all of them
-STATE_WIDTH = READING_WIDTH + 1
+CLOCK_WIDTH = 3
 
 
 class Pairs(NamedTuple):
@@ -35,24 +36,24 @@ class Steps(NamedTuple):
     tokens: Tensor  # [S, token_width]
     statics: Tensor  # [S, F]
     present: Tensor  # [B, T] false in padding
-    moment: Tensor  # [S]
+    time_index: Tensor  # [S]
 
 
 class Batch(NamedTuple):
     steps: Steps
     exposure: Exposure
     origin: Tensor  # [P] the step that each pair starts from
-    moment: Tensor  # [P] its target time
+    time_index: Tensor  # [P] its target time
     gap: Tensor  # [P] in ticks
     pair: Tensor  # [N]
     variable: Tensor  # [N]
-    state: Tensor  # [N, STATE_WIDTH] the variable's reading, then its staleness
-    anchor_moment: Tensor  # [N] when the variable was last measured
-    standing: Tensor  # [N, any] with programmes, the columns of `clef.cells.population`
+    summary: Tensor  # [N, len(Feature)] of the variable's past
+    last_time_index: Tensor  # [N] when the variable was last measured
+    population: Tensor  # [N, any] the representation's further distances
 
 
 def token_width(schema: Schema) -> int:
-    return (2 if schema.programmes else 4) * len(schema.channels) + 3
+    return (2 if schema.representation.has_scores else 4) * len(schema.channels) + CLOCK_WIDTH
 
 
 def window_starts(histories: Histories, origins: np.ndarray) -> np.ndarray:
@@ -70,7 +71,7 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
     step_window, rows = ranges(starts, stops)
     row_to_step = (offsets(stops - starts)[:-1] - starts)[window]
 
-    exposure, moments = expose(
+    exposure, time_index = expose(
         histories,
         windows=np.append(step_window, window),
         subjects=histories.owners[np.append(rows, pairs.origins)],
@@ -81,29 +82,28 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
         floats(_tokens(histories, rows)),
         floats(histories.statics[histories.owners[rows]]),
         torch.from_numpy(np.arange((stops - starts).max()) < (stops - starts)[:, None]),
-        integers(moments[: len(rows)]),
+        integers(time_index[: len(rows)]),
     )
 
     origins = pairs.origins[pair]
     latest = histories.latest[origins, variable]
-    state = np.empty((len(pair), STATE_WIDTH), dtype=np.float32)
-    state[:, :-1] = histories.readings.take(latest, axis=0)
-    state[:, -1] = _staleness(histories, origins, latest)
-    among = np.empty((len(pair), 0))
-    if histories.schema.programmes:
-        state[:, TO_MEDIAN], among = standing(histories, pairs, pair, variable, state[:, LEVEL])
-    anchor_rows = np.maximum(histories.measured_at[latest], starts[window][pair])
+    summary = histories.summaries.take(latest, axis=0)
+    summary[:, Feature.STALENESS] = _staleness(histories, origins, latest)
+    distances, level = np.empty((len(pair), 0)), summary[:, Feature.LEVEL]
+    if found := histories.schema.representation.population(histories, pairs, pair, variable, level):
+        summary[:, Feature.TO_POPULATION_MEDIAN], distances = found
+    last_rows = np.maximum(histories.measured_at[latest], starts[window][pair])
     return Batch(
         steps,
         exposure,
         integers(pairs.origins + row_to_step),
-        integers(moments[len(rows) :]),
+        integers(time_index[len(rows) :]),
         floats(_elapsed(times[pairs.origins], pairs.times) / tick),
         integers(pair),
         integers(variable),
-        floats(state),
-        integers(moments[anchor_rows + row_to_step[pair]]),
-        floats(among),
+        floats(summary),
+        integers(time_index[last_rows + row_to_step[pair]]),
+        floats(distances),
     )
 
 
@@ -123,13 +123,14 @@ def _tokens(histories: Histories, rows: np.ndarray) -> np.ndarray:
         np.log1p(_elapsed(times[np.minimum(blank + 1, rows)], times[rows]) / tick) / 2,
         np.log1p(rows - blank) / 2,
     ]
-    if (scores := histories.scores) is not None:
+    if histories.schema.representation.has_scores:
+        scores = histories.scores
         parts = [scores[rows], scores[np.clip(rows - 1, blank + 1, rows)] - scores[rows]]
     else:
         latest = histories.latest[rows]
         parts = [
             np.arcsinh(histories.levels(rows)),
-            np.arcsinh(histories.readings[latest, TO_PREVIOUS]),
+            np.arcsinh(histories.summaries[latest, Feature.TO_PREVIOUS]),
             histories.measured(rows),
             _staleness(histories, rows[:, None], latest),
         ]

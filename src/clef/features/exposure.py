@@ -1,4 +1,4 @@
-"""Which conditions came before each moment, and how long before, as sparse sums."""
+"""Which conditions came before each time, and how long before, as sparse sums."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ LAGS = np.array([0, 1, 2.5, 6, 15, 40])
 LAG_COUNT = len(LAGS) - 1
 
 
-class Bags(NamedTuple):
+class SparseRows(NamedTuple):
     """A sparse matrix by rows, in the form that `embedding_bag` multiplies by."""
 
     columns: Tensor
@@ -23,13 +23,15 @@ class Bags(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(cls, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, height: int) -> "Bags":
+    def of(
+        cls, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, height: int
+    ) -> "SparseRows":
         """Entries [n] or [n, any], sorted by their rows [n]. Repeated ones add up."""
         starts = offsets_of(rows, height) * int(np.prod(columns.shape[1:]))
         parts = columns.ravel(), starts, weights.astype(np.float32).ravel()
         return cls(*map(torch.from_numpy, parts))
 
-    def merged(self) -> "Bags":
+    def merged(self) -> "SparseRows":
         """With repeats summed, which pays only where there is a backward pass."""
         from scipy.sparse import csr_array
 
@@ -38,7 +40,7 @@ class Bags(NamedTuple):
         matrix = csr_array((weights, columns, starts), shape=shape, copy=True)
         matrix.sum_duplicates()
         parts = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64), matrix.data
-        return Bags(*map(torch.from_numpy, parts))
+        return SparseRows(*map(torch.from_numpy, parts))
 
     def times(self, table: Tensor) -> Tensor:
         return torch.nn.functional.embedding_bag(
@@ -63,9 +65,9 @@ class CodeTensors(NamedTuple):
 
 class Exposure(NamedTuple):
     codes: CodeTensors
-    recent: Bags  # [U, K * LAG_COUNT] amounts by code and lag
-    new: Bags  # [U, K] amounts since the window's previous moment
-    first: Tensor  # [U] the window's first moment, which is empty
+    recent: SparseRows  # [U, K * LAG_COUNT] amounts by code and lag
+    new: SparseRows  # [U, K] amounts since the window's previous time
+    first: Tensor  # [U] the window's first time, which is empty
 
 
 def interpolate(lags: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,9 +84,9 @@ def expose(
     times: np.ndarray,
     cutoffs: np.ndarray,
 ) -> tuple[Exposure, np.ndarray]:
-    """The exposure at each distinct moment, and which moment each of the given times is."""
+    """The exposure at each distinct time, and the index of each given time among those."""
     conditions, tick = histories.conditions, histories.schema.tick
-    # Each window opens with a moment that nothing precedes; running totals start from it.
+    # Each window opens with a time that nothing precedes; running totals start from it.
     _, one_each = np.unique(windows, return_index=True)
     windows, subjects = (np.append(a[one_each], a) for a in (windows, subjects))
     times, cutoffs = (np.append(np.full(len(one_each), -np.inf), a) for a in (times, cutoffs))
@@ -92,29 +94,29 @@ def expose(
 
     keys = np.empty(len(times), dtype=np.complex128)  # sorts by real part, then imaginary
     keys.real, keys.imag = windows * (len(conditions.times) + 1) + stops, times
-    _, kept, moments = np.unique(keys, return_index=True, return_inverse=True)
-    first = moments[windows[kept]]
+    _, kept, time_index = np.unique(keys, return_index=True, return_inverse=True)
+    first = time_index[windows[kept]]
     subjects, times, stops = subjects[kept], times[kept], stops[kept]
 
     previous = np.maximum(np.arange(len(kept)) - 1, first)
-    new_moment, new = ranges(stops[previous], stops)
+    new_row, new = ranges(stops[previous], stops)
     used = np.unique(histories.codes[new])
     local = np.zeros(histories.schema.vocabulary.table.height, dtype=np.int64)
     local[used] = np.arange(len(used))
 
-    moment, recent = ranges(conditions.search(subjects, times - LAGS[-1] * tick), stops)
-    knot, share = interpolate((times[moment] - conditions.times[recent]) / tick, LAGS)
+    row, recent = ranges(conditions.search(subjects, times - LAGS[-1] * tick), stops)
+    knot, share = interpolate((times[row] - conditions.times[recent]) / tick, LAGS)
     column, amounts = local[histories.codes[recent]] * LAG_COUNT + knot, histories.amounts[recent]
     goes_on = knot < LAG_COUNT - 1  # past the last knot a response fades to nothing
     exposure = Exposure(
         CodeTensors.of(histories.schema.vocabulary.codes.take(used)),
-        Bags.of(
-            moment,
+        SparseRows.of(
+            row,
             np.stack([column, column + goes_on], axis=1),
             np.stack([amounts * (1 - share), amounts * share * goes_on], axis=1),
             len(kept),
         ),
-        Bags.of(new_moment, local[histories.codes[new]], histories.amounts[new], len(kept)),
+        SparseRows.of(new_row, local[histories.codes[new]], histories.amounts[new], len(kept)),
         torch.from_numpy(first),
     )
-    return exposure, moments[len(one_each) :]
+    return exposure, time_index[len(one_each) :]

@@ -8,18 +8,19 @@ from torch import Tensor
 
 from clef.datasets.trajectories import offsets, ranges
 from clef.features.batches import Batch, Pairs, floats, make_batch, window_starts
-from clef.features.histories import LEVEL, Histories
+from clef.features.histories import Histories
+from clef.features.summaries import Feature
 from clef.options import Mode
 
 TARGETS_A_STEP = 7  # on dense data a batch asks about a sample of the values
 EARLY_JUMPS = 12  # for each trajectory
 FEWEST_BATCHES_TO_SORT = 4
+NO_HISTORY_WEIGHT = 0.1  # forecasts from nothing are rarely asked for
 
 
 class Examples(NamedTuple):
     batch: Batch
-    anchor: Tensor  # [N] the last level
-    change: Tensor  # [N] what happened, in typical changes from the last value
+    level: Tensor  # [N] what was measured
     weight: Tensor  # [N] evens out how often variables are measured and rows are drawn
 
 
@@ -28,11 +29,11 @@ def draw_origins(
 ) -> Iterator[np.ndarray]:
     """One pass over rows that have a next step, about `size` at a time, window by window.
 
-    A row is drawn with its `chance`. A window's rows share one draw, so that where the chance
-    falls with time the window is cut short and costs less.
+    A row is drawn with its `sampling_rate`. A window's rows share one draw, so that where the
+    rate falls with time the window is cut short and costs less.
     """
     starts = window_starts(histories, rows)
-    drawn = rng.random(len(histories.owners))[starts] < histories.chance[rows]
+    drawn = rng.random(len(histories.owners))[starts] < histories.sampling_rate[rows]
     if not drawn.any():
         return
     rows = rows[drawn]
@@ -94,14 +95,10 @@ def make_examples(
     batch = make_batch(histories, pairs, pair, variable)
 
     scaling, origins = histories.schema.scaling, origins[pair]
-    anchor = histories.readings[histories.latest[origins, variable], LEVEL]
-    level = histories.readings[histories.latest[targets[pair], variable], LEVEL]
-    weight = 1 / (np.sqrt(scaling.share[variable]) * histories.chance[origins])
-    weight[np.isinf(histories.rows.times[origins])] *= (
-        0.1  # forecasts from nothing are rarely asked
-    )
-    change = (level - anchor) / scaling.change[variable]
-    return Examples(batch, floats(anchor), floats(change), floats(weight))
+    level = histories.summaries[histories.latest[targets[pair], variable], Feature.LEVEL]
+    weight = 1 / (np.sqrt(scaling.share[variable]) * histories.sampling_rate[origins])
+    weight[np.isinf(histories.rows.times[origins])] *= NO_HISTORY_WEIGHT
+    return Examples(batch, floats(level), floats(weight))
 
 
 def scored_rows(histories: Histories, mode: Mode, warmup: int) -> tuple[np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ class Scaling:
         """asinh(x / knee) at these levels, kept where its inverse is finite."""
         return np.clip(levels * self.spread[columns] + self.centre[columns], -60, 60)
 
-    def stakes(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
+    def loss_weights(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
         """What an error in level costs in own units here, against the variable's usual cost.
 
         A little flatter than the truth, which would leave a few large values to own the loss.
@@ -66,7 +66,7 @@ class Scaling:
         scaled = np.maximum(factors * (values + self.shift) - self.shift, np.minimum(self.floor, 0))
         return np.where(factors == 1, values, scaled)
 
-    def believable(
+    def is_plausible(
         self, values: np.ndarray, previous: np.ndarray, columns: np.ndarray
     ) -> np.ndarray:
         """A value far outside the training range counts only if the one before bears it out."""

@@ -1,15 +1,16 @@
 """What a run learns about its data before training: scales, pace, static features and codes."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from clef.cells.programmes import Programmes
 from clef.datasets.trajectories import Trajectories
 from clef.features.embeddings.embedder import Embedder
+from clef.features.representation import Representation
 from clef.features.scaling import Scaling
 from clef.features.statics import Statics
 from clef.features.vocabulary import Vocabulary
@@ -31,15 +32,17 @@ class Schema:
     scaling: Scaling
     statics: Statics
     vocabulary: Vocabulary
-    programmes: Programmes | None = None
+    representation: Representation = field(default_factory=Representation)
     columns: Columns = STANDARD  # as the files of the training data named them
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """What the encoder reads and conditions act on: programmes, or else the variables."""
-        if self.programmes is None:
-            return self.variables
-        return tuple(f"programme {index + 1}" for index in range(self.programmes.count))
+        return self.representation.channels(self.variables)
+
+    @cached_property
+    def own_variables(self) -> np.ndarray:
+        """For each code of the vocabulary, the variable that it raises by definition, or -1."""
+        return self.representation.own_variables(self.vocabulary.table["code"], self.variables)
 
     @classmethod
     def fit(
@@ -60,7 +63,7 @@ class Schema:
         for shard in training:
             owners, times = shard.steps.owners, shard.steps.times
             for index, sample in enumerate(samples):
-                # A gene that is silent throughout its sample would get no scale.
+                # A variable that is constant throughout its sample would get no scale.
                 if sample.shape[1] >= room and not np.ptp(sample[0]):
                     sample = sample[:, : room // 2]
                 if sample.shape[1] < room:
@@ -113,34 +116,28 @@ class Schema:
             "tick": self.tick,
             "longest_gap": self.longest_gap,
             "longest_span": self.longest_span,
-            "scaling": _lists(self.scaling),
-            "programmes": self.programmes and _lists(self.programmes),
+            "scaling": {name: array.tolist() for name, array in asdict(self.scaling).items()},
+            "programmes": self.representation.to_json(),
             "statics": asdict(self.statics),
             "columns": asdict(self.columns),
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], vocabulary: Vocabulary) -> "Schema":
+    def from_json(
+        cls, stored: dict[str, Any], vocabulary: Vocabulary, representation: Representation
+    ) -> "Schema":
         return cls(
             tuple(stored["variables"]),
             Clock(stored["clock"]),
             stored["tick"],
             stored["longest_gap"],
             stored["longest_span"],
-            Scaling(**_arrays(stored["scaling"])),
+            Scaling(**{name: np.array(numbers) for name, numbers in stored["scaling"].items()}),
             Statics(**stored["statics"]),
             vocabulary,
-            Programmes(**_arrays(stored["programmes"])) if stored["programmes"] else None,
+            representation,
             Columns(**stored["columns"]),
         )
-
-
-def _lists(arrays: Scaling | Programmes) -> dict[str, list[Any]]:
-    return {name: array.tolist() for name, array in asdict(arrays).items()}
-
-
-def _arrays(lists: dict[str, list[Any]]) -> dict[str, np.ndarray]:
-    return {name: np.array(numbers) for name, numbers in lists.items()}
 
 
 def _with_previous(column: np.ndarray, owners: np.ndarray) -> np.ndarray:

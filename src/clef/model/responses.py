@@ -42,11 +42,12 @@ class Responses(nn.Module):
         return blocks
 
     @torch.no_grad()
-    def shrink(self, amount: float, evidence: Tensor) -> None:
+    def shrink(self, amount: float, gradient_size: Tensor) -> None:
         """Soft-threshold each curve, sparing it the further it stands out of the noise.
 
-        `evidence` is how well each knot is measured against its curve's best, from 0 to 1.
+        A knot counts by the size of its gradients, against the largest of its curve.
         """
+        evidence = gradient_size / gradient_size.amax(1, keepdim=True).clamp(min=1e-20)
         size = (self.own.abs() * evidence).amax(1, keepdim=True) / self.clear_size
-        doubt = 1 / (1 + size**4)
-        self.own.sub_(self.own.clamp(-amount * doubt, amount * doubt))
+        threshold = amount / (1 + size**4)
+        self.own.sub_(self.own.clamp(-threshold, threshold))

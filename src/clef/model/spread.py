@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from clef.features.batches import STATE_WIDTH, Batch
+from clef.features.batches import Batch
+from clef.features.summaries import Feature
 from clef.model.layers import squash
 
 HIDDEN = 24
@@ -18,13 +19,13 @@ class Spread(nn.Module):
         super().__init__()
         self.identity = nn.Embedding(variables, HIDDEN)
         self.summarise = nn.Linear(width, HIDDEN)
-        self.read = nn.Linear(STATE_WIDTH, HIDDEN)
+        self.read = nn.Linear(len(Feature), HIDDEN)
         self.emit = nn.Linear(HIDDEN, 2 * (len(SATURATIONS) + 2))
 
     def forward(self, history: Tensor, batch: Batch) -> Tensor:
         """[N, 2] distances down and up, in typical changes, from the histories [P, width]."""
         context = self.summarise(history).index_select(0, batch.pair)
-        hidden = self.read(squash(batch.state)) + 0.5 * (self.identity(batch.variable) + context)
+        hidden = self.read(squash(batch.summary)) + 0.5 * (self.identity(batch.variable) + context)
         weights = softplus(self.emit(hidden.relu())).unflatten(1, (2, -1))
         gap = batch.gap[:, None]
         saturating = gap / (gap + gap.new_tensor(SATURATIONS))

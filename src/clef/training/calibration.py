@@ -16,7 +16,8 @@ def calibrate(forecaster: Forecaster, held_out: list[Examples], variable_count: 
     scores, variables = [], []
     for examples in held_out:
         forecast = forecaster(examples.batch)
-        above = examples.change - forecast.change.mean(0)
+        typical_change = forecaster.typical_change[examples.batch.variable]
+        above = (examples.level - forecast.level.mean(0)) / typical_change
         down, up = forecast.spread.clamp(min=1e-6).unbind(1)
         scores.append(torch.maximum(-above / down, above / up))
         variables.append(examples.batch.variable)

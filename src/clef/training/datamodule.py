@@ -1,11 +1,9 @@
 """The LightningDataModule over a prepared dataset."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -22,8 +20,8 @@ from clef.features.embeddings.embedder import Embedder
 from clef.features.sampling import Examples, draw_examples, make_examples, scored_rows
 from clef.features.schema import Schema
 from clef.options import Mode, Options
-from clef.training.feeders import Feeders, feeding
-from clef.training.rounds import ROUND, VALUES_IN_MEMORY, Draw, Rounds, first_shards, transitions
+from clef.training.loader import RoundsByStep, batches_from
+from clef.training.rounds import ROUND, VALUES_IN_MEMORY, Rounds, first_shards, transitions
 
 VALIDATION_TARGETS = 40_000
 ROWS_A_VALIDATION_BATCH = 2048
@@ -53,9 +51,9 @@ class TrajectoryDataModule(LightningDataModule):
         self, path: str | Path, options: Options | None = None, on_gpu: bool = False
     ) -> None:
         super().__init__()
-        self.path, self.opened = Path(path), time.time()
-        self._options, self.on_gpu = options or Options(), on_gpu
-        self._feeders: Rounds | Feeders | None = None
+        self.path, self._options, self.on_gpu = Path(path), options or Options(), on_gpu
+        self.workers = 0  # of the DataLoader
+        self._batches: Iterator[Any] | None = None
         self._held_out: dict[Mode, list[Examples]] = {}
 
     @cached_property
@@ -68,19 +66,16 @@ class TrajectoryDataModule(LightningDataModule):
 
     @property
     def options(self) -> Options:
-        return self._options.sized_for(
-            self.training_steps, len(self.dataset.variables), self.on_gpu
-        )
+        """With everything that was left open chosen for this dataset."""
+        options, dataset = self._options, self.dataset
+        if options.programmes is None:
+            options = replace(options, programmes=dataset.holds_cells)
+        return options.sized_for(self.training_steps, len(dataset.variables), self.on_gpu)
 
     @property
     def batches_a_pass(self) -> float:
         assert self.options.batch_size
         return max(self.training_steps / self.options.batch_size, 1)
-
-    @property
-    def is_worth_feeding(self) -> bool:
-        """A short fit is over before another process has started."""
-        return (self.options.max_steps or 0) >= 6 * ROUND
 
     @cached_property
     def schema(self) -> Schema:
@@ -91,39 +86,33 @@ class TrajectoryDataModule(LightningDataModule):
         schema = Schema.fit(
             shards, dataset.variables, dataset.clock, dataset.codes, embedder, dataset.dose_units
         )
-        again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
-        programmes = Programmes.fit(again, schema.scaling)
-        return replace(schema, programmes=programmes, columns=dataset.columns)
+        if self.options.programmes:
+            again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
+            schema = replace(schema, representation=Programmes.fit(again, schema.scaling))
+        return replace(schema, columns=dataset.columns)
 
     @cached_property
     def rounds(self) -> Rounds:
         return Rounds(self.dataset, self.schema.knowing(self.dataset.codes))
 
     def train_dataloader(self) -> Loader:
-        forecasts = _drawing(self.options.mode, self.dataset.warmup)
         trainer = self.trainer
-        left = trainer.max_steps - trainer.global_step if trainer else 0
-        return Loader(partial(self._round, forecasts), left if 0 < left < ROUND else ROUND)
+        left = trainer.max_steps - trainer.current_epoch * ROUND if trainer else 0
+        return Loader(self._remaining_batches, left if 0 < left < ROUND else ROUND)
 
     def val_dataloader(self) -> Loader:
         """One item in each process, however unevenly the examples divide: none is repeated."""
         share = self.held_out(self.options.mode)[self._own]
         return Loader(lambda: [share], 1)
 
-    def serving(self, options: Options | None = None) -> Self:
-        """A twin that shares this one's schema and shards, for other options."""
-        twin = copy(self)
-        twin.rounds, twin.schema = self.rounds, self.schema
-        twin._options = options or self._options
-        return twin
+    def teardown(self, stage: str) -> None:
+        self._batches = None  # which ends the DataLoader's workers
 
-    @contextmanager
-    def fed_by(self, processes: int) -> Iterator[Self]:
-        """A twin whose rounds are drawn ahead by this many other processes."""
-        with feeding(self.rounds, processes) as feeders:
-            twin = self.serving()
-            twin._feeders = feeders
-            yield twin
+    def with_options(self, options: Options) -> Self:
+        """A copy for other options of training, which shares this one's schema and shards."""
+        twin = copy(self)
+        twin.rounds, twin.schema, twin._options = self.rounds, self.schema, options
+        return twin
 
     def held_out(self, mode: Mode) -> list[Examples]:
         """A fixed sample of the validation split's scored targets.
@@ -135,7 +124,7 @@ class TrajectoryDataModule(LightningDataModule):
                 shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
                 self._held_out[mode] = self._sample(shards, mode, warmup)
         if not self._held_out[mode]:
-            raise ClefError(f"{self.path} has no believable value after any subject's first step.")
+            raise ClefError(f"{self.path} has no plausible value after any subject's first step.")
         return self._held_out[mode]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
@@ -149,10 +138,14 @@ class TrajectoryDataModule(LightningDataModule):
         trainer = self.trainer
         return slice(trainer.global_rank, None, trainer.world_size) if trainer else slice(None)
 
-    def _round(self, draw: Draw) -> Iterator[list[Any]]:
-        options, step = self.options, self.trainer.global_step if self.trainer else 0
-        parts = range(options.parts or 1)[self._own]
-        return (self._feeders or self.rounds).batches(draw, options, step, parts)
+    def _remaining_batches(self) -> Iterator[Any]:
+        """One stream for the whole fit, so that workers draw the next epoch during this one."""
+        if self._batches is None:
+            options, step = self.options, self.trainer.global_step if self.trainer else 0
+            draw = partial(draw_examples, mode=options.mode, warmup=self.dataset.warmup)
+            rounds = RoundsByStep(self.rounds, draw, options, range(options.parts or 1)[self._own])
+            self._batches = batches_from(step, rounds, self.workers)
+        return self._batches
 
     def _sample(self, shards: list[Shard], mode: Mode, warmup: int) -> list[Examples]:
         rng, examples = np.random.default_rng(0), []
@@ -165,7 +158,7 @@ class TrajectoryDataModule(LightningDataModule):
                 rows = slice(start, start + ROWS_A_VALIDATION_BATCH)
                 most = quota * len(targets[rows]) // len(targets) + 1
                 examples.append(make_examples(histories, origins[rows], targets[rows], most, rng))
-        return [batch for batch in examples if len(batch.change)]
+        return [batch for batch in examples if len(batch.level)]
 
     def _require_transitions(self) -> None:
         count = transitions(self.dataset.shards("train")).sum()
@@ -176,9 +169,3 @@ class TrajectoryDataModule(LightningDataModule):
             )
         if count < (self.options.parts or 1):
             raise ClefError(f"{self.path} is too small to share out. Use one device.")
-
-
-@cache
-def _drawing(mode: Mode, warmup: int) -> Draw:
-    """The same object in every round, as feeders look their work up by it."""
-    return partial(draw_examples, mode=mode, warmup=warmup)

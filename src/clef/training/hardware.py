@@ -21,12 +21,13 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from clef.errors import ClefError
-from clef.options import PRECISIONS, Accelerator, one_of
+from clef.options import PRECISIONS, Accelerator, Options, one_of
 from clef.workers import cores, run_together
 
 # The first process alone reads every shard before training, and again after it.
-PATIENCE = timedelta(hours=6)
-MOST_FEEDERS = 6
+TIMEOUT = timedelta(hours=6)
+MOST_LOADER_WORKERS = 6
+FEWEST_STEPS_FOR_WORKERS = 600  # a worker takes some seconds to start
 
 
 @dataclass(frozen=True)
@@ -79,16 +80,18 @@ class Hardware:
         """For each process, where several share this machine."""
         return max(cores() // self.devices, 1)
 
-    @property
-    def feeders(self) -> int:
+    def loader_workers(self, options: Options) -> int:
         """Processes that draw batches for this one, on cores that would otherwise idle."""
-        return min(self.threads - 1, MOST_FEEDERS if self.on_gpu else 1)
+        if (options.max_steps or 0) < FEWEST_STEPS_FOR_WORKERS:
+            return 0
+        # On the CPU, training itself keeps two cores busy.
+        return min(self.threads - 1, MOST_LOADER_WORKERS) if self.on_gpu else int(self.threads > 2)
 
     def trainer_settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {
             "accelerator": self.accelerator.value,
             "precision": self.precision,
-            "plugins": [_Place(self)],
+            "plugins": [_StartedProcesses(self)],
         }
         if self.processes == 1:
             return settings | {"devices": [self.device] if self.on_gpu else 1}
@@ -103,9 +106,9 @@ class Hardware:
             self.share(work)(self)
         else:
             with TemporaryDirectory() as folder:
-                meeting = Path(folder, "meeting").as_uri()
+                rendezvous = Path(folder, "rendezvous").as_uri()
                 places = (replace(self, rank=rank, device=rank) for rank in range(self.devices))
-                run_together((partial(_work_in, p, meeting, work) for p in places), self.threads)
+                run_together((partial(_work_in, p, rendezvous, work) for p in places), self.threads)
 
     def share(self, value: Any = None) -> Any:
         """The first process's value, in every process that a launcher started."""
@@ -115,11 +118,11 @@ class Hardware:
         return box[0]
 
     @contextmanager
-    def joined(self, meeting: str) -> Iterator[Self]:
+    def joined(self, rendezvous: str) -> Iterator[Self]:
         if self.on_gpu:
             torch.cuda.set_device(self.device)
         distributed.init_process_group(
-            "nccl" if self.on_gpu else "gloo", meeting, PATIENCE, self.processes, self.rank
+            "nccl" if self.on_gpu else "gloo", rendezvous, TIMEOUT, self.processes, self.rank
         )
         yield self
         distributed.destroy_process_group()
@@ -163,12 +166,12 @@ def _launcher() -> tuple[ClusterEnvironment | None, int]:
     return None, 1
 
 
-def _work_in(place: Hardware, meeting: str, work: Callable[[Hardware], None]) -> None:
-    with place.joined(meeting):
+def _work_in(place: Hardware, rendezvous: str, work: Callable[[Hardware], None]) -> None:
+    with place.joined(rendezvous):
         work(place)
 
 
-class _Place(LightningEnvironment):
+class _StartedProcesses(LightningEnvironment):
     """Tells Lightning that the processes exist and have met, so that it starts and detects none."""
 
     def __init__(self, hardware: Hardware) -> None:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clef.cells.programmes import VARIABLES_A_SUBJECT
 from clef.datasets.dataset import Dataset
 from clef.datasets.shards import Shard
 from clef.datasets.trajectories import offsets
@@ -20,7 +19,7 @@ from clef.features.sampling import draw_origins
 from clef.features.schema import Schema
 from clef.options import Options
 
-ROUND = 50  # optimiser steps from one validation to the next
+ROUND = 50  # optimiser steps from one validation to the next: an epoch, to Lightning
 VALUES_IN_MEMORY = 16_000_000  # steps times variables
 
 Draw = Callable[[Histories, np.ndarray, np.random.Generator], Any]
@@ -79,8 +78,8 @@ class Rounds:
         """A shard as the model reads it. The most recently used are held in memory."""
         self._held[shard] = self._held.pop(shard) if shard in self._held else self.read(shard)
         variables = len(self.schema.variables)
-        if self.schema.programmes:  # thinned, but for an index of all of them
-            variables = min(VARIABLES_A_SUBJECT + variables // 20, variables)
+        if sampled := self.schema.representation.variables_a_subject:  # and an index of all
+            variables = min(sampled + variables // 20, variables)
         while (
             len(self._held) > 1 and sum(s.steps for s in self._held) * variables > VALUES_IN_MEMORY
         ):

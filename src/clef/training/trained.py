@@ -1,6 +1,7 @@
 """Everything that a fit learns, and its folder on disk: safetensors, JSON and Parquet."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,23 +10,29 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from clef.cells.format1 import effects_on_genes
+from clef.cells.programmes import Programmes
 from clef.effects import format1
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
 from clef.errors import ClefError
 from clef.features.embeddings.embedder import Embedder
+from clef.features.representation import Representation
 from clef.features.schema import Schema
 from clef.features.vocabulary import Vocabulary
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
+from clef.training.weights import stored_forecaster
 
 FORMAT_VERSION = 2
 WEIGHTS = "weights.safetensors"
 CODES = "codes.parquet"
 EFFECTS = "effects.parquet"
 MOMENT = "moment"
+LOG = Path("logs", "forecasts.csv")
+TRIALS_TABLE = Path("tuning", "trials.csv")
 FORECASTER = "forecaster."  # begins the names of its weights
 
 
@@ -69,22 +76,25 @@ class Trained:
                     pl.exclude("vector"), pl.lit(None, pl.String).alias("unit"), "vector"
                 )
             embedder = Embedder.read(folder, manifest["embedder"])
-            schema = Schema.from_json(manifest["schema"], Vocabulary(codes, embedder))
-            options = Options(**manifest["options"])
+            stored = manifest["schema"]
+            programmes = stored["programmes"] and Programmes.from_json(stored["programmes"])
+            vocabulary = Vocabulary(codes, embedder)
+            schema = Schema.from_json(stored, vocabulary, programmes or Representation())
+            options = Options(**{"programmes": bool(programmes)} | manifest["options"])
             if (folder / MOMENT).is_dir():
                 options = replace(options, moment_model=str(folder / MOMENT))
             tensors = load((folder / WEIGHTS).read_bytes())
             arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-            with torch.random.fork_rng(devices=[]):
-                forecaster = Forecaster(schema, options).eval().requires_grad_(False)
             weights = {
                 n.removeprefix(FORECASTER): t
                 for n, t in tensors.items()
                 if n.startswith(FORECASTER)
             }
-            forecaster.load_state_dict(weights)
+            forecaster = stored_forecaster(schema, options, weights)
             if is_format_1:
-                effects, count = format1.converted(arrays, schema), codes["subjects"].to_numpy()
+                on_genes = partial(effects_on_genes, programmes, schema, arrays)
+                effects = format1.converted(arrays, schema, on_genes if programmes else None)
+                count = codes["subjects"].to_numpy()
             else:
                 effects, count = Effects.read(folder / EFFECTS), arrays["count"]
             stretch, recipients = (

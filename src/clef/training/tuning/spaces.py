@@ -8,6 +8,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import Trial
 
 from clef.errors import ClefError
 from clef.options import Space, one_of
@@ -38,3 +39,15 @@ def ranges_of(space: str, fixed: Collection[str]) -> Ranges:
     if not ranges:
         raise ClefError("Every option of the search is fixed, so use fit rather than tune.")
     return ranges
+
+
+def suggest(trial: Trial, ranges: Ranges) -> None:
+    """Fill in `trial.params`."""
+    for name, span in ranges.items():
+        match span:
+            case FloatDistribution():
+                trial.suggest_float(name, span.low, span.high, log=span.log)
+            case IntDistribution():
+                trial.suggest_int(name, span.low, span.high, log=span.log)
+            case CategoricalDistribution():
+                trial.suggest_categorical(name, span.choices)

@@ -2,59 +2,65 @@
 
 import logging
 import time
-from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 
 import optuna
 from lightning import Callback, LightningModule, Trainer
-from optuna.trial import Trial
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware
-from clef.training.learner import Diverged
-from clef.training.progress import Reporter
-from clef.training.stages import forecasting, quietly, save_weights, train
-from clef.training.tuning.ledger import Ledger
+from clef.training.module import Diverged, ForecastModule
+from clef.training.progress import EpochLog
+from clef.training.trainer import quietly, save_weights, train
+from clef.training.tuning.storage import TrialStore
 
 log = logging.getLogger(__name__)
 
 
 def run_trials(
-    module: TrajectoryDataModule, ledger: Ledger, wanted: int, hardware: Hardware, feeders: int
+    data: TrajectoryDataModule, store: TrialStore, wanted: int, hardware: Hardware
 ) -> None:
-    with quietly("optuna"), module.fed_by(feeders) as fed:
-        for trial in ledger.trials(wanted):
-            began = time.perf_counter()
-            tried = fed.serving(options=replace(module.options, **trial.params))
-            score, outcome = _attempt(tried, ledger, trial, hardware)
-            ledger.finish(trial, score, time.perf_counter() - began)
+    with quietly("optuna"):
+        while trial := store.run_one(partial(_score, data, store, hardware), wanted):
             options = ", ".join(f"{name} {value:.3g}" for name, value in trial.params.items())
-            log.info("Trial %d (%s): %s", trial.number, options, outcome)
+            log.info("Trial %d (%s): %s", trial.number, options, _outcome(trial))
 
 
-def _attempt(
-    module: TrajectoryDataModule, ledger: Ledger, trial: Trial, hardware: Hardware
-) -> tuple[float | None, str]:
-    learner = forecasting(module)
-    reporter = Reporter("", ledger.log(trial.number), learner.steps, time.time(), speaks=False)
+def _score(
+    data: TrajectoryDataModule, store: TrialStore, hardware: Hardware, trial: Trial
+) -> float:
+    began, data = time.perf_counter(), data.with_options(replace(data.options, **trial.params))
+    model = ForecastModule(data)
     try:
-        with closing(reporter):
-            train(learner, module, hardware, [reporter, _Pruning(ledger, trial)])
-    except optuna.TrialPruned:
-        return None, f"pruned at step {learner.global_step}, at {float(learner.best_score):.4f}"
+        train(model, data, hardware, [EpochLog(store.log(trial.number)), _Pruning(trial)])
     except Diverged:
-        return None, "diverged"
-    save_weights(learner.best, ledger.weights(trial.number))
-    return float(learner.best_score), f"validation relative MAE {float(learner.best_score):.4f}"
+        trial.set_user_attr("diverged", True)
+        raise optuna.TrialPruned from None
+    finally:
+        trial.set_user_attr("seconds", round(time.perf_counter() - began, 1))
+    save_weights(model.forecaster, store.weights(trial.number))
+    return model.best_score
+
+
+def _outcome(trial: FrozenTrial) -> str:
+    if trial.state is TrialState.COMPLETE:
+        return f"validation relative MAE {trial.value:.4f}"
+    if "diverged" in trial.user_attrs:
+        return "diverged"
+    return (
+        f"pruned after {trial.last_step} rounds, at {min(trial.intermediate_values.values()):.4f}"
+    )
 
 
 @dataclass
 class _Pruning(Callback):
-    ledger: Ledger
     trial: Trial
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        score = float(pl_module.get_buffer("best_score"))
-        is_behind = self.ledger.is_behind(self.trial, trainer.current_epoch + 1, score)
+        assert isinstance(pl_module, ForecastModule)
+        self.trial.report(pl_module.best_score, trainer.current_epoch + 1)
+        is_behind = self.trial.should_prune() and not self.trial.user_attrs.get("defaults")
         if is_behind and trainer.global_step < trainer.max_steps:
             raise optuna.TrialPruned

@@ -12,6 +12,7 @@ import numpy as np
 from clef.datasets.trajectories import ranges
 from clef.effects.curves import summing
 from clef.effects.records import Cohort, Records
+from clef.features.summaries import Feature
 
 RATIO = 2**0.5  # between the finest knots
 MOST_VISITS = 24
@@ -32,7 +33,7 @@ class Windows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Study:
+class AnalysisPlan:
     variables: np.ndarray  # the outcome's
     prompts: np.ndarray  # [V] true for a variable whose measurement opens a window
     others: np.ndarray  # the variables whose last values are adjusted for
@@ -48,7 +49,7 @@ class Study:
     usual_count: float  # of its measurements in a record
 
     @classmethod
-    def of(cls, cohort: Cohort, variables: np.ndarray, prompting: np.ndarray) -> "Study":
+    def of(cls, cohort: Cohort, variables: np.ndarray, prompting: np.ndarray) -> "AnalysisPlan":
         share, sample = cohort.schema.scaling.share, cohort.sample
         prompts = prompting | (share <= FAR_MORE_OFTEN * share[variables[0]])
         others = np.argsort(-share, kind="stable")
@@ -106,7 +107,9 @@ def prompting_variables(cohort: Cohort) -> np.ndarray:
     sums, squares = np.zeros((2, codes, 2 * len(frequent)))
     for records in cohort.sample:
         latest = records.histories.latest[:, frequent]
-        levels = np.where(latest > 0, records.histories.readings[latest, 0].clip(-4, 4), np.nan)
+        levels = np.where(
+            latest > 0, records.histories.summaries[latest, Feature.LEVEL].clip(-4, 4), np.nan
+        )
         features, known = np.hstack([levels, np.abs(levels)]), np.tile(latest > 0, 2)
         features = np.nan_to_num(features - np.nansum(features, 0) / known.sum(0).clip(1))
         common = records.doses.code < codes

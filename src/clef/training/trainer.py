@@ -1,10 +1,10 @@
-"""Training the forecaster, as every process runs it."""
+"""The Lightning Trainer, as `fit` and `tune` set it up in every process."""
 
 import logging
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from pickle import UnpicklingError
@@ -12,19 +12,19 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins import TorchCheckpointIO
 from safetensors.torch import save_model
 from torch import nn
 
 from clef.errors import ClefError
-from clef.model.memory import reuse_freed_memory
 from clef.outputs import replacing_file
 from clef.training.datamodule import TrajectoryDataModule
-from clef.training.forecasting import Forecasting
 from clef.training.hardware import Hardware
-from clef.training.learner import Learner
-from clef.training.progress import Reporter
+from clef.training.module import ForecastModule
+from clef.training.progress import EpochLog, progress_display
+from clef.training.rounds import ROUND
+from clef.training.trained import LOG
 
 log = logging.getLogger(__name__)
 SECONDS_A_CHECKPOINT = 10  # one after every round would take a tenth of the time
@@ -32,57 +32,48 @@ LIGHTNING = ("lightning.pytorch", "lightning.fabric")
 FORECASTER = "forecaster.safetensors"
 
 
-def train_forecaster(module: TrajectoryDataModule, scratch: Path, hardware: Hardware) -> None:
-    """Leave the forecaster's weights in `scratch`, going on from any checkpoint there."""
-    with quietly(), module.fed_by(hardware.feeders * module.is_worth_feeding) as fed:
-        learner, csv = forecasting(fed), scratch.parent / "logs" / "forecasts.csv"
-        reporter = Reporter("learning forecasts", csv, learner.steps, fed.opened, not hardware.rank)
-        with closing(reporter):
-            train(learner, fed, hardware, [reporter], scratch / "forecasts.ckpt")
-        if not hardware.rank:
-            _say_score(float(learner.best_score))
-            save_weights(learner.best, scratch / FORECASTER)
-
-
-def forecasting(module: TrajectoryDataModule) -> Forecasting:
-    torch.manual_seed(module.options.seed)
-    return Forecasting(module.schema, module.options, module.batches_a_pass)
+def train_forecaster(data: TrajectoryDataModule, checkpoints: Path, hardware: Hardware) -> None:
+    """Leave the forecaster's weights in `checkpoints`, going on from any checkpoint there."""
+    data.workers = hardware.loader_workers(data.options)
+    model, callbacks = (
+        ForecastModule(data),
+        [EpochLog(checkpoints.parent / LOG), progress_display()],
+    )
+    with quietly():
+        train(model, data, hardware, callbacks, checkpoints / "forecasts.ckpt")
+    if not hardware.rank:
+        _say_score(model.best_score)
+        save_weights(model.forecaster, checkpoints / FORECASTER)
 
 
 def train(
-    learner: Learner,
-    module: TrajectoryDataModule,
+    model: ForecastModule,
+    data: TrajectoryDataModule,
     hardware: Hardware,
     callbacks: Sequence[Callback] = (),
     checkpoint: Path | None = None,
 ) -> None:
-    """With a `checkpoint`, go on from it if it exists, and write it between rounds."""
-    reuse_freed_memory()
+    """With a `checkpoint`, go on from it if it exists, and write it every epoch."""
+    assert model.options.max_steps
     settings = hardware.trainer_settings()
     settings["plugins"].append(_WholeCheckpoints())
     if checkpoint:
-        saver = ModelCheckpoint(
-            checkpoint.parent,
-            checkpoint.stem,
-            enable_version_counter=False,
-            save_on_train_epoch_end=True,
-        )
-        callbacks = [*callbacks, saver]
+        callbacks = [*callbacks, _EachEpoch(checkpoint)]
     trainer = Trainer(
-        max_steps=learner.steps,
+        max_steps=model.options.max_steps,
         max_epochs=-1,
         reload_dataloaders_every_n_epochs=1,  # the last round may be short
         num_sanity_val_steps=0,
         callbacks=list(callbacks),
         logger=False,
         enable_checkpointing=checkpoint is not None,
-        enable_progress_bar=False,
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
         enable_model_summary=False,
         use_distributed_sampler=False,
         **settings,
     )
     resume_from = checkpoint if checkpoint and checkpoint.exists() else None
-    trainer.fit(learner, datamodule=module, ckpt_path=resume_from, weights_only=True)
+    trainer.fit(model, datamodule=data, ckpt_path=resume_from, weights_only=True)
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
@@ -97,6 +88,7 @@ def quietly(*libraries: str) -> Iterator[None]:
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.filterwarnings("ignore", module="lightning")
+        warnings.filterwarnings("ignore", ".* is (an )?experimental")  # Optuna's heartbeat
         try:
             for logger in loggers:
                 logger.setLevel(logging.ERROR)
@@ -110,6 +102,19 @@ def _say_score(score: float) -> None:
     log.info("Validation relative MAE: %.3f", score)
     if score > 1.05:
         log.warning("This run forecasts worse than the last value does. Try fit's defaults.")
+
+
+class _EachEpoch(Checkpoint):
+    """Saves just after an epoch begins. From an epoch's edge, Lightning would resume by repeating
+    or skipping its validation.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.global_step % ROUND == 1 and trainer.current_epoch and not trainer.is_last_batch:
+            trainer.save_checkpoint(self.path, weights_only=False)
 
 
 class _WholeCheckpoints(TorchCheckpointIO):

@@ -1,15 +1,16 @@
 """A first pass: who had each code, at which lags they were measured, and who can be compared.
 
-Shapes: K codes, J lags of the study, S strata, n variables of the outcome.
+Shapes: K codes, J lags of the plan, S strata, n variables of the outcome.
 """
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from clef.datasets.trajectories import ranges
+from clef.effects.analysis_plan import BINS, RATIO, AnalysisPlan, nearest, thinned
 from clef.effects.curves import Curve, Links, interpolation, summing
-from clef.effects.pairs import Pairs
-from clef.effects.study import BINS, RATIO, Study, nearest, thinned
+from clef.effects.pairs import OutcomePairs
+from clef.effects.records import count_subjects
 
 LEAST_OVERLAP = 0.1  # a strict threshold on the last value leaves under this, in its one mixed bin
 FEWEST_RECIPIENTS, FEWEST_UNTREATED = 5, 3  # for a curve
@@ -17,10 +18,10 @@ FEWEST_AT_A_KNOT = (3, 5)  # half of the recipients, within these bounds
 MANY_RECIPIENTS = 30  # for a slope
 
 
-class Survey:
-    def __init__(self, study: Study, code_count: int) -> None:
-        self.study = study
-        lags, outcomes = len(study.lags), len(study.variables)
+class Support:
+    def __init__(self, plan: AnalysisPlan, code_count: int) -> None:
+        self.plan = plan
+        lags, outcomes = len(plan.lags), len(plan.variables)
         self.recipients = np.zeros(code_count)
         self.treated = np.zeros((code_count, lags))  # subjects measured at about each lag
         self.shortest, self.longest = np.full(code_count, np.inf), np.zeros(code_count)
@@ -31,15 +32,15 @@ class Survey:
         self._treated_values = np.zeros((2, code_count * lags, 1 + outcomes))
         self._values = np.zeros((lags, 1 + outcomes))
         # Of 1, the last value and the later one, multiplied two by two: see `persistence`.
-        self._products = np.zeros((6, 2 * len(study.gaps), outcomes))
+        self._products = np.zeros((6, 2 * len(plan.gaps), outcomes))
 
-    def add(self, pairs: Pairs) -> None:
+    def add(self, pairs: OutcomePairs) -> None:
         self._add_windows(pairs)
-        records, lags = pairs.records, self.study.lags
+        records, lags = pairs.records, self.plan.lags
         starts, stops = (records.next_dose[row[pairs.origin]] for row in pairs.windows[:2])
         links = Links.of(records.doses, starts, stops, pairs.time)
         cell = records.doses.code[links.dose] * len(lags) + nearest(links.lag, lags)
-        self.treated += _subjects(cell, records.doses.owner[links.dose], self.treated.shape)
+        self.treated += count_subjects(cell, records.doses.owner[links.dose], self.treated.shape)
 
         before, after = pairs.before.astype(float), pairs.after.astype(float)
         counted = np.column_stack([np.ones(len(after)), after]) * pairs.weight[:, None]
@@ -93,24 +94,24 @@ class Survey:
 
     def curve(self, code: int, ratio: float) -> Curve:
         """With knots about this ratio apart, or at each of a protocol's visits."""
-        lags = self.study.lags[self.supported(code)]
-        if not self.study.is_protocol:
+        lags = self.plan.lags[self.supported(code)]
+        if not self.plan.is_protocol:
             lags = lags[thinned(lags, ratio)]
         centre, spread = self._level(code)
         is_sloped = (
             self.recipients[code] >= MANY_RECIPIENTS
-            and len(self.study.variables) == 1
+            and len(self.plan.variables) == 1
             and spread > 1e-6 * abs(centre)
         )
         return Curve(code, lags, centre, spread * is_sloped)
 
     def treated_at(self, curve: Curve) -> np.ndarray:
         """[knots] how many recipients were measured at about each."""
-        return self.treated[curve.code, np.searchsorted(self.study.lags, curve.knots)]
+        return self.treated[curve.code, np.searchsorted(self.plan.lags, curve.knots)]
 
     def reach(self, code: int) -> tuple[float, float]:
         """The lags that the code's curve answers for: a little either side of its knots."""
-        places, lags = self.supported(code), self.study.lags
+        places, lags = self.supported(code), self.plan.lags
         shortest = lags[places[0]] if places[0] else min(self.shortest[code], lags[0])
         if shortest < lags[0] / 2:  # times are continuous, and run right up to the dose
             shortest = 0.0
@@ -119,7 +120,7 @@ class Survey:
 
     def crude(self, code: int, knots: np.ndarray) -> np.ndarray:
         """[knots, n] the mean among the treated at each lag, less that among the untreated."""
-        lags = self.study.lags
+        lags = self.plan.lags
         treated, by_gap = self._treated_values[:, code * len(lags) : (code + 1) * len(lags)]
         means = []
         for sums in (treated, self._values - by_gap):
@@ -144,18 +145,18 @@ class Survey:
         """How many standard deviations higher the last value was before a dose than otherwise."""
         count, total, _ = self.levels[-1] - self.levels[code]
         spread = self._level(-1)[1]
-        is_known = spread > 0 and count > 0 and len(self.study.variables) == 1
+        is_known = spread > 0 and count > 0 and len(self.plan.variables) == 1
         return (self._level(code)[0] - total / count) / spread if is_known else np.nan
 
     def _level(self, code: int) -> tuple[float, float]:
         _, mean, square = self.levels[code] / self.levels[code, 0]
         return float(mean), float(np.sqrt(max(square - mean**2, 0)))
 
-    def _add_windows(self, pairs: Pairs) -> None:
-        records, windows, study = pairs.records, pairs.windows, self.study
+    def _add_windows(self, pairs: OutcomePairs) -> None:
+        records, windows, plan = pairs.records, pairs.windows, self.plan
         window, dose = ranges(records.next_dose[windows.row], records.next_dose[windows.end])
         owner, given_at, code, _ = records.doses.take(dose)
-        self.recipients += _subjects(code, owner, self.recipients.shape)
+        self.recipients += count_subjects(code, owner, self.recipients.shape)
         times, owners = (
             a[pairs.series_rows] for a in (records.histories.rows.times, records.histories.owners)
         )
@@ -174,14 +175,8 @@ class Survey:
         weight = pairs.window_weight[window]
         self.levels += summing(code, any_code + 1, weight) @ np.vander(level, 3, increasing=True)
         bins = [
-            np.searchsorted(study.level_edges, level) * (len(study.variables) == 1),
-            np.searchsorted(study.time_edges, records.elapsed[windows.row[window]]),
+            np.searchsorted(plan.level_edges, level) * (len(plan.variables) == 1),
+            np.searchsorted(plan.time_edges, records.elapsed[windows.row[window]]),
         ]
         for kind, place in enumerate(bins):
             np.add.at(self.windows[:, kind], (code, place), weight)
-
-
-def _subjects(cell: np.ndarray, owner: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """How many distinct owners each cell of an array has."""
-    size = int(np.prod(shape))
-    return np.bincount(np.unique(owner * size + cell) % size, minlength=size).reshape(shape)

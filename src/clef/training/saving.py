@@ -1,0 +1,76 @@
+"""From a trained forecaster to a run's folder: its intervals, then the effects of conditions."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from safetensors.torch import load
+from torch import Tensor
+
+from clef.effects.estimate import estimate_effects
+from clef.effects.recipients import Recipients
+from clef.effects.records import Cohort
+from clef.options import FILES, Mode
+from clef.outputs import check_folder
+from clef.training.calibration import calibrate
+from clef.training.datamodule import TrajectoryDataModule
+from clef.training.trained import FORMAT_VERSION, Trained
+from clef.training.trainer import FORECASTER
+from clef.training.weights import stored_forecaster
+
+log = logging.getLogger(__name__)
+
+
+def check_out(out: Path, data: TrajectoryDataModule) -> None:
+    check_folder(out, "run", [data.path, *(getattr(data.options, name) for name in FILES)])
+
+
+def describe_job(data: TrajectoryDataModule) -> str:
+    """Alike for two fits only if they would give the same run. It also names a stored search."""
+    dataset = data.dataset
+    job = {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(data.options)}
+    if job["programmes"] == dataset.holds_cells:
+        del job["programmes"]
+    return json.dumps(job)
+
+
+def checkpoints_for(folder: Path, data: TrajectoryDataModule) -> Path:
+    """The folder for checkpoints. What an interrupted fit left is kept only for the same job."""
+    checkpoints = folder / "checkpoints"
+    record, described = checkpoints / f"job-{FORMAT_VERSION}.json", describe_job(data)
+    if record.exists() and record.read_text() == described:
+        log.info("Resuming an interrupted fit.")
+    else:
+        shutil.rmtree(folder)
+        checkpoints.mkdir(parents=True)
+        record.write_text(described)
+    return checkpoints
+
+
+def finish_run(data: TrajectoryDataModule, checkpoints: Path) -> None:
+    """Write the run of the forecaster in `checkpoints`, in the folder around it."""
+    write_run(data, load((checkpoints / FORECASTER).read_bytes()), checkpoints.parent)
+    shutil.rmtree(checkpoints)
+
+
+def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder: Path) -> None:
+    dataset, schema, options = data.dataset, data.schema, data.options
+    forecaster = stored_forecaster(schema, options, weights)
+    modes = dict.fromkeys([options.mode, Mode.IMMEDIATE])
+    held_out = [examples for mode in modes for examples in data.held_out(mode)]
+    if schema.vocabulary.table.height:
+        log.info("Estimating effects.")
+    cohort = Cohort(dataset, schema)
+    Trained(
+        schema,
+        options,
+        forecaster,
+        estimate_effects(cohort),
+        calibrate(forecaster, held_out, len(schema.variables)),
+        Recipients.of((records.histories for records in cohort), schema),
+        dataset.path.resolve(),
+        dataset.fingerprint,
+    ).write(folder)
