@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory, gettempdir
 import numpy as np
 import polars as pl
 
-from clef_recipes.sources.panel import PANEL
+from clef_recipes.hospital.panel import PANEL
 
 LABS_PER_STAY = 200  # the full database has 39 million labs for 200,000 stays
 OTHER_ROWS_PER_STAY = {"medication": 36, "infusionDrug": 24, "treatment": 18, "diagnosis": 13}

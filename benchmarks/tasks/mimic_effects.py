@@ -1,6 +1,6 @@
 """Does `clef effects` find textbook drug effects in the MIMIC-IV demo, and no others?"""
 
-from clef.effects.evidence import SAME_WAY
+from clef.effects.table import INDICATION_NOTE
 from harness import formats
 from harness.rows import Lines, Need, Records, Row, Table, Target
 from harness.workspace import Workspace
@@ -32,7 +32,7 @@ def measure(work: Workspace) -> Records:
     run = work.fit(work.cohort("mimic-iv-demo"))
     for drug, lab, expected in [*TEXTBOOK, ("insulin", "glucose", None)]:
         row = run.effects(f"drug//{drug}", lab, HOURS_ON).table.row(0, named=True)
-        yield row | {"expected": expected, "flagged": row["note"] == SAME_WAY}
+        yield row | {"expected": expected, "flagged": row["note"] == INDICATION_NOTE}
     verdicts = run.effects([f"drug//{drug}" for drug in NEGATIVE_CONTROLS], at=HOURS_ON).table[
         "verdict"
     ]

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
-from clef_recipes.sources.panel import PANEL
+from clef_recipes.hospital.panel import PANEL
 from harness import formats
 from harness.rows import Lines, Records, Row, Suite, Table
 from harness.timing import CLEF, time_command

@@ -10,7 +10,7 @@ from clef.errors import ClefError, nearest
 from clef_cli.console import notes, print_json, print_table, results, significant
 
 if TYPE_CHECKING:
-    from clef.effects.evidence import EffectTable
+    from clef.effects.table import EffectTable
 
 app = typer.Typer()
 FEW_PAIRS, FEWEST_ROWS, MOST_ROWS = 4, 10, 30

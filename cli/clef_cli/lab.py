@@ -62,7 +62,7 @@ def _unit(text: str) -> tuple[str, str]:
 
 
 def _recipe_units(source: str) -> dict[str, str]:
-    from clef_recipes.sources.panel import PANEL
+    from clef_recipes.hospital.panel import PANEL
 
     if source not in ("eicu", "mimic"):
         return {}

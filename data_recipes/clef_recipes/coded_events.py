@@ -1,7 +1,5 @@
 """Any source as the dated, coded events that `clef.seqcf.build` takes."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -57,62 +55,11 @@ def table_files(path: Path) -> dict[str, Path]:
 def _database_tables(path: Path, labs: tuple[str, ...]) -> Tables:
     """A database's records, with outcomes, and with timestamps for times."""
     names = {file.name.lower().split(".")[0] for file in path.iterdir()}
-    for markers, cohort_tables in _DATABASES:
-        if names & markers:
-            return cohort_tables(path, labs)
+    for source in SOURCES.values():
+        if names & getattr(module := source.load(), "FOLDER_MARKERS", set()):
+            tables: Tables = module.cohort_tables(path, labs)
+            return tables
     raise ClefError(
         f"{path} has no events table, nor eICU's patient table, MIMIC-IV's hosp/ or MEDS's data/. "
         "Name the folder that has one of them, or the events file itself."
     )
-
-
-def _eicu(raw: Path, labs: tuple[str, ...]) -> Tables:
-    """The tables for `seqcf build`: with outcomes, and with each stay starting in 1970."""
-    tables = SOURCES["eicu"].load().recipe(raw, labs, outcomes=True)
-
-    def dated(rows: pl.LazyFrame, hours: pl.Expr) -> pl.LazyFrame:
-        elapsed = pl.duration(seconds=(hours * 3600).round())
-        return rows.with_columns(time=pl.lit(0).cast(pl.Datetime("us")) + elapsed)
-
-    # Past illnesses are entered after admission, but were present before it.
-    past_illness, hours = (
-        pl.col("code").cast(pl.String).str.starts_with("history//"),
-        pl.col("time"),
-    )
-    backdated = pl.when(past_illness).then(hours.clip(upper_bound=-1 / 60)).otherwise(hours)
-    return replace(
-        tables, events=dated(tables.events, hours), conditions=dated(tables.conditions, backdated)
-    )
-
-
-def _mimic(raw: Path, labs: tuple[str, ...]) -> Tables:
-    """The tables for `seqcf build`: with outcomes, and a subject for all of a patient's stays."""
-    mimic = SOURCES["mimic"].load()
-    tables = mimic.recipe(raw, labs, outcomes=True)
-    stays = tables.subjects.join(mimic.stay_starts(raw), on="subject_id").collect().lazy()
-    patient = pl.col("group").cast(pl.Int64)
-    time = pl.col("start") + pl.duration(seconds=(pl.col("time") * 3600).round())
-
-    def by_patient(rows: pl.LazyFrame, code: str) -> pl.LazyFrame:
-        joined = rows.join(stays, on="subject_id", build_side="force_right")
-        return joined.select(code, "value", subject_id=patient, time=time)
-
-    first_stays = stays.sort("start").unique("group", keep="first")
-    return Tables(
-        by_patient(tables.events, "variable"),
-        by_patient(tables.conditions, "code"),
-        first_stays.select("age", "sex", subject_id=patient),
-    )
-
-
-def _meds(raw: Path, _labs: tuple[str, ...]) -> Tables:
-    tables: Tables = SOURCES["meds"].load().cohort_tables(raw)
-    return tables
-
-
-# A database is recognised by a file or folder with one of these names.
-_DATABASES: list[tuple[set[str], Callable[[Path, tuple[str, ...]], Tables]]] = [
-    ({"patient"}, _eicu),
-    ({"hosp", "admissions"}, _mimic),
-    ({"data", "metadata", "train"}, _meds),
-]

@@ -12,8 +12,8 @@ from threading import Lock
 import polars as pl
 
 from clef.tables.parallel import in_parallel
-from clef.tables.spool import batches_of, spooled
 from clef.tables.standard import SUMMARY_SCHEMA
+from clef.tables.streaming import batches_of, store_batches
 
 Pipeline = Callable[[pl.LazyFrame], pl.LazyFrame]
 
@@ -58,7 +58,7 @@ class Summary:
             return self.apply_at_once(table, read, *pipelines, columns=columns)
 
         batches = batches_of(rows) if isinstance(rows, pl.LazyFrame) else rows
-        return spooled(in_parallel(kept, batches))
+        return store_batches(in_parallel(kept, batches))
 
     def apply_at_once(
         self,

@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from clef.datasets.dataset import Dataset, write_dataset
+from clef.datasets.dataset import Dataset
+from clef.datasets.writing import write_dataset
 from clef.errors import ClefError
 from clef.outputs import check_folder
 from clef.tables.reading import TableSource
@@ -37,7 +38,7 @@ def prepare(
         raw = DATA / "raw" / (f"{source}-demo" if demo else source)
     check_folder(out, "dataset", [raw, *options.values()])
     if demo:
-        from clef_recipes.sources.download import fetch_demo
+        from clef_recipes.hospital.download import fetch_demo
 
         fetch_demo(source, Path(str(raw)))
     if "seed" in signature(recipe).parameters:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Source:
     """A module whose `recipe(raw, ...)` returns `Tables`.
 
-    The module may also define `DEMO`, and `RAW_HELP` to say what `raw` should be.
+    The module may also define `DEMO`, and `RAW_HELP` to say what `raw` should be. For
+    `seqcf build` to read the source, it defines `FOLDER_MARKERS` and `cohort_tables(raw, labs)`.
     """
 
     module: str  # under clef_recipes.sources

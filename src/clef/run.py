@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clef.datasets.dataset import Dataset
-from clef.effects.evidence import EffectTable
+from clef.effects.table import EffectTable
 from clef.errors import ClefError
 from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.inference import questions
@@ -21,9 +21,7 @@ from clef.inference.results import Edited, Prediction
 from clef.options import Options
 from clef.outputs import kind_of, newest
 from clef.tables.reading import TableSource
-from clef.training.trained import Trained
-
-TRIALS_TABLE = Path("tuning", "trials.csv")
+from clef.training.trained import TRIALS_TABLE, Trained
 
 
 @dataclass(frozen=True, repr=False)

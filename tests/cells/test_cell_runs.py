@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import clef
 from clef.cells.forecaster import GeneForecaster
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef.features.schema import Schema
 from clef.plots.style import to_svg
 from clef_cli.main import app

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from clef import ClefError
 from clef.cells.expression import read_cells
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef_recipes import prepare
 from clef_recipes.sources import wot
 

@@ -7,9 +7,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from clef import limits
+from clef.cells.programmes import holds_cells
 from clef.datasets import writing
-from clef.datasets.dataset import Dataset, write_dataset
+from clef.datasets.dataset import Dataset
 from clef.datasets.splits import assign_splits
+from clef.datasets.writing import write_dataset
 from clef.errors import ClefError
 from clef.tables.standard import Tables, read_conditions, read_subjects
 from clef_recipes import prepare
@@ -39,7 +41,7 @@ def write(tmp_path):
 
 
 def test_tables_come_back_as_they_went_in_through_many_small_shards(write, monkeypatch):
-    monkeypatch.setattr(writing, "SHARD_CELLS", 60)
+    monkeypatch.setattr(writing, "SHARD_VALUES", 60)
     monkeypatch.setattr(writing, "BUCKET_ROWS", 130)
     dataset = write(cohort())
     shards = dataset.shards("train")
@@ -88,15 +90,15 @@ def test_the_warmup_leaves_a_typical_subject_a_target(write, steps, warmup):
 
 
 def test_time_courses_and_simulated_cells_hold_cells(tmp_path):
-    assert write_dataset(cohort(), tmp_path / "course", source="wot").holds_cells
+    assert holds_cells(write_dataset(cohort(), tmp_path / "course", source="wot"))
     simulated = cells.simulate(subjects=20, genes=25, steps=3)
-    assert prepare("table", simulated, tmp_path / "simulated").holds_cells
+    assert holds_cells(prepare("table", simulated, tmp_path / "simulated"))
 
 
 def test_a_clinical_table_holds_no_cells_whatever_its_width_and_embeddings(write):
     labs = from_events(*[(1, 0.0, f"lab {index}", 1.0) for index in range(500)])
     embeddings = pl.DataFrame({"code": ["lab 0"], "vector": [[0.5, 1.0]]})
-    assert not write(replace(labs, extras={"embeddings": embeddings})).holds_cells
+    assert not holds_cells(write(replace(labs, extras={"embeddings": embeddings})))
 
 
 def test_a_truncated_shard_is_refused(write):

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from clef.datasets.sorting import condition_order, median_grid, number_steps
-from clef.tables import blocks, spool
+from clef.tables import blocks, streaming
+from clef.tables.counts import count_by
 from clef.tables.parallel import in_parallel
-from clef.tables.tallies import tallies
 
 QUICK = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 ROWS = st.lists(
@@ -79,35 +79,36 @@ def test_no_block_ends_inside_a_row(rows, size):
         lambda rows: rows.select(pl.len()),
     ],
 )
-def test_a_spooled_frame_answers_as_the_frame_in_memory_does(monkeypatch, ask):
-    monkeypatch.setattr(spool, "PIECE_BYTES", 50)
+def test_a_stored_frame_answers_as_the_frame_in_memory_does(monkeypatch, ask):
+    monkeypatch.setattr(streaming, "MEGABYTE", 50)
     codes = pl.Series(["a", "b", None] * 20, dtype=pl.Categorical)
     frame = pl.DataFrame({"number": range(60), "code": codes, "note": "long enough to be stored"})
-    assert_frame_equal(ask(spool.spooled(frame.iter_slices(5))).collect(), ask(frame))
+    assert_frame_equal(ask(streaming.store_batches(frame.iter_slices(5))).collect(), ask(frame))
 
 
-def test_tallies_are_the_plain_counts():
+def test_counts_by_column_are_the_plain_counts():
     pairs = np.random.default_rng(0).integers(0, 9, (200, 2))
-    ones, both = tallies(pl.LazyFrame(pairs, ["a", "b"]), ["a"], ["a", "b"])
+    ones = count_by(pl.LazyFrame(pairs, ["a", "b"]), ["a"])
+    both = count_by(pl.LazyFrame(pairs, ["a", "b"]), ["a", "b"])
     assert dict(ones.rows()) == Counter(pairs[:, 0])
     assert {(a, b): rows for a, b, rows in both.rows()} == Counter(map(tuple, pairs))
 
 
 def test_a_scratch_file_has_no_name_and_serves_several_scans_at_once(monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "PIECE_BYTES", 0)
-    monkeypatch.setattr(spool, "BATCH_ROWS", 50)
+    monkeypatch.setattr(streaming, "MEGABYTE", 0)
+    monkeypatch.setattr(streaming, "BATCH_ROWS", 50)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     frame = pl.DataFrame({"*": range(1000), "^note$": "text"})
-    stored = spool.spooled(frame.iter_slices(30))
+    stored = streaming.store_batches(frame.iter_slices(30))
     assert not list(tmp_path.iterdir())
     assert all(back.equals(frame) for back in in_parallel(pl.LazyFrame.collect, [stored] * 8))
 
 
 def test_no_room_for_a_scratch_file_gets_a_message_that_names_the_fix():
     script = (
-        "import resource, polars as pl; from clef.tables.spool import spooled;"
+        "import resource, polars as pl; from clef.tables.streaming import store_batches;"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000));"
-        "spooled([pl.DataFrame({'n': range(200_000)})])"
+        "store_batches([pl.DataFrame({'n': range(200_000)})])"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "ClefError: There is no room to write a scratch file" in result.stderr

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 import pytest
+import real_effects
+from effects_speed import estimated
 from scipy.special import expit
 
 import clef_recipes
-import real_effects
 from clef.datasets import writing
 from clef.effects import estimate, records
-from clef.effects.evidence import SAME_WAY, effect_table
-from effects_speed import estimated
+from clef.effects.table import INDICATION_NOTE, effect_table
 
 SALT = "drug//potassium chloride"
 
@@ -204,7 +204,7 @@ def test_a_dose_prompted_by_an_unrecorded_value_is_flagged(effects_of, tables):
     given = rng.random(true.shape) < expit(2 * (true + rng.normal(0, 0.3, true.shape)) - 2)
     glucose = 150 + 30 * (true + rng.normal(0, 0.8, true.shape))
     found = effects_of(tables.events(times, glucose=glucose), tables.doses(times, sham=given), [1])
-    assert found["verdict", "note"].row(0) == ("raises", SAME_WAY)
+    assert found["verdict", "note"].row(0) == ("raises", INDICATION_NOTE)
 
 
 def test_mimics_textbook_effects_are_found_and_its_controls_are_not(

@@ -37,7 +37,7 @@ def uneven_data(make_ward, prepare, tmp_path_factory):
     splits = ["train"] * 80 + ["val"] * 45 + ["test"] * 5
     ward.subjects = ward.subjects.with_columns(split=pl.Series(splits))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writing, "SHARD_CELLS", 560)
+        patch.setattr(writing, "SHARD_VALUES", 560)
         data = prepare(tmp_path_factory.mktemp("uneven"), **vars(ward))
     assert (len(data.shards("train")), len(data.shards("val"))) == (5, 3)
     return data

@@ -4,7 +4,7 @@ import pytest
 
 import clef
 import clef_recipes
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef.evaluation.counterfactuals import score_counterfactuals
 from clef_recipes.simulators import icu
 

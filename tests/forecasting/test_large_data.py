@@ -19,7 +19,7 @@ KEYS = ["subject_id", "time", "variable"]
 @pytest.fixture(scope="module")
 def many_shards(ward, prepare, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writing, "SHARD_CELLS", 250)
+        patch.setattr(writing, "SHARD_VALUES", 250)
         data = prepare(tmp_path_factory.mktemp("shards"), **vars(ward))
     assert len(data.shards("train")) > 10
     return data
@@ -44,7 +44,7 @@ def test_fit_evaluate_and_predict_hold_only_a_few_shards(many_shards, tmp_path, 
 
 
 def test_every_shard_is_drawn_in_proportion_to_its_size(make_ward, prepare, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "SHARD_CELLS", 2000)
+    monkeypatch.setattr(writing, "SHARD_VALUES", 2000)
     module = datamodule.TrajectoryDataModule(prepare(tmp_path, **vars(make_ward())).path)
     large, small = module.dataset.shards("train")
     assert large.steps > 2 * small.steps

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import clef
 from clef import seqcf
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef_cli.main import app
 from clef_recipes.simulators import icu, longcovid
 from clef_recipes.sources import table

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from starlette.testclient import TestClient
 
 import clef
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef.lab.app import make_app
 from clef.lab.server import open_sources, serve
 from clef_recipes.sources import table

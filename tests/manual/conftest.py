@@ -63,7 +63,7 @@ def room(tmp_path, monkeypatch, request, tiny_esm):
         return shutil.copytree(real, folder, dirs_exist_ok=True)
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", hub_file)
-    monkeypatch.setattr("clef_recipes.sources.download.fetch_demo", demo)
+    monkeypatch.setattr("clef_recipes.hospital.download.fetch_demo", demo)
     monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
     monkeypatch.setattr("webbrowser.open", lambda _: None)
     monkeypatch.setenv("CLEF_CACHE", str(tmp_path / ".cache"))

@@ -12,7 +12,7 @@ import pytest
 import clef
 import clef_recipes
 from clef import limits, seqcf
-from clef.effects.evidence import EffectTable
+from clef.effects.table import EffectTable
 from clef.evaluation.evaluate import Evaluation
 from clef.inference.results import Edited, Prediction
 from clef.outputs import read_manifest
@@ -98,7 +98,9 @@ def test_the_formats_page_states_every_limit():
 
 def test_the_architecture_page_lists_the_layers_that_are_checked():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    (checked,) = (one["layers"] for one in contracts["contracts"] if "containers" in one)
+    (checked,) = (
+        one["layers"] for one in contracts["contracts"] if one.get("containers") == ["clef"]
+    )
     listed = first_column(page("architecture.md").section("The library's layers"))
     assert listed == re.findall(r"\w+", " ".join(checked))
 

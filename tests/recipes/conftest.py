@@ -2,15 +2,15 @@ import gzip
 
 import pytest
 
-from clef.tables import blocks, spool
+from clef.tables import blocks, streaming
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
     """Treat a few rows as a large table: in several batches, by way of scratch files."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 40)
-    monkeypatch.setattr(spool, "BATCH_ROWS", 7)
-    monkeypatch.setattr(spool, "PIECE_BYTES", 0)
+    monkeypatch.setattr(streaming, "BATCH_ROWS", 7)
+    monkeypatch.setattr(streaming, "MEGABYTE", 0)
 
 
 @pytest.fixture

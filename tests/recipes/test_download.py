@@ -8,7 +8,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from clef.errors import ClefError
-from clef_recipes.sources import download, eicu
+from clef_recipes.hospital import download
+from clef_recipes.sources import eicu
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from clef.datasets import writing
 from clef.errors import ClefError
-from clef.tables import blocks, sheets, spool
+from clef.tables import blocks, csv_and_excel, streaming
 from clef_recipes import prepare
 
 QUICK = settings(
@@ -80,10 +80,10 @@ def test_any_sound_table_comes_back_with_repeats_as_medians(tmp_path_factory, ro
     with pytest.MonkeyPatch.context() as patch:
         if way["streamed"]:
             patch.setattr(blocks, "BLOCK_BYTES", 100)
-            patch.setattr(sheets, "_BLOCK_BYTES_A_COLUMN", 0)
-            patch.setattr(sheets, "_SAMPLE_ROWS", 10)
-            patch.setattr(spool, "PIECE_BYTES", 1)
-            patch.setattr(spool, "BATCH_ROWS", 20)
+            patch.setattr(csv_and_excel, "_BLOCK_BYTES_A_COLUMN", 0)
+            patch.setattr(csv_and_excel, "_SAMPLE_ROWS", 10)
+            patch.setattr(streaming, "MEGABYTE", 1)
+            patch.setattr(streaming, "BATCH_ROWS", 20)
             patch.setattr(writing, "BUCKET_ROWS", 5)
         dataset = prepare("table", save(rows, way, folder), folder / "d")
     events = dataset.tables().events.collect()

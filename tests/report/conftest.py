@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import clef
-from clef.datasets.dataset import write_dataset
+from clef.datasets.writing import write_dataset
 from clef_recipes.simulators import icu
 from clef_recipes.sources import table
 

@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from clef.errors import ClefError
-from clef.tables import blocks, sheets, spool
+from clef.tables import blocks, csv_and_excel, streaming
 from clef.tables.standard import read_conditions, read_events, read_subjects, same_id_type
 
 HEADER = "subject_id,time,variable,value\n"
@@ -64,10 +64,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(read, how):
 
 @pytest.mark.parametrize("name", ["big.csv", "big.csv.gz"])
 def test_a_streamed_file_gives_the_same_result(read, monkeypatch, name):
-    for module, size in ((blocks, "BLOCK_BYTES"), (spool, "PIECE_BYTES")):
+    for module, size in ((blocks, "BLOCK_BYTES"), (streaming, "MEGABYTE")):
         monkeypatch.setattr(module, size, 1)
-    monkeypatch.setattr(sheets, "_BLOCK_BYTES_A_COLUMN", 0)
-    monkeypatch.setattr(sheets, "_SAMPLE_ROWS", 3)
+    monkeypatch.setattr(csv_and_excel, "_BLOCK_BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(csv_and_excel, "_SAMPLE_ROWS", 3)
     content = ("Labs\r\n" + EUROPEAN.replace("\n", "\r\n")).encode("utf-8-sig")
     assert_frame_equal(read(gzip.compress(content) if "gz" in name else content, name), EXPECTED)
 
@@ -134,7 +134,7 @@ def test_eight_digits_are_dates_only_if_all_of_them_can_be(read):
 
 
 def test_an_early_date_takes_its_order_from_one_in_a_later_batch(read, monkeypatch):
-    monkeypatch.setattr(spool, "BATCH_ROWS", 1)
+    monkeypatch.setattr(streaming, "BATCH_ROWS", 1)
     assert read(with_times("01/02/2024", "01/13/2024 08:00"))["time"][0] == datetime(2024, 1, 2)
 
 

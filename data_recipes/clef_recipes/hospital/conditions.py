@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from clef.tables.counts import ROWS, count_by
 from clef.tables.dose_units import UNITS
 from clef.tables.drug_names import FLUSH, generic_name
-from clef.tables.spool import batches_of, spooled
-from clef.tables.tallies import ROWS, tallies
+from clef.tables.streaming import batches_of, store_batches
 from clef_recipes.pipeline import Pipeline, Summary, drop_unless
 
 TEXT = pl.Categorical()
@@ -70,7 +70,7 @@ def _apply_to_distinct_text(
     """
     keys = rows.select(pl.col(pl.Categorical)).collect_schema().names()
     originals = {f"as read {key}": pl.col(key) for key in keys}
-    [distinct] = tallies(rows, keys)
+    distinct = count_by(rows, keys)
     texts = distinct.with_columns(pl.col(keys).cast(pl.String), **originals)
     results = summary.apply_at_once(
         table, texts, *pipelines, columns=[*originals, *outputs], weight=ROWS
@@ -82,7 +82,9 @@ def _apply_to_distinct_text(
         build_side="force_right",
     )
     looked_up = (pl.lit(results[name]).gather(pl.col("result")) for name in outputs)
-    return spooled(batches_of(numbered.drop(originals))).with_columns(looked_up).drop("result")
+    return (
+        store_batches(batches_of(numbered.drop(originals))).with_columns(looked_up).drop("result")
+    )
 
 
 def _convert_to_usual_unit(doses: pl.LazyFrame) -> pl.LazyFrame:

@@ -12,7 +12,7 @@ from clef.errors import ClefError
 from clef.tables.blocks import UNREADABLE, blocks, opened
 from clef.tables.columns import find_column, require_column
 from clef.tables.conversions import Frame
-from clef.tables.spool import batches_of
+from clef.tables.streaming import batches_of
 from clef_recipes.pipeline import Pipeline, Summary
 
 log = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ admission to the unit, and are negative before it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,15 +28,16 @@ from clef_recipes.hospital.conditions import (
     stay_event,
 )
 from clef_recipes.hospital.database import Database, count_later_stays
+from clef_recipes.hospital.panel import Labs, chosen_labs, parse_results
 from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.registry import Demo
-from clef_recipes.sources.panel import Labs, chosen_labs, parse_results
 
 DEMO = Demo(
     "https://physionet.org/files/eicu-crd-demo/2.0.1/",
     ("patient", "lab", "medication", "infusiondrug", "treatment", "diagnosis", "pasthistory"),
 )
 STAY = "patientunitstayid"
+FOLDER_MARKERS = {"patient"}  # names by which `seqcf build` knows its folder
 
 
 def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
@@ -55,6 +57,25 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
         concat_conditions(*_stay_events(stays, outcomes), *conditions),
         stays.lazy().select("subject_id", group="uniquepid", age="age", sex=sex("gender")),
         summary=database.summary.lines(),
+    )
+
+
+def cohort_tables(raw: Path, labs: tuple[str, ...]) -> Tables:
+    """The tables for `seqcf build`: with outcomes, and with each stay starting in 1970."""
+    tables = recipe(raw, labs, outcomes=True)
+
+    def dated(rows: pl.LazyFrame, hours: pl.Expr) -> pl.LazyFrame:
+        elapsed = pl.duration(seconds=(hours * 3600).round())
+        return rows.with_columns(time=pl.lit(0).cast(pl.Datetime("us")) + elapsed)
+
+    # Past illnesses are entered after admission, but were present before it.
+    past_illness, hours = (
+        pl.col("code").cast(pl.String).str.starts_with("history//"),
+        pl.col("time"),
+    )
+    backdated = pl.when(past_illness).then(hours.clip(upper_bound=-1 / 60)).otherwise(hours)
+    return replace(
+        tables, events=dated(tables.events, hours), conditions=dated(tables.conditions, backdated)
     )
 
 

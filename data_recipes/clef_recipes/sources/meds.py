@@ -11,9 +11,9 @@ import polars as pl
 
 from clef.errors import ClefError, nearest
 from clef.tables.columns import require_column
-from clef.tables.spool import batches_of
+from clef.tables.counts import count_by
 from clef.tables.standard import Tables
-from clef.tables.tallies import tallies
+from clef.tables.streaming import batches_of
 from clef_recipes.cli_option import CliOption
 from clef_recipes.pipeline import Pipeline, Summary, drop_unless, note
 
@@ -27,6 +27,7 @@ ROUTINE_RECORDS = 3  # records a subject, above which a leftover measurement is 
 _TIMED = pl.col("time").is_not_null() & (pl.col("code") != BIRTH)
 _TEXT_CODE = pl.col("code").cast(pl.Categorical)
 _TREATMENT = r"(?i)^(INFUSION|MEDICATION|MED[/_]|DRUG|PRESCRI|DOSE|INPUT|RX|NDC|ATC|CVX|PROCEDURE)"
+FOLDER_MARKERS = {"data", "metadata", "train"}  # names by which `seqcf build` knows its folder
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def recipe(
     return _tables(shards, chosen, outcomes=False)
 
 
-def cohort_tables(raw: str | Path) -> Tables:
+def cohort_tables(raw: str | Path, _labs: tuple[str, ...] = ()) -> Tables:
     """The three tables for a cohort study: with every repeated measurement, and with deaths."""
     shards = _open(Path(raw))
     return _tables(shards, _most_repeated(shards.codes), outcomes=True)
@@ -128,7 +129,7 @@ def _units(files: list[Path]) -> pl.DataFrame:
             numbers = shard.drop_nulls("numeric_value").select(
                 pl.col("code", "unit").cast(pl.String)
             )
-            found.append(tallies(numbers, ["code", "unit"])[0].select("code", "unit"))
+            found.append(count_by(numbers, ["code", "unit"]).select("code", "unit"))
     return pl.concat(found).drop_nulls().unique().unique("code", keep="none")
 
 

@@ -12,8 +12,9 @@ from clef.errors import ClefError
 from clef.tables.code_tables import read_codes
 from clef.tables.columns import Columns, Names, Table, alike, shown
 from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
+from clef.tables.counts import ROWS, count_by
+from clef.tables.csv_and_excel import WORKBOOKS
 from clef.tables.reading import TableSource
-from clef.tables.sheets import WORKBOOKS
 from clef.tables.spellings import respellings
 from clef.tables.standard import (
     Tables,
@@ -26,7 +27,6 @@ from clef.tables.standard import (
     require_filled,
     same_id_type,
 )
-from clef.tables.tallies import ROWS, tallies
 from clef_recipes.cli_option import CliOption
 from clef_recipes.pipeline import Summary, drop_unless
 from clef_recipes.sources import table_checks as checks
@@ -197,7 +197,7 @@ def _conditions(table: Table | None, events: pl.LazyFrame, summary: Summary) -> 
 
 def _unify_case(conditions: pl.LazyFrame, label: str, summary: Summary) -> pl.LazyFrame:
     """`Insulin` and `insulin` become whichever is commoner."""
-    [counts] = tallies(conditions, ["code"])
+    counts = count_by(conditions, ["code"])
     order = [ROWS, pl.col("code").str.len_bytes(), "code"]
     counts = counts.cast({"code": pl.String}).sort(order, descending=[True, False, True])
     usual = respellings(counts["code"], counts["code"])
@@ -230,7 +230,7 @@ def _subjects(
     if not inline:
         return listed
     rows = main.rows.select(subject_id=exactly(main.column("subject_id")), **inline)
-    [each] = tallies(rows, ["subject_id", *inline])
+    each = count_by(rows, ["subject_id", *inline])
     listed, found = same_id_type(listed, parse_subjects(replace(main, rows=each.drop(ROWS).lazy())))
     return listed.drop(inline, strict=False).join(found, "subject_id", "full", coalesce=True)
 

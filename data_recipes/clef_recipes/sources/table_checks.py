@@ -9,8 +9,8 @@ import polars as pl
 from clef.errors import ClefError, nearest
 from clef.tables.columns import DOSE_UNIT_COLUMNS, UNIT_COLUMNS, Columns, Table, listed, shown
 from clef.tables.conversions import as_names, as_text
+from clef.tables.counts import count_by, distinct
 from clef.tables.standard import same_id_type
-from clef.tables.tallies import distinct, tallies
 
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
@@ -62,7 +62,7 @@ def require_one_unit(table: Table, item: str, only: Sequence[str] = ()) -> None:
     units = rows.filter(as_text(rows, value, label).is_not_null()).select(
         item=as_names(rows, name, label), unit=as_text(rows, column, label).str.to_lowercase()
     )
-    [spellings] = tallies(units.drop_nulls(), ["item", "unit"])
+    spellings = count_by(units.drop_nulls(), ["item", "unit"])
     for each, found in spellings.group_by("item").agg(pl.col("unit").sort()).sort("item").rows():
         if len(found) > 1 and (not only or each in only):
             raise ClefError(

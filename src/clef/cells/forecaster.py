@@ -10,7 +10,7 @@ from clef.features.batches import Batch
 from clef.features.schema import Schema
 from clef.features.summaries import Feature
 from clef.model.conditions import EncodedConditions
-from clef.model.forecaster import Forecast, Forecaster
+from clef.model.forecaster import Forecaster, ForecastLevels
 from clef.model.heads import HeadInputs, HeadSizes
 from clef.model.layers import MemberLinear
 from clef.options import Options
@@ -42,7 +42,7 @@ class GeneForecaster(Forecaster):
             variable_scale=_programmes(schema).trust,
         )
 
-    def forward(self, batch: Batch) -> Forecast:
+    def forward(self, batch: Batch) -> ForecastLevels:
         """A silent gene is forecast at zero, and not just above it."""
         forecast = super().forward(batch)
         return forecast._replace(level=forecast.level.maximum(self.floor[batch.variable]))

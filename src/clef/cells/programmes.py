@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from clef.cells.expression import FIRST_DAY
+from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories, positions, ranges
 from clef.errors import ClefError
 from clef.features.batches import Pairs
@@ -36,6 +37,8 @@ SAMPLED_VALUES = 24_000_000
 FEWEST_STEPS_A_TIME = 30  # for the time to have a typical subject
 LARGEST_SCORE = 6  # in standard deviations
 LARGEST_LOADING = 100  # in typical changes
+# Simulated cells are prepared like any other table, so only their genes' names mark them.
+SIMULATED_FACTORS = {f"TF{family}{member}" for family in "ABCD" for member in range(1, 7)}
 
 
 @dataclass(frozen=True)
@@ -183,6 +186,11 @@ class Programmes(Representation):
         """[V, 16]"""
         whitening = np.sqrt(self._variances.mean() / self._variances)
         return (self.correlations * whitening * self.deviation[:, None])[:, : REBUILDING[-1]]
+
+
+def holds_cells(dataset: Dataset) -> bool:
+    """Whether it was made from a time course, or from `clef simulate cells`."""
+    return dataset.source == "wot" or SIMULATED_FACTORS.issubset(dataset.variables)
 
 
 def could_be_genes(schema: Schema) -> bool:

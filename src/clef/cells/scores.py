@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clef.cells.population import variables_named
-from clef.cells.programmes import by_time, sample_steps
+from clef.cells.programmes import by_time, own_genes, sample_steps
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import ranges
 from clef.features.histories import Histories
@@ -46,7 +45,7 @@ def gene_subsets(
     pair, given = ranges(
         conditions.search(owners, times[origins]), conditions.search(owners, times[rows])
     )
-    gene = variables_named(schema)[histories.codes[given]]
+    gene = own_genes(schema.vocabulary.table["code"], schema.variables)[histories.codes[given]]
     own = np.zeros((len(rows), len(schema.variables)), dtype=bool)
     own[pair[gene >= 0], gene[gene >= 0]] = True
     return {"all": np.ones_like(own), "without the factor's own": ~own}

@@ -16,7 +16,7 @@ from clef.datasets.trajectories import offsets, offsets_of
 from clef.errors import ClefError
 from clef.tables.clock import Clock
 from clef.tables.parallel import in_parallel
-from clef.tables.spool import batches_of
+from clef.tables.streaming import batches_of
 
 _RECORD = np.dtype([("subject", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")])
 

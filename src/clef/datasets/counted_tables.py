@@ -6,8 +6,8 @@ import polars as pl
 
 from clef import limits
 from clef.errors import ClefError
+from clef.tables.counts import ROWS, count_by
 from clef.tables.standard import FLOAT32_MAX, Tables, same_id_type
-from clef.tables.tallies import ROWS, tallies
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class CountedTables:
             events, tables.conditions.lazy(), tables.subjects.lazy()
         )
         events = _as_items(events.filter(pl.col("value").abs() < FLOAT32_MAX), "variable")
-        measured, spellings = tallies(events, ["subject_id"], ["item"])
+        measured = count_by(events, ["subject_id"])
+        spellings = count_by(events, ["item"])
         variables = spellings["item"].sort()
         if variables.is_empty():
             raise ClefError("The events table has no measurements: no row of it has a value.")
@@ -36,7 +37,8 @@ class CountedTables:
         _require_few_enough_steps(events, measured[ROWS], width)
 
         conditions = _with_optional_columns(conditions)
-        given, spellings = tallies(conditions, ["subject_id"], ["code", "description", "unit"])
+        given = count_by(conditions, ["subject_id"])
+        spellings = count_by(conditions, ["code", "description", "unit"])
         row_counts = measured.join(given, "subject_id", "left", suffix=" given").select(
             "subject_id", events=ROWS, conditions=pl.col(f"{ROWS} given").fill_null(0)
         )
@@ -72,7 +74,7 @@ def _require_few_enough_steps(events: pl.LazyFrame, rows: pl.Series, width: int)
     try:
         check(rows)  # there are never more steps than rows, and rows are far cheaper to count
     except ClefError:
-        [steps] = tallies(events, ["subject_id", "time"])
+        steps = count_by(events, ["subject_id", "time"])
         check(steps["subject_id"].unique_counts().cast(pl.Int64))
 
 

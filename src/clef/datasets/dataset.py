@@ -11,16 +11,13 @@ import polars as pl
 from clef.datasets.shards import Shard, read_checked, shard_path
 from clef.datasets.splits import SPLITS
 from clef.datasets.trajectories import Trajectories
-from clef.datasets.writing import write_files
 from clef.errors import ClefError
-from clef.outputs import read_manifest, replacing_folder, write_manifest
+from clef.outputs import read_manifest
 from clef.tables.clock import MICROSECONDS_PER_HOUR, Clock
 from clef.tables.columns import Columns
 from clef.tables.standard import SUMMARY_SCHEMA, Tables
 
 FORMAT_VERSION = 1
-# Simulated cells are prepared like any other table, so only their genes' names mark them.
-_SIMULATED_FACTORS = {f"TF{family}{member}" for family in "ABCD" for member in range(1, 7)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,11 +77,6 @@ class Dataset:
     @property
     def time_type(self) -> pl.DataType:
         return pl.Datetime("us", self.time_zone) if self.clock is Clock.TIMESTAMP else pl.Float64()
-
-    @property
-    def holds_cells(self) -> bool:
-        """Whether the subjects are cells: from a time course, or from `clef simulate cells`."""
-        return self.source == "wot" or _SIMULATED_FACTORS.issubset(self.variables)
 
     def shards(self, split: str) -> list[Shard]:
         if split not in SPLITS:
@@ -183,15 +175,3 @@ class Dataset:
 def _widened(values: np.ndarray) -> pl.Series:
     """Float64 by way of the shortest decimal, so that 2.9 does not return as 2.9000001."""
     return pl.Series(values).fill_nan(None).cast(pl.String).cast(pl.Float64)
-
-
-def write_dataset(
-    tables: Tables, out: str | Path, *, source: str, warmup: int | None = None, seed: int = 0
-) -> Dataset:
-    """Split and shard the tables into the folder `out`, replacing a dataset that is there."""
-    if warmup is not None and warmup < 1:
-        raise ClefError(f"The warm-up must be at least 1 step, not {warmup}.")
-    with replacing_folder(out, "dataset") as folder:
-        manifest = write_files(tables, folder, warmup, seed)
-        write_manifest(folder, "dataset", FORMAT_VERSION, {"source": source, **manifest})
-    return Dataset.open(out)

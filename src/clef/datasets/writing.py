@@ -12,20 +12,35 @@ import polars as pl
 
 from clef.datasets.buckets import Buckets, assign_buckets
 from clef.datasets.counted_tables import CountedTables
+from clef.datasets.dataset import FORMAT_VERSION, Dataset
 from clef.datasets.shards import WrittenShard, cut_shards, shard_path, write_checked, write_shard
 from clef.datasets.splits import assign_splits
 from clef.datasets.trajectories import Trajectories
+from clef.errors import ClefError
+from clef.outputs import replacing_folder, write_manifest
 from clef.tables.clock import Clock
 from clef.tables.dense import Dense
 from clef.tables.parallel import in_parallel
 from clef.tables.standard import SUMMARY_SCHEMA, Tables, summary_table
 
-SHARD_CELLS = 2_000_000
+SHARD_VALUES = 2_000_000
 BUCKET_ROWS = 160_000
 DEFAULT_WARMUP = 4
 
 
-def write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) -> dict[str, Any]:
+def write_dataset(
+    tables: Tables, out: str | Path, *, source: str, warmup: int | None = None, seed: int = 0
+) -> Dataset:
+    """Split and shard the tables into the folder `out`, replacing a dataset that is there."""
+    if warmup is not None and warmup < 1:
+        raise ClefError(f"The warm-up must be at least 1 step, not {warmup}.")
+    with replacing_folder(out, "dataset") as folder:
+        manifest = _write_files(tables, folder, warmup, seed)
+        write_manifest(folder, "dataset", FORMAT_VERSION, {"source": source, **manifest})
+    return Dataset.open(out)
+
+
+def _write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) -> dict[str, Any]:
     """Fill `folder` with a dataset's Parquet files, and return the content of its manifest."""
     counted = CountedTables.of(tables)
     ids, listed = counted.row_counts.select("subject_id"), counted.subjects
@@ -60,7 +75,7 @@ def _write_shards(
 ) -> list[WrittenShard]:
     places = assign_buckets(counted.row_counts.with_columns(subjects["split"]), BUCKET_ROWS, seed)
     variables, codes = counted.variables, counted.codes["code"]
-    most_steps = SHARD_CELLS // len(dense.variables if dense else variables)
+    most_steps = SHARD_VALUES // len(dense.variables if dense else variables)
     with TemporaryFile(dir=folder) as first, TemporaryFile(dir=folder) as second:
         events = Buckets.fill(first, counted.events, variables, places.rename({"events": "rows"}))
         given = Buckets.fill(

@@ -43,7 +43,7 @@ class Course(NamedTuple):
         return self.doses.take(self.change != KEPT)
 
 
-class Queries(NamedTuple):
+class EffectQueries(NamedTuple):
     owner: np.ndarray  # [Q]
     time: np.ndarray
     group: np.ndarray  # the standard errors are of each group's mean
@@ -61,7 +61,7 @@ class Arms:
     histories: Histories
     origins: np.ndarray  # [owners] the last row that the arms share
     whole_course: Course
-    queries: Queries
+    queries: EffectQueries
     expected_levels: Levels
 
     @cached_property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.effects.arms import Arms, Course, Levels, Queries
+from clef.effects.arms import Arms, Course, EffectQueries, Levels
 from clef.effects.fitted import Effects
 from clef.effects.lookup import CodeEffects, look_up
 from clef.effects.responses import Response, standard_errors
@@ -43,7 +43,7 @@ def differences(
     histories: Histories,
     origins: np.ndarray,
     course: Course,
-    queries: Queries,
+    queries: EffectQueries,
     levels: Levels,
 ) -> Differences:
     """`origins` [owners] are the last rows of the histories that the arms share."""
@@ -93,7 +93,9 @@ def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[
         yield plain[start : start + OUTCOMES_A_BATCH]
 
 
-def _lag_ranges(doses: Doses, queries: Queries, owner_count: int) -> tuple[np.ndarray, np.ndarray]:
+def _lag_ranges(
+    doses: Doses, queries: EffectQueries, owner_count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """[Q] since the latest and the earliest dose before each query; 0 where there is none."""
     timeline = doses.timeline(owner_count)
     first, stop = timeline.offsets[queries.owner], timeline.search(queries.owner, queries.time)

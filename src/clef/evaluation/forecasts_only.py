@@ -8,23 +8,24 @@ from clef.effects.recipients import Recipients
 from clef.options import Accelerator, Options
 from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware
-from clef.training.stages import forecasting, quietly, train
+from clef.training.module import ForecastModule
 from clef.training.trained import Trained
+from clef.training.trainer import quietly, train
 
 
 def fit_forecasts(
     dataset: Dataset, options: Options, accelerator: str = Accelerator.AUTO
 ) -> Trained:
     """The forecaster that `clef.fit` would train. No effect is estimated."""
-    module = TrajectoryDataModule(dataset.path, options)
-    schema = module.schema
+    data = TrajectoryDataModule(dataset.path, options)
+    schema = data.schema
     with quietly():
-        learner = forecasting(module)
-        train(learner, module, Hardware.chosen(accelerator, "32", 1))
+        model = ForecastModule(data)
+        train(model, data, Hardware.chosen(accelerator, "32", 1))
     return Trained(
         schema,
-        module.options,
-        learner.best.cpu().eval(),
+        data.options,
+        model.forecaster.cpu().eval(),
         Effects.of([]),
         np.ones(len(schema.variables)),
         Recipients.of([], schema),

@@ -12,9 +12,10 @@ import polars as pl
 from scipy.sparse import csr_array
 from sklearn.neighbors import NearestNeighbors
 
-from clef.datasets.dataset import Dataset, write_dataset
+from clef.datasets.dataset import Dataset
 from clef.datasets.splits import SPLITS
 from clef.datasets.trajectories import Trajectories
+from clef.datasets.writing import write_dataset
 from clef.errors import ClefError
 from clef.evaluation.evaluate import evaluate
 from clef.evaluation.forecasts_only import fit_forecasts

@@ -28,7 +28,7 @@ class Histories:
     conditions: Timeline
     codes: np.ndarray  # [C] rows of the vocabulary
     amounts: np.ndarray  # [C]
-    disbelieved: np.ndarray  # [V] counts of measurements set aside as implausible
+    implausible: np.ndarray  # [V] counts of measurements set aside as implausible
     codes_left_out: int  # conditions whose code has no embedding
     scores: np.ndarray  # [R, K] where the representation has any
 
@@ -59,7 +59,7 @@ class Histories:
         plausible = schema.scaling.is_plausible(values, previous, column)
         if trusted is not None:
             plausible |= trusted[step]
-        disbelieved = np.bincount(column[~plausible], minlength=variable_count)
+        implausible = np.bincount(column[~plausible], minlength=variable_count)
         column, values, row, series = (a[plausible] for a in (column, values, row, series))
 
         latest = np.zeros((len(times), variable_count), dtype=np.int32)
@@ -87,7 +87,7 @@ class Histories:
             trajectories.conditions.where(given),
             codes[given],
             amounts[given],
-            disbelieved,
+            implausible,
             int(np.count_nonzero(codes < 0)),
             _scores(trajectories, schema),
         )

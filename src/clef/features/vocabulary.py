@@ -146,7 +146,7 @@ class Vocabulary:
             "with --codes."
         )
 
-    def readings(self, name: str) -> list[str]:
+    def name_cautions(self, name: str) -> list[str]:
         """A caution, if `find` has to translate this name or choose for it."""
         row = self.find(name)
         if self.table["code"][row] == name or self._aliases.get(name.casefold()) == [row]:

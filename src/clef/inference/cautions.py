@@ -37,7 +37,7 @@ class OutOfRange:
         last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
         return cls(
-            mode, len(last), int(too_far.sum()), histories.codes_left_out, histories.disbelieved
+            mode, len(last), int(too_far.sum()), histories.codes_left_out, histories.implausible
         )
 
     def __add__(self, other: "OutOfRange") -> "OutOfRange":

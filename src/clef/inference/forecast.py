@@ -36,15 +36,15 @@ class Forecast(NamedTuple):
 def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Forecast:
     """Every variable at each pair's time, taking the conditions before its cutoff as evidence."""
     variables, scaling = len(trained.schema.variables), trained.schema.scaling
-    change = np.empty((len(pairs.times), variables), dtype=np.float32)
-    spread = np.empty((2, *change.shape), dtype=np.float32)
+    level = np.empty((len(pairs.times), variables))
+    spread = np.empty((2, *level.shape), dtype=np.float32)
 
     @torch.inference_mode()
     def answer(rows: np.ndarray) -> None:
         pair, variable = np.divmod(np.arange(len(rows) * variables), variables)
         batch = make_batch(histories, pairs.take(rows), pair, variable)
         found = trained.forecaster(batch)
-        change[rows] = found.change.mean(0).view(-1, variables).numpy()
+        level[rows] = found.level.mean(0).view(-1, variables).numpy()
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
 
     # Freeing one large block makes glibc keep each batch's memory for the next: see mallopt(3).
@@ -53,7 +53,6 @@ def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Forecast:
     batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
     # MOMENT's cache of embeddings is not thread-safe.
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())
-    level = histories.levels(pairs.origins) + change * scaling.change
     down, up = spread * (scaling.change * trained.stretch)
     value, lower, upper = map(scaling.to_values, (level, level - down, level + up))
     anchor = histories.anchors(pairs.origins)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.cells.saturation import saturated
 from clef.datasets.trajectories import ranges
-from clef.effects.arms import Course, Queries
+from clef.effects.arms import Course, EffectQueries
 from clef.effects.differences import Differences, differences
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
@@ -21,7 +20,7 @@ class Intervention(NamedTuple):
     """Doses given to and withheld from N histories, and the Q queries asked of them."""
 
     course: Course
-    queries: Queries
+    queries: EffectQueries
     origins: np.ndarray  # [N] the last row that both arms share
     cutoffs: np.ndarray  # [N] the factual arm has the recorded conditions before these times
 
@@ -35,7 +34,7 @@ class Intervention(NamedTuple):
         pair, before = ranges(since, conditions.search(subjects, pairs.cutoffs))
         recorded = Doses.recorded(histories).take(before)._replace(owner=pair)
         course = Course.of(recorded, np.zeros(len(pair), dtype=bool), doses)
-        queries = Queries(np.arange(len(subjects)), pairs.times, np.zeros_like(subjects))
+        queries = EffectQueries(np.arange(len(subjects)), pairs.times, np.zeros_like(subjects))
         return cls(course, queries, pairs.origins, pairs.cutoffs)
 
 
@@ -56,9 +55,12 @@ def intervene(
     if not effects.codes:
         return factual, effects
     schema, change = histories.schema, np.nan_to_num(effects.mean, nan=unknown_effect)
-    floor = np.minimum(schema.scaling.floor, 0)
+    floor, ceiling = (
+        np.minimum(schema.scaling.floor, 0),
+        schema.representation.ceiling(schema.scaling),
+    )
     value, lower, upper = (
-        saturated(schema, before, np.maximum(before + change, floor))
+        np.minimum(np.maximum(before + change, floor), np.maximum(before, ceiling))
         for before in (factual.value, factual.lower, factual.upper)
     )
     concept = schema.scaling.concepts(value, factual.anchor)

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from clef import limits
-from clef.effects.arms import Queries
-from clef.effects.evidence import EffectTable, effect_table, usual_lags
+from clef.effects.arms import EffectQueries
 from clef.effects.format1 import CONVERTED
+from clef.effects.table import EffectTable, effect_table, usual_lags
 from clef.errors import ClefError
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
@@ -58,7 +58,7 @@ def edit(
     factual = roll_out(trained, request, start) if rollout else forecast(trained, histories, pairs)
     cautions = list(OutOfRange.of(histories, pairs, trained.options.mode).cautions(schema))
 
-    queries = Queries(subject, time, request.groups.of_query)
+    queries = EffectQueries(subject, time, request.groups.of_query)
     no_cutoffs = np.full(len(start), np.inf)
     arms, intervals = {}, {}
     for name, schedule in schedules.items():
@@ -110,7 +110,7 @@ def effects(
     is_whole_grid = not codes and not variables
     table = effect_table(fitted, schema, rows, columns, lags, is_whole_grid)
     cautions = [CONVERTED] if fitted.is_converted else []
-    cautions += [reading for code in codes for reading in schema.vocabulary.readings(code)]
+    cautions += [reading for code in codes for reading in schema.vocabulary.name_cautions(code)]
     return EffectTable(table, is_whole_grid, list(dict.fromkeys(cautions)), fitted, schema)
 
 

@@ -53,7 +53,7 @@ class Schedule:
                 factors.append(Factor(column, edit.factor, at))
                 continue
             code = schema.vocabulary.find(edit.code)
-            cautions.extend(schema.vocabulary.readings(edit.code))
+            cautions.extend(schema.vocabulary.name_cautions(edit.code))
             if isinstance(edit, Withhold):
                 matching = (histories.codes == code) & (times >= at[owners])
                 withheld |= matching

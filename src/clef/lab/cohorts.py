@@ -45,7 +45,7 @@ class Change(Patient):
     changes: dict[str, Literal[0, 1]] = Field(min_length=1)
 
 
-class StudySource:
+class StudyViews:
     kind = "study"
 
     def __init__(self, path: Path) -> None:

@@ -35,9 +35,9 @@ def open_sources(
     # Imported by kind, so that a lab of studies alone does not load torch.
     for folder in map(Path, folders or _usual_folders()):
         if kind_of(folder) == "study":
-            from clef.lab.cohorts import StudySource
+            from clef.lab.cohorts import StudyViews
 
-            sources.append(StudySource(folder))
+            sources.append(StudyViews(folder))
             continue
         from clef.lab.trajectories import RunSource
 

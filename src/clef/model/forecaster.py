@@ -22,7 +22,7 @@ RESPONSE_WIDTH = 2  # the response still to come, and the response so far
 FEATURE_SCALE = 2.5  # spreads the features over the bend of the activations from the first step
 
 
-class Forecast(NamedTuple):
+class ForecastLevels(NamedTuple):
     level: Tensor  # [M, N] one for each member of the ensemble
     spread: Tensor  # [N, 2] down and up to the ends of a 90% interval, in typical changes
 
@@ -55,7 +55,7 @@ class Forecaster(nn.Module):
             ffn=options.ffn,
         )
 
-    def forward(self, batch: Batch) -> Forecast:
+    def forward(self, batch: Batch) -> ForecastLevels:
         # Responses are differences of running totals, which half precision would lose.
         with torch.autocast(batch.gap.device.type, enabled=False):
             conditions = self.conditions(batch.exposure)
@@ -66,7 +66,7 @@ class Forecaster(nn.Module):
         # The paper's product, taken about 1 so that neither factor can silence the other.
         fused = self.dropout(((1 + h_x) * (1 + joint) - 1).expand(self.members, -1, -1))
         level = self.head(self.head_inputs(batch, fused, conditions))
-        return Forecast(level, self.spread(h_x.detach(), batch))
+        return ForecastLevels(level, self.spread(h_x.detach(), batch))
 
     def encode_history(self, steps: Steps, conditions: EncodedConditions) -> Tensor:
         """h_x [S, W] for every prefix, in one causal pass."""

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from clef.errors import ClefError
+from clef.tables.counts import distinct
 from clef.tables.spellings import MISSING, numbers_from_text, times_from_text
-from clef.tables.spool import batches_of
-from clef.tables.tallies import distinct
+from clef.tables.streaming import batches_of
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,11 @@ class Dense:
         """The same as a long table, not yet computed."""
         return (
             self.steps.lazy()
-            .join(pl.LazyFrame({"variable": self.variables}).with_row_index("column"), how="cross")
+            .join(
+                pl.LazyFrame({"variable": self.variables}).with_row_index("column"),
+                how="cross",
+                maintain_order="left_right",
+            )
             .select(
                 "subject_id",
                 "time",

@@ -9,7 +9,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables.blocks import UNREADABLE
 from clef.tables.conversions import exactly
-from clef.tables.sheets import read_sheet
+from clef.tables.csv_and_excel import read_csv_or_excel
 
 TableSource = str | Path | pl.DataFrame | pl.LazyFrame
 
@@ -50,7 +50,7 @@ def _read_file(path: Path, name: str) -> pl.LazyFrame:
         raise ClefError(f"There is no {name} file at {path}.")
     try:
         if path.suffix.lower() not in (".parquet", ".pq"):
-            return read_sheet(path, name)
+            return read_csv_or_excel(path, name)
         frame = pl.scan_parquet(path, glob=False)
         frame.collect_schema()
     except UNREADABLE as error:

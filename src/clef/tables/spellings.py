@@ -8,7 +8,7 @@ import re
 import polars as pl
 
 from clef.errors import ClefError
-from clef.tables.spool import batches_of
+from clef.tables.streaming import batches_of
 
 MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "#N/A", "<NA>", "\\N", "."]
 

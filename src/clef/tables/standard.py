@@ -19,9 +19,9 @@ from clef.tables.conversions import (
     as_times,
     unless_unchanged,
 )
+from clef.tables.counts import distinct
 from clef.tables.dense import Dense
 from clef.tables.reading import TableSource
-from clef.tables.tallies import distinct
 from clef.tables.wide import unpivoted, variable_columns
 
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})

@@ -10,7 +10,7 @@ from clef import limits
 from clef.errors import ClefError
 from clef.tables.columns import find_column, shown
 from clef.tables.conversions import as_results, numeric_columns
-from clef.tables.spool import batches_of, frame_of
+from clef.tables.streaming import batches_of, frame_of
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from lightning import LightningDataModule
 
-from clef.cells.programmes import Programmes
+from clef.cells.programmes import Programmes, holds_cells
 from clef.datasets.dataset import Dataset
 from clef.datasets.shards import Shard
 from clef.errors import ClefError
@@ -69,7 +69,7 @@ class TrajectoryDataModule(LightningDataModule):
         """With everything that was left open chosen for this dataset."""
         options, dataset = self._options, self.dataset
         if options.programmes is None:
-            options = replace(options, programmes=dataset.holds_cells)
+            options = replace(options, programmes=holds_cells(dataset))
         return options.sized_for(self.training_steps, len(dataset.variables), self.on_gpu)
 
     @property

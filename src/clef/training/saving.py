@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors.torch import load
 from torch import Tensor
 
+from clef.cells.programmes import holds_cells
 from clef.effects.estimate import estimate_effects
 from clef.effects.recipients import Recipients
 from clef.effects.records import Cohort
@@ -32,7 +33,7 @@ def describe_job(data: TrajectoryDataModule) -> str:
     """Alike for two fits only if they would give the same run. It also names a stored search."""
     dataset = data.dataset
     job = {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(data.options)}
-    if job["programmes"] == dataset.holds_cells:
+    if job["programmes"] == holds_cells(dataset):
         del job["programmes"]
     return json.dumps(job)
 

@@ -20,6 +20,7 @@ from clef_recipes.hospital.conditions import (
     stay_event,
 )
 from clef_recipes.hospital.database import Database, Schema, count_later_stays
+from clef_recipes.hospital.panel import Lab, Labs, chosen_labs, parse_results
 from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.registry import Demo
 from clef_recipes.sources.mimic.drugs import doses_and_infusions
@@ -31,7 +32,6 @@ from clef_recipes.sources.mimic.stays import (
     place_in_stay,
     rename_ids,
 )
-from clef_recipes.sources.panel import Lab, Labs, chosen_labs, parse_results
 
 DEMO = Demo(
     "https://physionet.org/files/mimic-iv-demo/2.2/",
@@ -43,6 +43,7 @@ DEMO = Demo(
 )
 _ICD = {"icd_code": TEXT, "icd_version": TEXT}
 _BILLED = ("subject_id", "time", *_ICD)
+FOLDER_MARKERS = {"hosp", "admissions"}  # names by which `seqcf build` knows its folder
 
 
 def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
@@ -67,6 +68,25 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
             "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
         ),
         summary=database.summary.lines(),
+    )
+
+
+def cohort_tables(raw: Path, labs: tuple[str, ...]) -> Tables:
+    """The tables for `seqcf build`: with outcomes, and a subject for all of a patient's stays."""
+    tables = recipe(raw, labs, outcomes=True)
+    stays = tables.subjects.join(stay_starts(raw), on="subject_id").collect().lazy()
+    patient = pl.col("group").cast(pl.Int64)
+    time = pl.col("start") + pl.duration(seconds=(pl.col("time") * 3600).round())
+
+    def by_patient(rows: pl.LazyFrame, code: str) -> pl.LazyFrame:
+        joined = rows.join(stays, on="subject_id", build_side="force_right")
+        return joined.select(code, "value", subject_id=patient, time=time)
+
+    first_stays = stays.sort("start").unique("group", keep="first")
+    return Tables(
+        by_patient(tables.events, "variable"),
+        by_patient(tables.conditions, "code"),
+        first_stays.select("age", "sex", subject_id=patient),
     )
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from clef.tables.dose_units import UNITS
 from clef.tables.parallel import in_parallel
-from clef.tables.spool import spooled
+from clef.tables.streaming import store_batches
 from clef_recipes.hospital.conditions import (
     BLOOD_PRODUCTS,
     TEXT,
@@ -95,7 +95,7 @@ _ENTERAL_ROUTE = r"^(PO|NG|ORAL|[GJ] TUBE|PR$)"
 def doses_and_infusions(database: Database, stays: pl.DataFrame) -> list[pl.LazyFrame]:
     """The `drug//` and the `infusion//` conditions."""
     tables = [read(database, stays) for read in (_read_emar, _read_orders, _read_inputs)]
-    doses = spooled(in_parallel(partial(_doses, database.summary), subject_groups(tables)))
+    doses = store_batches(in_parallel(partial(_doses, database.summary), subject_groups(tables)))
     # A drug has one unit for its doses and one for its rates, whichever table they come from.
     kinds = {"drug": doses.filter(~pl.col("infused")), "infusion": doses.filter("infused")}
     return [drug_conditions(rows, kind, database.summary, kind) for kind, rows in kinds.items()]

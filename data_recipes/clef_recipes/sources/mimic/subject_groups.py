@@ -5,7 +5,7 @@ from math import ceil
 
 import polars as pl
 
-from clef.tables.spool import batches_of, spooled
+from clef.tables.streaming import batches_of, store_batches
 
 GROUP_ROWS = 200_000
 _MOST_PARTS = 8  # each part costs one scan, so large tables are split in several rounds
@@ -23,5 +23,5 @@ def subject_groups(tables: Sequence[pl.LazyFrame], depth: int = 0) -> Iterator[l
     parts = min(_MOST_PARTS, ceil(1.2 * rows / GROUP_ROWS))  # with room for uneven parts
     for part in range(parts):
         chosen = subject.hash(seed=depth) % parts == part
-        smaller = [spooled(batches_of(table.filter(chosen))) for table in tables]
+        smaller = [store_batches(batches_of(table.filter(chosen))) for table in tables]
         yield from subject_groups(smaller, depth + 1)

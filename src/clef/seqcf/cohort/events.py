@@ -17,9 +17,9 @@ from clef.seqcf.cohort.study import Codes, Study
 from clef.seqcf.cohort.table import ID
 from clef.tables.columns import Table
 from clef.tables.conversions import as_text
+from clef.tables.counts import ROWS, count_by, distinct
 from clef.tables.reading import TableSource
 from clef.tables.standard import parse_conditions, require_same_clock, same_id_type
-from clef.tables.tallies import ROWS, distinct, tallies
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,8 @@ class Events:
 
     @classmethod
     def scan(cls, rows: pl.LazyFrame) -> "Events":
-        codes, ids = tallies(rows, ["code"], ["subject_id"])
+        codes = count_by(rows, ["code"])
+        ids = count_by(rows, ["subject_id"])
         for counts in (codes, ids):
             warn_left_out(int(counts.filter(pl.first().is_null())[ROWS].sum()), counts.columns[0])
         if not codes["code"].count():

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 USUAL_LAGS = 5
 MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
-SAME_WAY = "recipients already differed this way, so it may be confounding by indication"
+INDICATION_NOTE = "recipients already differed this way, so it may be confounding by indication"
 MULTIPLE_TESTING_NOTE = "detected if asked about alone, but among this many it could be chance"
 _FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
 
@@ -157,7 +157,7 @@ def effect_table(
     margin, p = margins(error, degrees), p_values(estimate, error, degrees)
     verdict, q = verdicts(estimate, estimate - margin, estimate + margin), q_values(p, treated)
     note, is_detected = notes.ravel(), np.isin(verdict, DETECTED)
-    note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = SAME_WAY
+    note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = INDICATION_NOTE
     if control_false_discoveries:
         may_be_chance = is_detected & (q > LEVEL)
         verdict[may_be_chance], note[may_be_chance] = Verdict.NOT_DETECTED, MULTIPLE_TESTING_NOTE

@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 from clef.outputs import explaining_full_disk
 
 BATCH_ROWS = 50_000
-PIECE_BYTES = 1 << 20
+MEGABYTE = 1 << 20
 _MAKE_ROOM = "Make room there, or set TMPDIR to a folder that has some."
 Batches = Callable[[list[str]], Iterable[pl.DataFrame]]
 
@@ -43,15 +43,15 @@ def frame_of(batches: Batches, schema: pl.Schema) -> pl.LazyFrame:
     return register_io_source(scan, schema=schema)
 
 
-def spooled(batches: Iterable[pl.DataFrame], held: int = 1) -> pl.LazyFrame:
+def store_batches(batches: Iterable[pl.DataFrame], megabytes: int = 1) -> pl.LazyFrame:
     """Take in one or more batches at once, and return a frame that is cheap to scan many times.
 
-    A table of up to `held` times PIECE_BYTES stays in memory, and a larger one goes to Parquet.
+    A table of up to `megabytes` stays in memory, and a larger one goes to Parquet.
     """
     rest, first, size = iter(batches), deque[pl.DataFrame](), 0.0
     for batch in rest:
         first.append(batch)
-        if (size := size + batch.estimated_size()) > held * PIECE_BYTES:
+        if (size := size + batch.estimated_size()) > megabytes * MEGABYTE:
             break
     else:
         return pl.concat(first, rechunk=True).lazy()

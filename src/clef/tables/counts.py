@@ -7,9 +7,9 @@ import polars as pl
 ROWS = "rows"
 
 
-def tallies(table: pl.LazyFrame, *keys: Sequence[str]) -> list[pl.DataFrame]:
-    """For each list of columns: their distinct combinations, with their number of ROWS."""
-    return [table.group_by(key).len(ROWS).cast({ROWS: pl.Int64}).collect() for key in keys]
+def count_by(table: pl.LazyFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """The distinct combinations of these columns, each with its number of ROWS."""
+    return table.group_by(columns).len(ROWS).cast({ROWS: pl.Int64}).collect()
 
 
 def distinct(table: pl.LazyFrame, column: str) -> pl.Series:

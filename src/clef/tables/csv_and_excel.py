@@ -12,7 +12,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables.blocks import blocks, opened
 from clef.tables.parallel import in_parallel
-from clef.tables.spool import spooled
+from clef.tables.streaming import store_batches
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ _MEGABYTES_IN_MEMORY = 16
 _BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too few rows
 
 
-def read_sheet(path: Path, name: str) -> pl.LazyFrame:
+def read_csv_or_excel(path: Path, name: str) -> pl.LazyFrame:
     try:
         is_workbook = path.suffix.lower() in WORKBOOKS
         cells = [_workbook_cells(path, name)] if is_workbook else _text_cells(path)
-        return spooled(_data_rows(cells, path), _MEGABYTES_IN_MEMORY)
+        return store_batches(_data_rows(cells, path), _MEGABYTES_IN_MEMORY)
     except UnicodeError as error:
         raise ClefError(f"Can't read {path} as text ({error}). Save it as UTF-8.") from None
     except csv.Error as error:
