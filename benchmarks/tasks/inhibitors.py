@@ -45,7 +45,7 @@ def held_out_effects(work: Workspace, tables: Frames) -> Iterator[pl.DataFrame]:
     )
     for held_out in arms.partition_by("fold"):
         kept = tables["subjects"].join(held_out, "subject_id", "anti")["subject_id"]
-        run = work.fit(work.prepare(**cohorts.of_subjects(tables, kept)))
+        run = work.fit(work.prepare(**cohorts.of_subjects(tables, kept)), programmes=True)
         for arm, codes, control, _ in held_out.rows():
             untreated = cohorts.of_subjects(tables, pl.Series([control]))
             effects = _effects(run, untreated, tables["events"].filter(subject_id=arm), codes)
