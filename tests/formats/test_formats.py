@@ -56,3 +56,15 @@ def test_a_fixture_is_small_and_names_no_place_on_a_machine(name):
     contents = [file.read_bytes() for file in (HERE / name).rglob("*") if file.is_file()]
     assert sum(map(len, contents)) < 400_000
     assert not any(b'": "/' in content or bytes(HERE) in content for content in contents)
+
+
+@pytest.mark.parametrize("head", ["clef", "direct"])
+def test_a_gene_model_of_the_first_format_keeps_its_model_and_its_forecasts(head):
+    """Clef 0.1.0 fitted these on simulated cells, and chose the model by the number of genes."""
+    folder = HERE / "genes-run1"
+    run, history = clef.Run.load(folder / head), folder / "history.csv"
+    assert run.options.programmes
+    expected = pl.read_csv(folder / f"{head}.csv")
+    assert_frame_equal(run.predict(history, "+1").table, expected, rel_tol=1e-3, abs_tol=1e-4)
+    edited = run.edit(history, "+0.5", give="TFA1@+0").table
+    assert edited.sort("difference")["variable"][-1] == "TFA1"

@@ -97,7 +97,8 @@ def spectra(
         described = {"p": split.chance, "overlap": split.overlap, "train": train, "test": test}
         with TemporaryDirectory() as scratch:
             part = _write(pool, split, Path(scratch, "data"), dataset)
-            rows += [described | _score(part, replace(chosen, head=head)) for head in Head]
+            heads = (Head.CLEF, Head.DIRECT)
+            rows += [described | _score(part, replace(chosen, head=head)) for head in heads]
     if not rows:
         raise ClefError(f"{dataset.path} has too few subjects to split. Lower --p or --neighbours.")
     return Spectrum(pl.DataFrame(rows))
