@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-import seqcf_worlds as worlds
 from clef import seqcf
 from clef_recipes.simulators import longcovid
 from harness.rows import Lines, Records, Row, Suite, Table
 from harness.workspace import Workspace
 from inputs import cohorts
+from inputs import structural_models as worlds
 
 TITLES = {
     "longcovid": "Long COVID: confounding by indication",

@@ -1,19 +1,15 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import polars as pl
 import pytest
 
 from clef import seqcf
 from clef_recipes.simulators import longcovid
+from inputs import structural_models
 
 
 @pytest.fixture(scope="session")
 def worlds():
-    path = Path(__file__).parents[2] / "benchmarks" / "seqcf_worlds.py"
-    return SimpleNamespace(**runpy.run_path(str(path)))
+    return structural_models
 
 
 @pytest.fixture(scope="session")
