@@ -8,7 +8,7 @@ import polars as pl
 
 from clef import limits
 from clef.errors import ClefError
-from clef.tables.columns import DOSE_UNIT_COLUMNS, STANDARD, Columns, Table, alike
+from clef.tables.columns import DOSE_UNIT_COLUMNS, STANDARD, UNIT_COLUMNS, Columns, Table, alike
 from clef.tables.conversions import (
     as_feature,
     as_ids,
@@ -35,6 +35,7 @@ class Tables:
     """Standard tables, not yet computed.
 
     The writer scans `events` and `conditions` several times. Their text may be categorical.
+    `events` may have a `unit`, and `conditions` a `unit`, a code `system` and an `end`.
     Each part of `summary` has the columns `table, outcome, rows`.
     """
 
@@ -48,6 +49,8 @@ class Tables:
     warmup: int | None = None  # the source's own default
     extras: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # stored as they are
     columns: Columns = STANDARD  # as the user's files name them
+    units: Mapping[str, str] = field(default_factory=dict)  # wanted; by default the commonest
+    dose_units: Mapping[str, str] = field(default_factory=dict)  # the same, for each code
 
     def counts(self) -> pl.DataFrame:
         """Compute the summary: rows read, kept, and dropped by reason."""
@@ -64,7 +67,9 @@ def read_events(source: TableSource, columns: Columns = STANDARD) -> pl.LazyFram
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
     table = columns.measurements(columns.open(source, "events"))
     parsed = parse_events(table, [found for name in columns.wide if (found := table.find(name))])
-    events = parsed.drop_nulls("value").collect(engine="in-memory").lazy()
+    events = (
+        parsed.drop_nulls("value").drop("unit", strict=False).collect(engine="in-memory").lazy()
+    )
     require_filled(events, "variable", table.label)
     has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
     if has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String:
@@ -89,7 +94,7 @@ def read_conditions(
         table = columns.conditions_among(columns.open(events, "events"))
     if table is None:
         return no_conditions(like)
-    parsed = parse_conditions(table).drop("unit")
+    parsed = parse_conditions(table).drop("unit", "system", "end", strict=False)
     return check_conditions(parsed.collect().lazy(), table.label, like)
 
 
@@ -116,7 +121,8 @@ def parse_events(table: Table, wide: Sequence[str] = ()) -> pl.LazyFrame:
     if table.find(["variable", "value"]):
         variable = _variable(distinct(rows, table.column("variable")).to_frame(), label)
         value = as_results(rows, table.column("value"), label)
-        events = rows.select(**keys, variable=variable, value=value)
+        unit = {"unit": as_text(rows, found, label)} if (found := table.find(UNIT_COLUMNS)) else {}
+        events = rows.select(**keys, variable=variable, value=value, **unit)
     else:
         names = list(dict.fromkeys(wide)) or variable_columns(rows, keys, label)
         variable = _variable(pl.DataFrame({"variable": names}), label)
@@ -134,6 +140,8 @@ def parse_conditions(table: Table) -> pl.LazyFrame:
         description=as_text(rows, description, label) if description else no_text,
         value=as_numbers(rows, value, label) if value else pl.lit(None, pl.Float64),
         unit=as_text(rows, unit, label) if unit and value else no_text,
+        **({"system": as_text(rows, found, label)} if (found := table.find("system")) else {}),
+        **({"end": as_times(rows, found, label)} if (found := table.find("end")) else {}),
     )
     return parsed.with_columns(
         _FINITE_VALUE, unit=pl.when(_FINITE_VALUE.is_not_null()).then("unit")
