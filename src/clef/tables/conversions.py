@@ -82,6 +82,24 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
     return times_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
 
 
+def as_timestamps_from(frame: Frame, date_column: str, time_column: str, label: str) -> pl.Expr:
+    """Datetime("us"), from a column of dates and one of times of day."""
+    dates = as_times(frame, date_column, label)
+    clock = _cells(frame, time_column, label, MISSING)
+    text = pl.concat_str(dates.dt.to_string("%F"), clock, separator=" ", ignore_nulls=True)
+    place = f"Column {time_column!r} of {label}"
+    return times_from_text(frame.lazy(), text, place).alias(date_column)
+
+
+def holds_only_dates(frame: Frame, column: str, label: str = "the table") -> bool:
+    """Whether a time column, converted or not, has timestamps and all of them are at midnight."""
+    times = frame.lazy().select(as_times(frame, column, label))
+    if not times.collect_schema()[column].is_temporal():
+        return False
+    at_midnight = (pl.first() == pl.first().dt.truncate("1d")).all()
+    return all(rows.select(at_midnight).collect().item() for rows in (times.head(1000), times))
+
+
 def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
     """Int64 where that keeps every id as written, and text otherwise. Null where missing."""
     dtype = frame.collect_schema()[column]

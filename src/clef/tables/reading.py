@@ -9,9 +9,16 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables.blocks import UNREADABLE
 from clef.tables.conversions import exactly
-from clef.tables.csv_and_excel import read_csv_or_excel
+from clef.tables.csv_and_excel import WORKBOOKS, read_csv_or_excel
 
 TableSource = str | Path | pl.DataFrame | pl.LazyFrame
+
+_TEXT = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
+_PARQUET = (".parquet", ".pq")
+_ARROW = (".feather", ".arrow")
+_STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav", ".por")
+# For finding a table in a folder. A file that is named outright may have any suffix.
+READABLE_SUFFIXES = (*_PARQUET, *_TEXT, *WORKBOOKS, *_ARROW, *_STATISTICAL)
 
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
@@ -49,7 +56,7 @@ def _read_file(path: Path, name: str) -> pl.LazyFrame:
     if not path.exists():
         raise ClefError(f"There is no {name} file at {path}.")
     try:
-        if path.suffix.lower() not in (".parquet", ".pq"):
+        if path.suffix.lower() not in _PARQUET:
             return read_csv_or_excel(path, name)
         frame = pl.scan_parquet(path, glob=False)
         frame.collect_schema()
