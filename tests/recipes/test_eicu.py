@@ -119,6 +119,18 @@ def test_each_icd_code_in_a_cell_is_its_own_condition(tables):
     }
 
 
+def test_icd_codes_are_told_apart_by_their_shape(raw):
+    rows = f"""{STAY},diagnosisoffset,diagnosisstring,icd9code
+        1,30,a|b|c,"E980.2, 965.00, V08, E87.2, T40.60"
+        1,30,a|b|pain,"""
+    tables = eicu.cohort_tables(raw({**FILES, "diagnosis.csv": rows}), ())
+    coded = tables.conditions.select("code", "system").drop_nulls().collect()
+    assert dict(coded.rows()) == {
+        **{f"diagnosis//{code}": "ICD9CM" for code in ("E980.2", "965.00", "V08")},
+        **{f"diagnosis//{code}": "ICD10CM" for code in ("E87.2", "T40.60")},
+    }
+
+
 def test_death_and_discharge_appear_only_when_asked_for(tables, raw):
     assert given(tables, "admission//hospital")[0] == (-2, None)
     assert given(tables, "death//hospital") == given(tables, "discharge//hospital") == []

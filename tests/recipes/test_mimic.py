@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import polars as pl
 import pytest
 
@@ -98,6 +100,35 @@ def test_death_appears_only_when_asked_for(raw):
     assert given(mimic.recipe(raw(FILES)), "death") == []
     died = given(mimic.recipe(raw(FILES), outcomes=True), "death")
     assert died == [(20, 20, "death//hospital", None)]
+
+
+def test_a_cohort_has_each_death_once_and_never_before_the_last_discharge(raw):
+    patients = """subject_id,gender,anchor_age,anchor_year,dod
+        1,F,50,2150,2152-06-01
+        2,F,50,2150,2150-03-21
+        3,F,50,2150,2150-01-14
+        4,F,50,2150,"""
+    stays = FILES["hosp/admissions.csv"] + "".join(
+        f"\n{n},{n}00,2150-01-10 12:00:00,2150-01-14 12:00:00,,0" for n in (2, 3, 4)
+    )
+    folder = raw({**FILES, "hosp/patients.csv": patients, "hosp/admissions.csv": stays})
+    assert given(mimic.cohort_tables(folder, ()), "death") == [
+        (1, datetime(2152, 6, 1, 20), "death//hospital", None),
+        (2, datetime(2150, 3, 21), "death//after discharge", None),
+        (3, datetime(2150, 1, 14, 12), "death//after discharge", None),
+    ]
+
+
+def test_a_cohorts_codes_have_their_system_and_its_labs_their_unit(raw):
+    tables = mimic.cohort_tables(raw(FILES), ())
+    assert dict(tables.conditions.select("code", "system").drop_nulls().collect().rows()) == {
+        "diagnosis//038.9": "ICD9CM",
+        "diagnosis//E849.0": "ICD9CM",
+        "diagnosis//E11.9": "ICD10CM",
+        "procedure//00.40": "ICD9Proc",
+    }
+    units = dict(tables.events.select("variable", "unit").collect().rows())
+    assert units == {"glucose": "mg/dL", "mchc": "g/dL", "sodium": "mmol/L"}
 
 
 def test_another_lab_is_chosen_by_item_and_a_mix_of_units_is_refused(raw):

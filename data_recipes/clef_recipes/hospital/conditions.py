@@ -7,6 +7,7 @@ import polars as pl
 from clef.tables.counts import ROWS, count_by
 from clef.tables.dose_units import UNITS
 from clef.tables.drug_names import FLUSH, generic_name
+from clef.tables.standard import Tables
 from clef.tables.streaming import batches_of, store_batches
 from clef_recipes.pipeline import Pipeline, Summary, drop_unless
 
@@ -26,12 +27,16 @@ _FLUIDS = ["sodium chloride", "lactated ringers", *BLOOD_PRODUCTS]
 def coded_conditions(
     rows: pl.LazyFrame, kind: str, summary: Summary, table: str, *pipelines: Pipeline
 ) -> pl.LazyFrame:
-    """Conditions `KIND//NAME`. From the text, the pipelines add a `name` and a `description`."""
+    """Conditions `KIND//NAME`. From the text, the pipelines add a `name` and a `description`.
+
+    Where the name is a code of some `system`, they add that too.
+    """
 
     def add_code(texts: pl.LazyFrame) -> pl.LazyFrame:
-        return texts.with_columns(code=f"{kind}//" + pl.col("name"))
+        system = pl.coalesce(pl.col("^system$"), pl.lit(None, pl.String))
+        return texts.with_columns(code=f"{kind}//" + pl.col("name"), system=system)
 
-    outputs = ["code", "description"]
+    outputs = ["code", "description", "system"]
     return _apply_to_distinct_text(rows, summary, table, [*pipelines, add_code], outputs)
 
 
@@ -135,9 +140,16 @@ def stay_event(stays: pl.DataFrame, kind: str, place: str, time: pl.Expr) -> pl.
 
 def concat_conditions(*parts: pl.LazyFrame) -> pl.LazyFrame:
     """The conditions table, from parts with and without doses."""
-    columns = ["subject_id", "time", "code", "description", "value", "unit"]
+    columns = ["subject_id", "time", "code", "description", "value", "unit", "system"]
     whole = pl.concat([part.cast({"subject_id": pl.Int64}) for part in parts], how="diagonal")
     return whole.select(columns)
+
+
+def with_units(tables: Tables) -> pl.LazyFrame:
+    """The events, with each variable's unit in a column."""
+    variable = pl.col("variable").cast(pl.String)
+    unit = variable.replace_strict(tables.units, default=None, return_dtype=pl.String)
+    return tables.events.with_columns(unit=unit)
 
 
 def parse_amount(text: pl.Expr) -> pl.Expr:

@@ -76,10 +76,13 @@ class Database:
                 f"Can't read {path}: {reason}. If it is damaged, download it again."
             ) from error
 
-    def distinct(self, name: str, schema: Schema) -> pl.DataFrame:
+    def distinct(
+        self, name: str, schema: Schema, defaults: Mapping[str, object] | None = None
+    ) -> pl.DataFrame:
         """The distinct rows of these columns, where there are few. The summary omits them."""
         uncounted = replace(self, summary=Summary())
-        return uncounted.read(name, schema, lambda rows: rows.unique()).unique().collect()
+        rows = uncounted.read(name, schema, lambda rows: rows.unique(), defaults=defaults)
+        return rows.unique().collect()
 
     def _parquet(
         self, path: Path, schema: Schema, defaults: Mapping[str, object]

@@ -26,9 +26,10 @@ from clef_recipes.hospital.conditions import (
     parse_amount,
     sex,
     stay_event,
+    with_units,
 )
 from clef_recipes.hospital.database import Database, count_later_stays
-from clef_recipes.hospital.panel import Labs, chosen_labs, parse_results
+from clef_recipes.hospital.panel import PANEL, Labs, chosen_labs, parse_results
 from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.registry import Demo
 
@@ -48,7 +49,8 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     """
     database = Database.open(raw, "eICU", required=("patient", "lab"))
     stays = _patients(database)
-    events = _labs(database, _variables_by_labname(database, labs))
+    variables = _variables_by_labname(database, labs)
+    events = _labs(database, variables)
     conditions = [
         read(database) for read in (_medications, _infusions, _treatments, _diagnoses, _history)
     ]
@@ -57,6 +59,7 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
         concat_conditions(*_stay_events(stays, outcomes), *conditions),
         stays.lazy().select("subject_id", group="uniquepid", age="age", sex=sex("gender")),
         summary=database.summary.lines(),
+        units={name: PANEL[name].unit for name in variables.values() if name in PANEL},
     )
 
 
@@ -74,9 +77,8 @@ def cohort_tables(raw: Path, labs: tuple[str, ...]) -> Tables:
         pl.col("time"),
     )
     backdated = pl.when(past_illness).then(hours.clip(upper_bound=-1 / 60)).otherwise(hours)
-    return replace(
-        tables, events=dated(tables.events, hours), conditions=dated(tables.conditions, backdated)
-    )
+    events = dated(with_units(tables), hours)
+    return replace(tables, events=events, conditions=dated(tables.conditions, backdated))
 
 
 def _hours(offset: str) -> pl.Expr:
@@ -258,10 +260,16 @@ def _diagnoses(database: Database) -> pl.LazyFrame:
 
     def split(diagnoses: pl.LazyFrame) -> pl.LazyFrame:
         one_each = diagnoses.explode("icd", empty_as_null=True)
-        return one_each.with_columns(name=pl.coalesce(icd, path))
+        return one_each.with_columns(name=pl.coalesce(icd, path), system=_icd_system(icd))
 
     rows = _read_text(database, "diagnosis", "diagnosisoffset", "diagnosisstring", "icd9code")
     return coded_conditions(rows, "diagnosis", database.summary, "diagnosis", clean, split)
+
+
+def _icd_system(code: pl.Expr) -> pl.Expr:
+    """ICD-9's E codes have three digits before the dot, and ICD-10's have two."""
+    ninth = code.str.contains(r"^(\d|E\d{3}|V\d\d(\.\d{1,2})?$)")
+    return pl.when(ninth).then(pl.lit("ICD9CM")).when(~ninth).then(pl.lit("ICD10CM"))
 
 
 def _history(database: Database) -> pl.LazyFrame:

@@ -4,7 +4,6 @@ A subject is one hospital admission, and its group is the patient. Times are hou
 admission, because MIMIC shifts each patient's dates and only gaps mean anything.
 """
 
-from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from clef_recipes.hospital.conditions import (
     concat_conditions,
     sex,
     stay_event,
+    with_units,
 )
 from clef_recipes.hospital.database import Database, Schema, count_later_stays
 from clef_recipes.hospital.panel import Lab, Labs, chosen_labs, parse_results
@@ -49,12 +49,15 @@ FOLDER_MARKERS = {"hosp", "admissions"}  # names by which `seqcf build` knows it
 def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     """The three tables. `labs` holds names from the panel, or `d_labitems` labels or itemids.
 
-    `outcomes` adds `discharge//hospital` and `death//hospital` to the conditions, for cohort
-    studies. Forecasting leaves them out, because labs are sometimes filed after either.
+    `outcomes` adds `discharge//hospital`, `death//hospital` and `death//after discharge` to the
+    conditions, for cohort studies. Forecasting leaves them out, because labs are sometimes filed
+    after them.
     """
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
     stays = _admissions(database).sort("dischtime", "subject_id")
-    events = _labs(database, stays, labs)
+    panel, others = chosen_labs(list(labs))
+    panel |= dict(_other_lab(database, name) for name in others)
+    events = _labs(database, stays, panel)
     conditions = concat_conditions(
         *_stay_events(stays, outcomes),
         *doses_and_infusions(database, stays),
@@ -68,6 +71,7 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
             "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
         ),
         summary=database.summary.lines(),
+        units={name: lab.unit for name, lab in panel.items() if lab.unit},
     )
 
 
@@ -78,15 +82,16 @@ def cohort_tables(raw: Path, labs: tuple[str, ...]) -> Tables:
     patient = pl.col("group").cast(pl.Int64)
     time = pl.col("start") + pl.duration(seconds=(pl.col("time") * 3600).round())
 
-    def by_patient(rows: pl.LazyFrame, code: str) -> pl.LazyFrame:
+    def by_patient(rows: pl.LazyFrame, *columns: str) -> pl.LazyFrame:
         joined = rows.join(stays, on="subject_id", build_side="force_right")
-        return joined.select(code, "value", subject_id=patient, time=time)
+        return joined.select(*columns, "value", "unit", subject_id=patient, time=time)
 
     first_stays = stays.sort("start").unique("group", keep="first")
     return Tables(
-        by_patient(tables.events, "variable"),
-        by_patient(tables.conditions, "code"),
+        by_patient(with_units(tables), "variable"),
+        by_patient(tables.conditions, "code", "system"),
         first_stays.select("age", "sex", subject_id=patient),
+        units=tables.units,
     )
 
 
@@ -99,7 +104,9 @@ def stay_starts(raw: str | Path) -> pl.LazyFrame:
 def _admissions(database: Database) -> pl.DataFrame:
     anchors = {"anchor_age": pl.Float64, "anchor_year": pl.Int32}
     patients = database.distinct(
-        "patients", {"subject_id": pl.Int64, "gender": pl.String, **anchors}
+        "patients",
+        {"subject_id": pl.Int64, "gender": pl.String, "dod": TIME, **anchors},
+        defaults={"dod": None},
     )
     age = pl.col("anchor_age") + pl.col("admittime").dt.year() - pl.col("anchor_year")
     timed = pl.col("admittime").is_not_null() & pl.col("dischtime").is_not_null()
@@ -126,11 +133,21 @@ def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
         death = hours(pl.coalesce("deathtime", "dischtime"))
         events.append(stay_event(stays, "discharge", "hospital", hours(pl.col("dischtime"))))
         events.append(stay_event(died, "death", "hospital", death))
+        events.append(_deaths_after_discharge(stays))
     return events
 
 
-def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> pl.LazyFrame:
-    units = _unit_conversions(database, labs)
+def _deaths_after_discharge(stays: pl.DataFrame) -> pl.LazyFrame:
+    """From `dod`, a date, which MIMIC-IV has for up to a year after a patient's last discharge."""
+    survived = ~pl.col("hospital_expire_flag").eq_missing(1).any().over("patient")
+    last = stays.filter(survived, pl.col("dod").is_not_null()).unique("patient", keep="last")
+    time = hours(pl.max_horizontal("dod", "dischtime"))
+    deaths = stay_event(last, "death", "after discharge", time)
+    return deaths.with_columns(description=pl.lit("death after discharge", TEXT))
+
+
+def _labs(database: Database, stays: pl.DataFrame, panel: dict[str, Lab]) -> pl.LazyFrame:
+    units = _unit_conversions(panel)
     chosen, factor = pl.col("itemid").is_in(units["itemid"].implode()), pl.col("factor")
 
     def choose(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -156,10 +173,8 @@ def _labs(database: Database, stays: pl.DataFrame, labs: Sequence[str]) -> pl.La
     return database.read("labevents", schema, choose, clean, place, columns=columns)
 
 
-def _unit_conversions(database: Database, labs: Sequence[str]) -> pl.DataFrame:
+def _unit_conversions(panel: dict[str, Lab]) -> pl.DataFrame:
     """`itemid, unit, variable, factor`, for every unit that a chosen lab may come in."""
-    panel, others = chosen_labs(list(labs))
-    panel |= dict(_other_lab(database, name) for name in others)
     known = {
         (item, unit.lower()): (name, factor)
         for name, lab in panel.items()
@@ -208,7 +223,7 @@ def _diagnoses(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
         return placed.pipe(note, pl.lit(True), "stamped at discharge")
 
     rows = database.read("diagnoses_icd", {**IDS, **_ICD}, stamp, columns=_BILLED)
-    describe = _icd_titles(database, "d_icd_diagnoses", _dotted_diagnosis())
+    describe = _icd_titles(database, "d_icd_diagnoses", _dotted_diagnosis(), ("ICD9CM", "ICD10CM"))
     return coded_conditions(rows, "diagnosis", database.summary, "diagnoses_icd", describe)
 
 
@@ -222,19 +237,24 @@ def _procedures(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
 
     schema = {**IDS, **_ICD, "chartdate": TIME}
     rows = database.read("procedures_icd", schema, stamp, columns=_BILLED)
-    describe = _icd_titles(database, "d_icd_procedures", _dotted_procedure())
+    describe = _icd_titles(
+        database, "d_icd_procedures", _dotted_procedure(), ("ICD9Proc", "ICD10PCS")
+    )
     return coded_conditions(rows, "procedure", database.summary, "procedures_icd", describe)
 
 
-def _icd_titles(database: Database, dictionary: str, name: pl.Expr) -> Pipeline:
-    """The pipeline that adds each code's `name`, and its title as the `description`."""
+def _icd_titles(
+    database: Database, dictionary: str, name: pl.Expr, systems: tuple[str, str]
+) -> Pipeline:
+    """The pipeline that adds each code's `name`, `system`, and title as the `description`."""
+    system = pl.col("icd_version").replace_strict(["9", "10"], systems, default=None)
     code = pl.col("icd_code").str.strip_chars()
     titles = database.distinct(dictionary, dict.fromkeys([*_ICD, "long_title"], pl.String))
     return lambda texts: (
         texts.with_columns(code)
         .pipe(drop_unless, pl.col("icd_code") != "", "no code")
         .join(titles.lazy().with_columns(code), list(_ICD), "left")
-        .with_columns(name=name, description="long_title")
+        .with_columns(name=name, system=system, description="long_title")
     )
 
 
