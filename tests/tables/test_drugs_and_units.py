@@ -1,7 +1,7 @@
 import pytest
 
-from clef.tables.dose_units import conversion
 from clef.tables.drug_names import generic_name, generic_of
+from clef.tables.units import conversion
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Schema:
     vocabulary: Vocabulary
     representation: Representation = field(default_factory=Representation)
     columns: Columns = STANDARD  # as the files of the training data named them
+    units: dict[str, str] = field(default_factory=dict)  # by variable, where known
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -53,6 +54,7 @@ class Schema:
         codes: pl.DataFrame,
         embedder: Embedder | None = None,
         dose_units: dict[str, str] | None = None,
+        units: dict[str, str] | None = None,
     ) -> "Schema":
         """One pass over the training shards. Variables that they never measure are left out."""
         room = SAMPLED_VALUES // len(variables)
@@ -79,8 +81,9 @@ class Schema:
             given = pl.DataFrame({"code": shard.codes, "dose": shard.doses})
             doses = pl.concat([doses, given]).head(SAMPLED_ROWS)
         measured = np.flatnonzero(counts)
+        kept = tuple(variables[index] for index in measured)
         return cls(
-            tuple(variables[index] for index in measured),
+            kept,
             clock,
             float(np.median(gaps)) if len(gaps) else 1.0,
             float(longest_gap),
@@ -88,6 +91,7 @@ class Schema:
             Scaling.fit([samples[index] for index in measured], counts[measured]),
             Statics.fit(pl.concat(subjects)),
             Vocabulary.fit(codes, doses, dose_units or {}, embedder or Embedder()),
+            units={name: unit for name, unit in (units or {}).items() if name in kept},
         )
 
     def reach(self, mode: Mode) -> float:
@@ -120,6 +124,7 @@ class Schema:
             "programmes": self.representation.to_json(),
             "statics": asdict(self.statics),
             "columns": asdict(self.columns),
+            "units": self.units,
         }
 
     @classmethod
@@ -137,6 +142,7 @@ class Schema:
             vocabulary,
             representation,
             Columns(**stored["columns"]),
+            stored.get("units", {}),
         )
 
 

@@ -1,5 +1,9 @@
 """The units that doses are written in, and the factors between them."""
 
+from clef.tables.units import conversion
+
+__all__ = ["UNITS", "conversion"]
+
 _AMOUNTS = {
     ("mg", 1e-6): "ng nanogram nanograms",
     ("mg", 0.001): "mcg ug \N{MICRO SIGN}g \N{GREEK SMALL LETTER MU}g microgram micrograms",
@@ -25,19 +29,3 @@ UNITS = {
     for weight in ("", "/kg")
     for period, (hourly, rate) in _PER_TIME.items()
 }
-
-
-def conversion(typed: str, stored: str) -> float | None:
-    """The factor that turns an amount in the `typed` unit into one in the `stored` unit.
-
-    It is None where that would take knowledge of the drug or the patient, as from mEq to mg.
-    """
-    (unit, size), (stored_unit, stored_size) = _standard(typed), _standard(stored)
-    return size / stored_size if unit == stored_unit else None
-
-
-def _standard(written: str) -> tuple[str, float]:
-    compact = "".join(written.split())
-    if compact.startswith("MU"):  # a million units, where mU is a thousandth of one
-        return "M" + compact[1:].lower(), 1.0
-    return UNITS.get(compact.lower(), (compact.lower(), 1.0))
