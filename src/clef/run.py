@@ -150,7 +150,9 @@ class Run:
         data: str | Path | Dataset | None = None,
     ) -> Evaluation:
         """Score against last value and VAR, on the run's own dataset or on `data`."""
-        return evaluate(self.trained, self.dataset(data), split, warmup)
+        scores = evaluate(self.trained, self.dataset(data), split, warmup)
+        log_cautions(scores.cautions)
+        return scores
 
     def report(
         self, out: str | Path, split: str | None = None, *, data: str | Path | Dataset | None = None

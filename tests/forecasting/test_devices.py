@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from clef.datasets import writing
 from clef.datasets.shards import Shard
 from clef.training import datamodule
 from clef.training.datamodule import TrajectoryDataModule
-from clef.training.hardware import Hardware
+from clef.training.hardware import Hardware, launched
 from clef.training.rounds import Rounds, share_out
 from clef.workers import cores
 
@@ -120,7 +121,7 @@ def test_torchrun_writes_the_run_of_one_process(uneven_data, alone, tmp_path):
 
 def test_two_slurm_nodes_write_the_run_of_one_process(uneven_data, alone, tmp_path):
     """With the variables that srun sets, and both nodes on this machine."""
-    job = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2, "NTASKS_PER_NODE": 1}
+    job = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2}  # as of `srun -n 2 -N 2`
     job |= {"NODELIST": "localhost", "JOB_ID": 7, "LOCALID": 0}
     command = [sys.executable, *fit_arguments(uneven_data), "--num-nodes", "2"]
     port, tasks = free_port(), []
@@ -135,6 +136,35 @@ def test_two_slurm_nodes_write_the_run_of_one_process(uneven_data, alone, tmp_pa
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("told", "gpus", "device", "threads"),
+    [
+        ({"GPUS_PER_TASK": 1, "CPUS_PER_TASK": 8}, 1, 0, 8),
+        ({"GPUS_ON_NODE": 4, "CPUS_ON_NODE": 24}, 4, 3, 6),
+        ({}, 4, 3, 2),
+    ],
+)
+def test_a_task_of_srun_takes_the_gpu_and_the_cores_that_are_its_own(
+    told, gpus, device, threads, monkeypatch
+):
+    step = {"STEP_NUM_TASKS": 4, "STEP_NUM_NODES": 1, "PROCID": 3, "LOCALID": 3, "NTASKS": 4}
+    for name, value in (step | told | {"NODELIST": "node[7-9]", "JOB_ID": 120034}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setattr("loky.cpu_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(Hardware, "joined", lambda _, at: nullcontext(met.append(at)))
+    met = []
+    with launched("auto", 32, None, None) as place:
+        assert (place.rank, place.processes, place.device, place.threads) == (3, 4, device, threads)
+    assert met == ["tcp://node7:15034"]
+    monkeypatch.delenv("SLURM_GPUS_PER_TASK", raising=False)
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "1")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(clef.ClefError, match="has 1 GPU"), launched("auto", 32, None, None):
+        pass
 
 
 def test_a_batch_script_that_skips_srun_fits_alone(ward_data, tmp_path, monkeypatch):

@@ -120,6 +120,15 @@ def test_awkward_data_fits(make_ward, prepare, tmp_path, subjects):
         run.evaluate()
 
 
+def test_a_score_on_training_subjects_is_not_called_validation(ward, prepare, tmp_path, caplog):
+    one_group = ward.subjects.select("subject_id", group=pl.lit("ward"))
+    data = prepare(tmp_path, events=ward.events, subjects=one_group)
+    with caplog.at_level("INFO", "clef"):
+        clef.fit(data, out=tmp_path / "run", max_steps=2)
+    assert "Training relative MAE" in caplog.text and "Validation relative" not in caplog.text
+    assert "intervals that are too narrow" in caplog.text
+
+
 def test_data_with_no_second_step_is_refused(ward, prepare, tmp_path):
     with pytest.raises(clef.ClefError, match="two times"):
         clef.fit(prepare(tmp_path, events=ward.events.filter(time=0)), out=tmp_path / "run")

@@ -12,7 +12,7 @@ QUICK = {"max_steps": 6, "devices": 1, "accelerator": "cpu"}
 
 
 def test_the_defaults_come_first_and_the_run_is_the_best_trial(command, ward_data, tmp_path):
-    out = tmp_path / "odd name?#%" / "run"
+    out = tmp_path / "odd name?#%{x}" / "run"
     arguments = ["--trials", 5, "--max-steps", 10, "--devices", 1, "--out", out, "--json"]
     trials = pl.DataFrame(json.loads(command("tune", ward_data.path, *arguments).out)["trials"])
     plain = clef.fit(ward_data, out=tmp_path / "plain", max_steps=10)

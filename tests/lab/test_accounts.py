@@ -1,5 +1,6 @@
 import os
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import uvicorn
 from clef.lab import listening
 from clef.lab.server import serve
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists sockets' owners")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="changes account as Linux does")
 NOBODY = 65534
 
 
@@ -77,3 +78,19 @@ def test_another_account_is_refused(start_lab, stranger):
 def test_a_shared_lab_answers_another_account_and_says_so(start_lab, stranger, caplog):
     assert status(stranger, start_lab(shared=True)) == 200
     assert "Every account" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="only root can change account")
+def test_a_system_with_no_table_of_sockets_still_tells_accounts_apart(
+    start_lab, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(listening, "_SOCKET_TABLES", (tmp_path / "absent",))
+    port = start_lab()
+    ask = (
+        f"exec 3<>/dev/tcp/127.0.0.1/{port}; "
+        r"printf 'GET /api/sources HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n' >&3; head -c 12 <&3"
+    )
+    answers = [
+        subprocess.check_output(["bash", "-c", ask], user=who, cwd="/") for who in (0, NOBODY)
+    ]
+    assert answers == [b"HTTP/1.1 200", b"HTTP/1.1 403"]

@@ -153,3 +153,25 @@ def test_text_is_never_written_as_a_spreadsheet_formula(form, tmp_path):
     outputs.write_table(form({"=id": live + plain, "value": -1.5}), tmp_path / "out.tsv")
     written = pl.read_csv(tmp_path / "out.tsv", separator="\t").to_dict(as_series=False)
     assert written == {"'=id": [f"'{text}" for text in live] + plain, "value": [-1.5] * 10}
+
+
+def test_what_a_killed_command_left_of_a_file_goes_when_it_is_next_written(tmp_path):
+    out = tmp_path / "forecast [1].csv"
+    script = (
+        "import os, sys\nfrom clef.outputs import replacing_file\n"
+        "with replacing_file(sys.argv[1]) as scratch:\n"
+        "    scratch.write_text('private')\n    os._exit(9)"
+    )
+    subprocess.run([sys.executable, "-c", script, out], check=False)
+    [left] = tmp_path.iterdir()
+    with outputs.replacing_file(out) as under_way:
+        under_way.write_text("another command's")
+        outputs.check_output(out)
+        assert under_way.exists() and not left.exists()
+
+
+def test_a_folder_is_written_where_pathlib_cannot_tell_a_mount(tmp_path, monkeypatch):
+    monkeypatch.delattr("pathlib.Path.is_mount")  # it raises on Windows before Python 3.12
+    with outputs.replacing_folder(tmp_path / "out", "run") as folder:
+        (folder / "part").write_text("whole")
+    assert (tmp_path / "out" / "part").read_text() == "whole"

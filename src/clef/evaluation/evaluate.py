@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.sampling import scored_rows
+from clef.inference.cautions import OutOfRange
 from clef.inference.forecast import forecast
 from clef.inference.request import require_compatible
 from clef.options import Mode
@@ -56,6 +59,7 @@ class Evaluation:
     time_unit: str
     zero_shot: pl.DataFrame | None  # MAE along counterfactual branches, a row a task and mode
     genes: pl.DataFrame | None  # for cells: more baselines, and without each factor's own gene
+    cautions: list[str]
 
     @property
     def relative_mae(self) -> float | None:
@@ -70,6 +74,7 @@ class Evaluation:
             "warmup": self.warmup,
             "subjects": self.subjects,
             "variables_left_out": self.left_out,
+            "cautions": self.cautions,
             "models": models,
             "variables": self.variables.to_dicts(),
             "horizons": self.horizons.to_dicts(),
@@ -104,11 +109,14 @@ def evaluate(
         schema = schema.knowing(plans.select("code", description="code"))
     typical_cells, seen = TypicalCells.of(dataset, schema), 0
     of_subjects, of_horizons, of_branches, answers = [], [], [], []
+    counts = []
     of_genes: list[pl.DataFrame] = []
     for shard in dataset.shards(split):
         trajectories = schema.align(shard.load(), dataset.variables)
         histories = Histories.of(trajectories, schema)
         origins, rows = scored_rows(histories, mode, warmup)
+        times = histories.rows.times[rows]
+        counts.append(OutOfRange.of(histories, Pairs(origins, times, times), mode))
         targets = _targets(trained, trajectories, histories, autoregression, origins, rows)
         if typical_cells:
             of_genes += _gene_sums(targets, typical_cells, trajectories, histories, origins, rows)
@@ -141,6 +149,7 @@ def evaluate(
         schema.clock.unit.strip(),
         zero_shot_mae(of_branches) if of_branches else None,
         mean_errors(of_genes, ["genes"]).sort("genes", maintain_order=True) if of_genes else None,
+        list(reduce(add, counts).cautions(schema)),
     )
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
+from itertools import chain
 from operator import add
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -20,27 +20,25 @@ from clef.inference.cautions import log_cautions
 from clef.inference.queries import QuerySource, TimeLike
 from clef.inference.questions import predict
 from clef.inference.request import Request, features_of, require_compatible
-from clef.outputs import check_output, explaining_full_disk, write_table
+from clef.outputs import check_output, write_table
 from clef.tables.standard import same_id_type
+from clef.tables.streaming import frame_of
 from clef.training.trained import Trained
 
 
 def predict_by_shard(trained: Trained, dataset: Dataset, at: QuerySource, out: str | Path) -> int:
     """Returns how many rows were written. Subjects come in the order of the shards."""
     out = check_output(out, [dataset.path, at])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    files: list[Path] = []
     counts = []
-    # Beside the output, as the system's temporary folder is often small or in memory.
-    with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as folder:
-        for request in _requests(trained.schema, dataset, at):
-            prediction = predict(trained, request)
-            files.append(Path(folder, f"{len(files)}.parquet"))
-            with explaining_full_disk(out):
-                prediction.table.write_parquet(files[-1], compression="lz4")
-            counts.append(prediction.out_of_range)
-            del prediction  # or it would stay in memory beside the next shard's
-        write_table(pl.scan_parquet(files, glob=False), out)
+
+    def table_of(request: Request) -> pl.DataFrame:
+        prediction = predict(trained, request)
+        counts.append(prediction.out_of_range)
+        return prediction.table
+
+    tables = map(table_of, _requests(trained.schema, dataset, at))
+    first = next(tables)
+    write_table(frame_of(lambda _: chain([first], tables), first.schema), out)
     total = reduce(add, counts)
     log_cautions(total.cautions(trained.schema))
     return total.queries * len(trained.schema.variables)

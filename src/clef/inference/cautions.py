@@ -29,6 +29,7 @@ class OutOfRange:
     mode: Mode
     queries: int
     too_far: int
+    no_history: int
     codes_left_out: int
     outliers: np.ndarray  # [V] measurements that were ignored
 
@@ -36,9 +37,8 @@ class OutOfRange:
     def of(cls, histories: Histories, pairs: Pairs, mode: Mode) -> "OutOfRange":
         last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
-        return cls(
-            mode, len(last), int(too_far.sum()), histories.codes_left_out, histories.implausible
-        )
+        counts = len(last), int(too_far.sum()), int(np.isinf(last).sum())
+        return cls(mode, *counts, histories.codes_left_out, histories.implausible)
 
     def __add__(self, other: "OutOfRange") -> "OutOfRange":
         return OutOfRange(self.mode, *map(add, astuple(self)[1:], astuple(other)[1:]))
@@ -50,6 +50,11 @@ class OutOfRange:
                 f"seen in training, {schema.reach(self.mode):g}{schema.clock.unit}."
                 + " A run with --mode delayed reaches further."
                 * (self.mode is Mode.IMMEDIATE)
+            )
+        if self.no_history:
+            yield (
+                f"{self.no_history:,} of {self.queries:,} queries have no measurement before them, "
+                "so they are answered for a typical training subject."
             )
         if self.codes_left_out:
             yield f"Left out {self.codes_left_out:,} conditions whose codes have no embedding."

@@ -29,6 +29,7 @@ from clef.training.trained import Trained
 
 
 def predict(trained: Trained, request: Request) -> Prediction:
+    limits.require_memory(len(request.time), len(request.schema.variables), arms=1)
     histories = Histories.of(request.trajectories, request.schema)
     pairs = Pairs(histories.origins(request.subject, request.time), request.time, request.time)
     out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
@@ -43,6 +44,7 @@ def edit(
     rollout: bool = False,
 ) -> Edited:
     """All plans share one factual arm, which ignores measurements after the earliest edit."""
+    limits.require_memory(len(request.time), len(request.schema.variables), 1 + len(plans))
     every_edit = [edit for edits in plans.values() for edit in edits]
     vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
     request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))

@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from clef.errors import ClefError
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ def listening(port: int | None, shared: bool) -> socket.socket:
             f"Can't listen on port {port}: {error.strerror}. Try another --port."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
-    if not shared and _owner(listener.getsockname(), ("0.0.0.0", 0)) is not None:
+    if not shared:
         return _PrivateListener(fileno=listener.detach())
     log.warning("Every account on this machine can open the lab, and read the data in it.")
     return listener
@@ -44,17 +46,36 @@ def listening(port: int | None, shared: bool) -> socket.socket:
 class _PrivateListener(socket.socket):
     def accept(self) -> tuple[socket.socket, Address]:
         connection, peer = super().accept()
-        ends = peer, connection.getsockname()
-        # The table can skip a row while others come and go.
-        if any(_owner(*ends) in (os.geteuid(), _ROOT) for _ in range(3)):
+        if _is_this_accounts(peer, connection.getsockname()):
             return connection, peer
         with connection, suppress(OSError):
             connection.send(_REFUSAL)
         raise ConnectionAbortedError  # which the event loop passes over
 
 
+def _is_this_accounts(local: Address, remote: Address) -> bool:
+    """Whether the client's socket belongs to the account that runs the lab, or to root."""
+    if _SOCKET_TABLES[0].exists():  # the table can skip a row while others come and go
+        return any(_owner(local, remote) in (os.geteuid(), _ROOT) for _ in range(3))
+    # macOS and Windows let an account list the sockets of its own processes.
+    account = psutil.Process().username()
+    for process in reversed(list(psutil.process_iter(["username"]))):  # the newest are likeliest
+        with suppress(psutil.Error):
+            if process.info["username"] == account and any(
+                (_plain(held.laddr), _plain(held.raddr)) == (local, remote)
+                for held in process.net_connections("tcp")
+                if held.raddr
+            ):
+                return True
+    return False
+
+
+def _plain(address: Address) -> Address:
+    return address[0].removeprefix("::ffff:"), address[1]
+
+
 def _owner(local: Address, remote: Address) -> int | None:
-    """The account that holds a socket, by Linux's table of them. Other systems have none."""
+    """The account that holds a socket, by Linux's table of them."""
     ends = _as_listed(local), _as_listed(remote)
     for table in filter(Path.exists, _SOCKET_TABLES):
         with table.open() as rows:

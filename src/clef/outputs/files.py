@@ -1,12 +1,16 @@
 """Single files: checked before the work starts, written aside, and moved into place."""
 
+import glob
+import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from clef.errors import ClefError
 from clef.outputs.disk import beside, explaining_full_disk, flush, input_paths, require_writable
@@ -28,6 +32,7 @@ def check_output(
     if path.suffix.lower() not in suffixes:
         raise ClefError(f"Can't write {path}: end its name with {' or '.join(suffixes)}.")
     require_writable(path)
+    _remove_abandoned_scratch(path.resolve())
     if not path.exists():
         return path
     if not path.is_file():
@@ -44,7 +49,7 @@ def check_output(
 def replacing_file(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place on success."""
     target = Path(path).resolve()
-    scratch = beside(target, secrets.token_hex(4) + target.suffix)
+    scratch = beside(target, f"{os.getpid()}-{secrets.token_hex(4)}{target.suffix}")
     with explaining_full_disk(Path(path)):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -70,6 +75,16 @@ def write_table(frame: pl.DataFrame | pl.LazyFrame, path: str | Path) -> None:
             frame.lazy().sink_parquet(scratch)
         else:
             _escape_formulas(frame).sink_csv(scratch, separator="\t" if suffix == ".tsv" else ",")
+
+
+def _remove_abandoned_scratch(target: Path) -> None:
+    """What a killed command had written of this file may hold patients' data."""
+    prefix = beside(target, "").name
+    for scratch in target.parent.glob(glob.escape(prefix) + "*"):
+        writer = re.match(r"(\d+)-[0-9a-f]{8}", scratch.name.removeprefix(prefix))
+        if writer and not psutil.pid_exists(int(writer[1])):
+            with suppress(OSError):
+                scratch.unlink()
 
 
 def _escape_formulas(frame: pl.DataFrame | pl.LazyFrame) -> pl.LazyFrame:

@@ -1,6 +1,7 @@
 """Folders: filled aside under a lock, then swapped in. A swap that was cut off can be finished."""
 
 import logging
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 def check_folder(out: str | Path, kind: str, inputs: Iterable[object] = ()) -> None:
     """Refuse an output folder that Clef may not replace. Inputs that are not paths are ignored."""
     out = Path(out).resolve()
-    if Path.cwd().is_relative_to(out) or out.is_mount():
+    if Path.cwd().is_relative_to(out) or os.path.ismount(out):  # Path.is_mount raises on Windows
         raise ClefError(
             f"{out} can't be replaced, because it holds the working directory or is a mount "
             f"point. Name a folder inside it, such as --out {out / kind}."

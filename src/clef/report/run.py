@@ -46,6 +46,8 @@ def run_report(
         f"{split} split of {dataset.path.resolve().name}"
     )
     page = Page(folder.resolve().name, subtitle).note(CAVEAT)
+    for caution in scores.cautions:
+        page.note(caution)
     _accuracy(page, scores)
     _counterfactuals(page, scores)
     _effects(page, trained)

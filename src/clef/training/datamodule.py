@@ -52,6 +52,7 @@ class TrajectoryDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.path, self._options, self.on_gpu = Path(path), options or Options(), on_gpu
+        self.scored_split = "validation"  # what `held_out` had to use
         self.workers = 0  # of the DataLoader
         self._batches: Iterator[Any] | None = None
         self._held_out: dict[Mode, list[Examples]] = {}
@@ -123,6 +124,7 @@ class TrajectoryDataModule(LightningDataModule):
             if not self._held_out.get(mode):
                 shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
                 self._held_out[mode] = self._sample(shards, mode, warmup)
+                self.scored_split = "training" if split == "train" else "validation"
         if not self._held_out[mode]:
             raise ClefError(f"{self.path} has no plausible value after any subject's first step.")
         return self._held_out[mode]

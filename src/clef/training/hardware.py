@@ -1,6 +1,5 @@
 """The devices that a fit runs on, and the processes that drive them."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,17 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import torch
-from lightning.pytorch.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from torch import distributed
 
 from clef.errors import ClefError
 from clef.options import PRECISIONS, Accelerator, Options, one_of
+from clef.training.launchers import Launch, detect_launch
 from clef.workers import cores, run_together
 
 # The first process alone reads every shard before training, and again after it.
@@ -37,7 +32,8 @@ class Hardware:
     devices: int = 1  # on each node
     nodes: int = 1
     rank: int = 0
-    device: int = 0  # this process's, on its node
+    device: int = 0  # this process's, among those that it sees
+    own_cores: int | None = None  # where a launcher has already shared them out
 
     @classmethod
     def chosen(cls, accelerator: str, precision: str | int, devices: int | None) -> "Hardware":
@@ -78,7 +74,7 @@ class Hardware:
     @property
     def threads(self) -> int:
         """For each process, where several share this machine."""
-        return max(cores() // self.devices, 1)
+        return self.own_cores or max(cores() // self.devices, 1)
 
     def loader_workers(self, options: Options) -> int:
         """Processes that draw batches for this one, on cores that would otherwise idle."""
@@ -91,12 +87,13 @@ class Hardware:
         settings: dict[str, Any] = {
             "accelerator": self.accelerator.value,
             "precision": self.precision,
-            "plugins": [_StartedProcesses(self)],
+            "devices": [self.device] if self.on_gpu else 1,
+            "plugins": [_StartedProcesses(self.rank)],
         }
         if self.processes == 1:
-            return settings | {"devices": [self.device] if self.on_gpu else 1}
+            return settings
         strategy = DDPStrategy(broadcast_buffers=False)  # they are alike in every process
-        return settings | {"devices": self.devices, "num_nodes": self.nodes, "strategy": strategy}
+        return settings | {"num_nodes": self.processes, "strategy": strategy}
 
     def run(self, work: Callable[["Hardware"], None]) -> None:
         """Do the work in every process, starting those that no launcher has."""
@@ -133,37 +130,36 @@ def launched(
     accelerator: str, precision: str | int, devices: int | None, nodes: int | None
 ) -> Iterator[Hardware]:
     """This process's place in a fit, among the others if torchrun or srun started several."""
-    cluster, found_nodes = _launcher()
-    if cluster is None:
+    launch = detect_launch()
+    if launch is None:
         if nodes not in (None, 1):
             raise ClefError(
                 f"--num-nodes {nodes} needs a launcher. Start the command with torchrun or srun."
             )
         yield Hardware.chosen(accelerator, precision, 1 if devices is None else devices)
         return
-    each, uneven = divmod(cluster.world_size(), found_nodes)
-    if uneven or devices not in (None, each) or nodes not in (None, found_nodes):
-        raise ClefError(
-            f"The launcher started {cluster.world_size()} processes on {found_nodes} node(s). "
-            "Start as many on each node, and leave out --devices and --num-nodes or match them."
-        )
-    # srun may confine each task to its own cores, which then say nothing of the node's.
-    hardware = Hardware.chosen(accelerator, precision, 1)
-    if hardware.on_gpu:
-        Hardware.chosen(accelerator, precision, each)
-    rank, device = cluster.global_rank(), cluster.local_rank()
-    place = replace(hardware, devices=each, nodes=found_nodes, rank=rank, device=device)
-    with place.joined(f"tcp://{cluster.main_address}:{cluster.main_port}"):
+    place = _placed(Hardware.chosen(accelerator, precision, 1), launch)
+    if devices not in (None, place.devices) or nodes not in (None, place.nodes):
+        raise ClefError(f"{launch}. Leave out --devices and --num-nodes, or match them.")
+    with place.joined(launch.rendezvous):
         yield place
 
 
-def _launcher() -> tuple[ClusterEnvironment | None, int]:
-    if TorchElasticEnvironment.detect() and int(os.environ["WORLD_SIZE"]) > 1:
-        return TorchElasticEnvironment(), int(os.environ["GROUP_WORLD_SIZE"])
-    # Only srun sets these. A batch script's own shell has SLURM_NTASKS, and is one process.
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        return SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_STEP_NUM_NODES"])
-    return None, 1
+def _placed(hardware: Hardware, launch: Launch) -> Hardware:
+    each, uneven = divmod(launch.processes, launch.nodes)
+    if uneven:
+        raise ClefError(f"{launch}. Start as many on each node.")
+    has_own_gpu = launch.has_own_gpu and torch.cuda.device_count() == 1
+    if hardware.on_gpu and not has_own_gpu:
+        Hardware.chosen(hardware.accelerator, hardware.precision, each)  # refuses too few GPUs
+    return replace(
+        hardware,
+        devices=each,
+        nodes=launch.nodes,
+        rank=launch.rank,
+        device=0 if has_own_gpu else launch.local_rank,
+        own_cores=launch.own_cores and min(launch.own_cores, cores()),
+    )
 
 
 def _work_in(place: Hardware, rendezvous: str, work: Callable[[Hardware], None]) -> None:
@@ -172,18 +168,21 @@ def _work_in(place: Hardware, rendezvous: str, work: Callable[[Hardware], None])
 
 
 class _StartedProcesses(LightningEnvironment):
-    """Tells Lightning that the processes exist and have met, so that it starts and detects none."""
+    """Tells Lightning that the processes exist and have met, so that it starts and detects none.
 
-    def __init__(self, hardware: Hardware) -> None:
+    Each counts as a node with one device, as srun may hide the other processes' GPUs from it.
+    """
+
+    def __init__(self, rank: int) -> None:
         super().__init__()
-        self.hardware = hardware
+        self.rank = rank
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def local_rank(self) -> int:
-        return self.hardware.device if self.hardware.processes > 1 else 0
+        return 0
 
     def node_rank(self) -> int:
-        return self.hardware.rank // self.hardware.devices
+        return self.rank

@@ -18,18 +18,22 @@ log = logging.getLogger(__name__)
 EPOCHS_A_LINE = 4
 
 
-def progress_display() -> Callback:
+def progress_display(split: str) -> Callback:
     if sys.stderr.isatty():
         return RichProgressBar(console_kwargs={"stderr": True}, leave=False)
-    return _PlainLines()
+    return _PlainLines(split)
 
 
 class _PlainLines(Callback):
+    def __init__(self, split: str) -> None:
+        self.split = split
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and (trainer.current_epoch + 1) % EPOCHS_A_LINE == 0:
             log.info(
-                "Step %d of at most %d: validation relative MAE %.3f",
-                *(trainer.global_step, trainer.max_steps, trainer.callback_metrics[SCORE]),
+                "Step %d of at most %d: %s relative MAE %.3f",
+                *(trainer.global_step, trainer.max_steps),
+                *(self.split, trainer.callback_metrics[SCORE]),
             )
 
 

@@ -62,6 +62,12 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
     forecaster = stored_forecaster(schema, options, weights)
     modes = dict.fromkeys([options.mode, Mode.IMMEDIATE])
     held_out = [examples for mode in modes for examples in data.held_out(mode)]
+    if data.scored_split == "training":
+        log.warning(
+            "No validation subject was measured twice, so the run was scored and its intervals "
+            "were calibrated on training subjects. Expect larger errors on new subjects, and "
+            "intervals that are too narrow."
+        )
     if schema.vocabulary.table.height:
         log.info("Estimating effects.")
     cohort = Cohort(dataset, schema)

@@ -37,12 +37,12 @@ def train_forecaster(data: TrajectoryDataModule, checkpoints: Path, hardware: Ha
     data.workers = hardware.loader_workers(data.options)
     model, callbacks = (
         ForecastModule(data),
-        [EpochLog(checkpoints.parent / LOG), progress_display()],
+        [EpochLog(checkpoints.parent / LOG), progress_display(data.scored_split)],
     )
     with quietly():
         train(model, data, hardware, callbacks, checkpoints / "forecasts.ckpt")
     if not hardware.rank:
-        _say_score(model.best_score)
+        _say_score(model.best_score, data.scored_split)
         save_weights(model.forecaster, checkpoints / FORECASTER)
 
 
@@ -98,8 +98,8 @@ def quietly(*libraries: str) -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def _say_score(score: float) -> None:
-    log.info("Validation relative MAE: %.3f", score)
+def _say_score(score: float, split: str) -> None:
+    log.info("%s relative MAE: %.3f", split.capitalize(), score)
     if score > 1.05:
         log.warning("This run forecasts worse than the last value does. Try fit's defaults.")
 

@@ -3,6 +3,7 @@
 Trials are rows in Optuna's SQLite storage. One whose heartbeat stops is queued again.
 """
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import optuna
 import polars as pl
@@ -107,9 +107,11 @@ class TrialStore:
 
     @cached_property
     def _study(self) -> optuna.Study:
+        # SQLAlchemy's versions disagree on how a path is quoted in a URL, so it gets none.
+        file = self.folder.resolve() / "trials.db"
         storage = RDBStorage(
-            f"sqlite:///{quote(str(self.folder.resolve()))}/trials.db",
-            {"connect_args": {"timeout": 60}},
+            "sqlite:///trials.db",
+            {"creator": partial(sqlite3.connect, file, timeout=60, check_same_thread=False)},
             heartbeat_interval=HEARTBEAT_SECONDS,
             grace_period=GRACE_SECONDS,
             heartbeat_stale_trial_callback=RetryHeartbeatStaleTrialCallback(),
