@@ -262,4 +262,4 @@ def test_the_datamodule_prepares_and_serves_batches(course, tmp_path):
 
     module = WotDataModule(course, tmp_path / "data", factors=FACTORS)
     module.prepare_data()
-    assert next(iter(module.train_dataloader()))[0].change.abs().sum() > 0
+    assert next(iter(module.train_dataloader()))[0].level.abs().sum() > 0

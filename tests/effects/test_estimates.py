@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-import real_effects
 from effects_speed import estimated
 from scipy.special import expit
 
@@ -11,6 +10,8 @@ import clef_recipes
 from clef.datasets import writing
 from clef.effects import estimate, records
 from clef.effects.table import INDICATION_NOTE, effect_table
+from inputs import cohorts
+from tasks import mimic_effects, trials
 
 SALT = "drug//potassium chloride"
 
@@ -51,13 +52,13 @@ def test_a_sham_given_by_the_same_indication_shows_nothing(run):
     assert (found["crude"] < -0.15).all() and (found["upper"] - found["lower"] < 0.08).all()
 
 
-@pytest.mark.parametrize("name", real_effects.TRIALS)
+@pytest.mark.parametrize("name", trials.TRIALS)
 @pytest.mark.parametrize("is_thinned", [False, True], ids=["whole", "thinned"])
 def test_edit_agrees_with_a_real_trials_own_analysis(real_data, fit, name, is_thinned):
-    code, variable, time = real_effects.TRIALS[name]
-    trial = real_effects.read(f"trials/{name}")
-    trial = real_effects.thinned(trial, variable, seed=1) if is_thinned else trial
-    expected, error, _ = real_effects.lins_estimate(trial, variable, time)
+    _, code, variable, time = trials.TRIALS[name]
+    trial = cohorts.read(f"trials/{name}")
+    trial = trials.thinned(trial, variable, seed=1) if is_thinned else trial
+    expected, error, _ = trials.lins_estimate(trial, variable, time)
     baseline = trial["events"].filter(time=0)
     edited = fit(**trial).edit(baseline, [time], subjects=trial["subjects"], give=f"{code}@0")
     found = edited.summary.filter(variable=variable).row(0, named=True)
@@ -211,7 +212,7 @@ def test_mimics_textbook_effects_are_found_and_its_controls_are_not(
     real_data, tmp_path, monkeypatch
 ):
     dataset = clef_recipes.prepare("mimic", real_data / "mimic-iv-demo", tmp_path / "data")
-    labs = [dataset.variables.index(lab) for _, lab, _ in real_effects.TEXTBOOK]
+    labs = [dataset.variables.index(lab) for _, lab, _ in mimic_effects.TEXTBOOK]
     monkeypatch.setattr(estimate.Cohort, "outcomes", np.array(labs)[:, None])
     schema, effects = estimated(dataset)
 
@@ -223,9 +224,9 @@ def test_mimics_textbook_effects_are_found_and_its_controls_are_not(
 
     right = [
         verdicts(drug, [lab]) == [sign]
-        for (drug, _, sign), lab in zip(real_effects.TEXTBOOK, labs, strict=True)
+        for (drug, _, sign), lab in zip(mimic_effects.TEXTBOOK, labs, strict=True)
     ]
     controls = [
-        verdict for drug in real_effects.NEGATIVE_CONTROLS for verdict in verdicts(drug, labs)
+        verdict for drug in mimic_effects.NEGATIVE_CONTROLS for verdict in verdicts(drug, labs)
     ]
     assert sum(right) >= 6 and controls.count("not detected") >= 0.9 * len(controls)

@@ -35,6 +35,8 @@ def test_fit_evaluate_and_predict_hold_only_a_few_shards(many_shards, tmp_path, 
 
     monkeypatch.setattr(Histories, "of", counted)
     monkeypatch.setattr(rounds, "VALUES_IN_MEMORY", 500)
+    monkeypatch.setattr("clef.effects.records.VALUES_IN_MEMORY", 250)
+    monkeypatch.setattr("clef.effects.estimate.in_parallel", map)
     monkeypatch.setattr(evaluate, "VALUES_FOR_VAR", 500)
     run = clef.fit(many_shards, out=tmp_path / "run", max_steps=30)
     run.evaluate("train")
