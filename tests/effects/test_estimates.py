@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 import pytest
-from effects_speed import estimated
 from scipy.special import expit
 
 import clef_recipes
@@ -12,6 +11,7 @@ from clef.effects import estimate, records
 from clef.effects.table import INDICATION_NOTE, effect_table
 from inputs import cohorts
 from tasks import mimic_effects, trials
+from tasks.effects_speed import estimated
 
 SALT = "drug//potassium chloride"
 
