@@ -16,7 +16,7 @@ from harness.workspace import Workspace
 from inputs import cohorts
 
 
-def estimate(dataset: clef.Dataset) -> None:
+def schema_and_effects(dataset: clef.Dataset) -> tuple:
     """The part of `clef.fit` that estimates effects, which has no public name of its own."""
     from clef.effects.estimate import estimate_effects
     from clef.effects.records import Cohort
@@ -24,7 +24,7 @@ def estimate(dataset: clef.Dataset) -> None:
 
     shards = (shard.load() for shard in dataset.shards("train"))
     schema = Schema.fit(shards, dataset.variables, dataset.clock, dataset.codes)
-    estimate_effects(Cohort(dataset, schema))
+    return schema, estimate_effects(Cohort(dataset, schema))
 
 
 def against_doubleml(work: Workspace) -> Records:
@@ -35,7 +35,7 @@ def against_doubleml(work: Workspace) -> Records:
     estimated = (
         effects.drop_nulls("estimate").select("variable", "code").unique(maintain_order=True)
     )
-    ours = time_call(partial(estimate, dataset))["seconds"]
+    ours = time_call(partial(schema_and_effects, dataset))["seconds"]
     splits = [dataset.tables(split) for split in ("train", "val")]
     tables = [pl.concat(getattr(s, name) for s in splits).collect() for name in cohorts.TABLES]
     theirs = dict.fromkeys([True, False], 0.0)
@@ -99,4 +99,4 @@ TABLES = {
 }
 
 if __name__ == "__main__":
-    estimate(clef.Dataset.open(sys.argv[1]))
+    schema_and_effects(clef.Dataset.open(sys.argv[1]))

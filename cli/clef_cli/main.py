@@ -77,8 +77,10 @@ def _tell(message: str) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing torch makes many objects and no garbage
-    atexit.register(gc.freeze)  # nor is there any point in looking for some at exit
+    # Importing torch makes many objects and no garbage. Without these two lines, looking for some
+    # on the way in and at exit makes a small `predict` about 30% slower.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for package in ("clef", "clef_recipes"):
         logging.getLogger(package).handlers = [_Notes()]
         logging.getLogger(package).setLevel(logging.INFO)

@@ -11,7 +11,7 @@ from clef.effects import estimate, records
 from clef.effects.table import INDICATION_NOTE, effect_table
 from inputs import cohorts
 from tasks import mimic_effects, trials
-from tasks.effects_speed import estimated
+from tasks.effects_speed import schema_and_effects
 
 SALT = "drug//potassium chloride"
 
@@ -22,7 +22,7 @@ def effects_of(tmp_path):
 
     def table(events, conditions, lags, subjects=None):
         tables = {"conditions": conditions, "subjects": subjects}
-        schema, effects = estimated(
+        schema, effects = schema_and_effects(
             clef_recipes.prepare("table", events, tmp_path / "data", **tables)
         )
         everything = range(schema.vocabulary.table.height), range(len(schema.variables))
@@ -214,7 +214,7 @@ def test_mimics_textbook_effects_are_found_and_its_controls_are_not(
     dataset = clef_recipes.prepare("mimic", real_data / "mimic-iv-demo", tmp_path / "data")
     labs = [dataset.variables.index(lab) for _, lab, _ in mimic_effects.TEXTBOOK]
     monkeypatch.setattr(estimate.Cohort, "outcomes", np.array(labs)[:, None])
-    schema, effects = estimated(dataset)
+    schema, effects = schema_and_effects(dataset)
 
     def verdicts(drug, variables):
         code = schema.vocabulary.find(f"drug//{drug}")

@@ -42,7 +42,7 @@ def test_fit_evaluate_and_predict_hold_only_a_few_shards(many_shards, tmp_path, 
     run.evaluate("train")
     run.predict_dataset(many_shards, "+1", tmp_path / "forecasts.parquet")
     assert len(counts) > 50
-    assert max(counts) <= 4
+    assert max(counts) <= 6  # two for training, two as a sample for effects, and two in passing
 
 
 def test_every_shard_is_drawn_in_proportion_to_its_size(make_ward, prepare, tmp_path, monkeypatch):
