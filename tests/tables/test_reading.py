@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 from clef.errors import ClefError
 from clef.tables import blocks, csv_and_excel, streaming
 from clef.tables.standard import read_conditions, read_events, read_subjects, same_id_type
+from clef.tables.unusable import are_few
 
 HEADER = "subject_id,time,variable,value\n"
 CLEAN = HEADER + "1,0,glucose,1234.5\n1,2.5,créatinine,0.95\n2,0,glucose,-2.25\n"
@@ -33,6 +34,15 @@ SAVED = {
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').encode(),
     "typographic minus": CLEAN.replace("-", "\u2212").encode(),
     "title": ("Ward 4 labs,,,\nExported,2024-01-31\n\n" + CLEAN).encode(),
+    "title of several cells": ("Listing,Printed,2022-04-01,Ward 9\n" + CLEAN).encode(),
+    "headings over the header": ("Visit,Visit,Lab,Lab\n" + CLEAN).encode(),
+    "spaces": CLEAN.replace(",", " ").encode(),
+    "aligned under a title": ("TABLE NO. 1\n " + CLEAN.replace(",", "   ")).encode(),
+    "spaces and decimal commas": EUROPEAN.replace(";", " ").encode(),
+    "R's write.table": "".join(
+        f'"{number}" ' * bool(number) + line.replace(",", " ").replace("glucose", '"glucose"')
+        for number, line in enumerate(CLEAN.splitlines(keepends=True))
+    ).encode(),
     "empty rows": (CLEAN.replace("\n1,2", "\n\n  \n1,2") + ",,,\n\n").encode(),
     "header as words": CLEAN.replace(HEADER, "Subject ID, TIME ,Variable,Value\n").encode(),
     "missing values": (CLEAN + "2,1,glucose,NA\n2,2,glucose,NULL\n2,3,glucose,inf\n").encode(),
@@ -97,6 +107,46 @@ def test_cells_padded_with_nuls_are_read_without_them(read):
     assert read(HEADER + "1,0,ph" + "\0" * 30 + ",7\n").rows() == [(1, 0, "ph", 7)]
 
 
+def test_a_bad_byte_spoils_only_its_own_cell(read):
+    rows = "".join(f"1,{time},créatinine,1\n" for time in range(5000)).encode()
+    events = read(HEADER.encode() + b"2,0,a\x81,1\n" + rows + b"2,0,\xb5g,1\n")
+    assert set(events["variable"]) == {"a\ufffd", "créatinine", "\u00b5g"}
+
+
+def test_a_header_of_numbers_is_not_taken_for_a_title(read):
+    assert read("subject_id,time,50912\np1,0,7\np1,1,8\n")["variable"].to_list() == ["50912"] * 2
+
+
+def test_a_few_words_among_numbers_count_as_empty_with_a_caution(read, caplog):
+    rows = "".join(f"1,{time},ph,7.125\n" for time in range(20))
+    events = read(HEADER + "2,0,ph,clotted\n2,1,ph,<6.800\n" + rows)
+    assert events["value"].to_list() == [6.8] + [7.125] * 20
+    assert "'clotted', which is not a number (1 of 22" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("unusable", "total", "few"),
+    [(0, 0, True), (1, 4, False), (1, 5, True), (5, 25, True), (6, 100, False), (50, 1000, True)],
+)
+def test_few_is_a_twentieth_or_a_handful(unusable, total, few):
+    assert are_few(unusable, total) is few
+
+
+def test_identifiers_are_categories_and_other_numbers_are_quantities():
+    identifiers = ["race_concept_id", "ZIP", "Site Code", "hospitalid", "wardID", "zip3"]
+    quantities = ["lipid", "opioid", "cd4", "age", "COVID"]
+    table = pl.DataFrame({"subject_id": [1], **dict.fromkeys(identifiers + quantities, 8527.0)})
+    assert read_subjects(table).collect().row(0) == (1, *["8527"] * 6, *[8527] * 5)
+
+
+def test_a_stray_word_leaves_a_quantity_numeric_and_a_graded_scale_as_categories():
+    ages, stages = [*map(str, range(50, 68)), ">89", "unsure"], [*"1234" * 4, *"123", "3b"]
+    table = pl.DataFrame({"subject_id": range(20), "age": ages, "stage": stages})
+    subjects = read_subjects(table).collect()
+    assert subjects["age"].to_list() == [*range(50, 68), 89, None]
+    assert subjects["stage"].to_list() == stages
+
+
 def test_a_variable_called_na_is_sodium(read):
     assert read(HEADER + "1,0,NA,140\n")["variable"].to_list() == ["NA"]
 
@@ -158,11 +208,13 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN + "2,1,Glucose,5\n", "'Glucose' and 'glucose'"),
         ("subject_id,time,Glucose,glucose\n1,0,5,6\n", "'Glucose' and 'glucose'"),
         (CLEAN + '2,1,5" needle,1\n2,2,ph,7\n', "stray quote, as in '2,1,5"),
+        ("subject_id time hb ph\n1 0 12 7\n1 1   7\n1 2 9 7\n", "fewer cells .*'1 1 7'"),
+        (HEADER + "1,0,ph,7.4\n" * 99 + '1,1,ph,"7,4"\n', "mixes decimal marks"),
         (CLEAN + "Total,,,1233.2\n", "totals"),
         (CLEAN.replace("time", "when"), "no column 'time'. Its columns are: subject_id, when"),
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),
         (CLEAN.replace("variable", "value"), "two columns named 'value'"),
-        ("subject_id,time,a,ph\n1,0,1,7\n1,1,1,7\n1,2,1,low\n", "Column 'ph' .* holds 'low'"),
+        ("subject_id,time,a,ph\n1,0,1,7\n1,1,,7\n1,2,,low\n", "Column 'ph' .* holds 'low'"),
         (b"PK\x03\x04" + bytes(range(256)), "Can't read .* as text"),
         ("", "is empty"),
         ("\n\n", "is empty"),

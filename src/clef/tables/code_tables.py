@@ -50,7 +50,8 @@ def _vectors(frame: pl.DataFrame, label: str) -> np.ndarray:
             raise ClefError(f"The vectors of {label} differ in length. Give them all one length.")
         vectors = lists.explode().to_numpy().reshape(len(lists), -1)
     else:
-        vectors = frame.select(as_numbers(frame, name, label) for name in frame.columns).to_numpy()
+        numbers = (as_numbers(frame, name, label, allow_few=False) for name in frame.columns)
+        vectors = frame.select(numbers).to_numpy()
     if not np.isfinite(vectors).all():
         raise ClefError(f"A vector of {label} has an empty or infinite number. Fill it in.")
     return vectors.astype(np.float32)

@@ -2,10 +2,14 @@
 
 Each `as_*` function checks a column and returns the expression that converts it. A column that
 already has the right type is not scanned. `label` names the table in messages.
+A few cells that can't be read become null, with a caution, and many are refused: see `unusable`.
 """
 
+import json
 import logging
+import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -13,8 +17,15 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.tables.counts import distinct
-from clef.tables.spellings import MISSING, numbers_from_text, times_from_text
+from clef.tables.spellings import MISSING, numbers_from_text, plain_numbers
 from clef.tables.streaming import batches_of
+from clef.tables.time_spellings import (
+    PARTIAL_DATE,
+    SAMPLE_ROWS,
+    has_digit_dates,
+    times_from_text,
+    times_of_day,
+)
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +33,19 @@ Frame = pl.DataFrame | pl.LazyFrame
 
 _BOUND = r"^[<>\u2264\u2265]=?\s*"
 _NUMBER_LIKE = r"^[-+\u2212]?[\d.,\uff0e ]+([eE][-+]?[0-9]+)?$"
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\s_.-])?(id|code|cd|key|mrn|npi|fips|drg|icd_?(9|10)?|zip_?[359]?|source_value))"
+    r"|(?i:(zip|post|postal|area)code)"
+    r"|(?i:(u?subj|subject|patient|pat|study|site|cent(er|re)|hospital|ward|\w*stay|item|inv)id)"
+    r"|.*[a-z](Id|ID|Code)"
+)
+_MOST_GRADES = 12  # of a scale such as 1, 2, 3a, 3b, whose words are not slips
+# pandas counts periods from the one that holds 1 January 1970, and weeks from the one before.
+_PERIODS = {
+    **dict.fromkeys(["Y-DEC", "A-DEC"], "y"),
+    **{"Q-DEC": "q", "M": "mo", "W-SUN": "w", "D": "d"},
+    **{"h": "h", "H": "h", "min": "m", "T": "m", "s": "s", "S": "s"},
+}
 
 
 def exactly(name: str) -> pl.Expr:
@@ -39,35 +63,35 @@ def as_names(frame: Frame, column: str, label: str) -> pl.Expr:
     return _cells(frame, column, label, []).str.normalize("NFC")
 
 
-def as_numbers(frame: Frame, column: str, label: str) -> pl.Expr:
-    """Float64, null where missing."""
-    dtype = frame.collect_schema()[column]
-    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+def as_numbers(frame: Frame, column: str, label: str, allow_few: bool = True) -> pl.Expr:
+    """Float64, null where missing. Without `allow_few`, even one word is refused."""
+    if _holds_numbers(frame.collect_schema()[column]):
         return exactly(column).cast(pl.Float64).fill_nan(None)
     text = _cells(frame, column, label, MISSING)
-    return numbers_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
+    return numbers_from_text(frame.lazy(), text, _place(column, label), allow_few).alias(column)
 
 
 def as_results(frame: Frame, column: str, label: str) -> pl.Expr:
     """Measurements. One beyond a test's range, such as `<0.1`, counts as that limit."""
-    try:
+    if _holds_numbers(frame.collect_schema()[column]):
         return as_numbers(frame, column, label)
-    except ClefError:
-        text = _cells(frame, column, label, MISSING)
-        bounded = text.filter(text.str.contains(_BOUND))
-        example, count = (
-            frame.lazy().select(bounded.first(), bounded.len().alias("")).collect().row(0)
-        )
-        if not count:
-            raise
-    place = f"Column {column!r} of {label}"
-    numbers = numbers_from_text(frame.lazy(), text.str.replace(_BOUND, ""), place)
-    log.info("%s has %s results like %r, read as that number.", label, f"{count:,}", example)
+    rows, text = frame.lazy(), _cells(frame, column, label, MISSING)
+    if (plain := plain_numbers(rows, text)) is not None:
+        return plain.alias(column)
+    bounded = text.filter(text.str.contains(_BOUND))
+    example, count = rows.select(bounded.first(), bounded.len().alias("")).collect().row(0)
+    limits = text.str.replace(_BOUND, "") if count else text
+    numbers = numbers_from_text(rows, limits, _place(column, label))
+    if count:
+        log.info("%s has %s results like %r, read as that number.", label, f"{count:,}", example)
     return numbers.alias(column)
 
 
 def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
-    """Float64, or Datetime("us"): in UTC where the input names a zone. Null where missing."""
+    """Float64, or Datetime("us"): in UTC where the input names a zone. Null where missing.
+
+    Durations and elapsed times such as 26:30 become hours. A partial date is null.
+    """
     dtype = frame.collect_schema()[column]
     cell = exactly(column)
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
@@ -76,19 +100,38 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
         return cell.cast(pl.Datetime("us"))
     if dtype == pl.Duration:
         return cell.dt.total_hours(fractional=True)
-    if dtype.is_numeric():
-        return as_numbers(frame, column, label)
+    if isinstance(dtype, pl.Extension) and dtype.ext_name() == "pandas.period":
+        return _period_starts(cell, dtype, _place(column, label)).alias(column)
     text = _cells(frame, column, label, MISSING)
-    return times_from_text(frame.lazy(), text, f"Column {column!r} of {label}").alias(column)
+    if dtype.is_numeric() and not has_digit_dates(frame.lazy(), text):
+        return as_numbers(frame, column, label)
+    return times_from_text(frame.lazy(), text, _place(column, label)).alias(column)
+
+
+def _period_starts(cell: pl.Expr, dtype: pl.Extension, place: str) -> pl.Expr:
+    frequency = json.loads(dtype.ext_metadata() or "{}").get("freq", "")
+    if (unit := _PERIODS.get(frequency.lstrip("0123456789"))) is None:
+        raise ClefError(f"{place} holds periods of {frequency}. Convert it with to_timestamp().")
+    origin = pl.datetime(1969, 12, 22) if unit == "w" else pl.datetime(1970, 1, 1)
+    return origin.dt.offset_by(cell.ext.storage().cast(pl.String) + unit)
 
 
 def as_timestamps_from(frame: Frame, date_column: str, time_column: str, label: str) -> pl.Expr:
-    """Datetime("us"), from a column of dates and one of times of day."""
-    dates = as_times(frame, date_column, label)
-    clock = _cells(frame, time_column, label, MISSING)
-    text = pl.concat_str(dates.dt.to_string("%F"), clock, separator=" ", ignore_nulls=True)
-    place = f"Column {time_column!r} of {label}"
-    return times_from_text(frame.lazy(), text, place).alias(date_column)
+    """Timestamps, from a column of dates and one of times of day. With no time, it is midnight."""
+    rows, dates = frame.lazy(), as_times(frame, date_column, label)
+    if not rows.select(dates).collect_schema()[date_column].is_temporal():
+        raise ClefError(
+            f"{_place(date_column, label)} holds numbers, so the times of day in {time_column!r} "
+            "can't be added to it. Give it dates like 2024-01-31, or use one column of times."
+        )
+    dtype, clock = frame.collect_schema()[time_column], exactly(time_column)
+    if dtype == pl.Datetime:  # as Stata and databases hold a time of day, on some arbitrary date
+        clock = clock - clock.dt.truncate("1d")
+    elif dtype != pl.Duration:
+        text = _cells(frame, time_column, label, MISSING).str.replace(r"^\d{4}-\d\d-\d\d[ T]", "")
+        clock = times_of_day(rows, text, _place(time_column, label))
+        dates = pl.when(text.is_null() | clock.is_not_null()).then(dates)
+    return pl.coalesce(dates.dt.truncate("1d") + clock.cast(pl.Duration("us")), dates)
 
 
 def holds_only_dates(frame: Frame, column: str, label: str = "the table") -> bool:
@@ -97,7 +140,15 @@ def holds_only_dates(frame: Frame, column: str, label: str = "the table") -> boo
     if not times.collect_schema()[column].is_temporal():
         return False
     at_midnight = (pl.first() == pl.first().dt.truncate("1d")).all()
-    return all(rows.select(at_midnight).collect().item() for rows in (times.head(1000), times))
+    start_then_all = (times.head(SAMPLE_ROWS), times)
+    return all(rows.select(at_midnight).collect().item() for rows in start_then_all)
+
+
+def is_partial_date(frame: Frame, column: str, label: str) -> pl.Expr:
+    """True for a cell such as 2020-03: of those that `as_times` makes null, these are no fault."""
+    if frame.collect_schema()[column] not in (pl.String, pl.Categorical, pl.Enum):
+        return pl.lit(False)
+    return _cells(frame, column, label, MISSING).str.contains(PARTIAL_DATE).fill_null(False)
 
 
 def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
@@ -121,12 +172,23 @@ def unless_unchanged(written: pl.DataFrame, tidy: pl.Expr) -> pl.Expr:
     return bare if written.select(bare.eq_missing(tidy).all()).item() else tidy
 
 
+def is_identifier(column: str) -> bool:
+    """Whether a column's name, such as `race_concept_id` or `ZIP`, says that it is no quantity."""
+    return _IDENTIFIER.fullmatch(column.strip()) is not None
+
+
 def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
-    """Float64 where the column holds numbers, and text otherwise."""
+    """Float64 where the column holds quantities, and text otherwise."""
+    if frame.collect_schema()[column] == pl.Duration:
+        return as_times(frame, column, label)
+    if is_identifier(column):
+        return as_text(frame, column, label).str.replace(r"^(\d+)\.0$", "$1")
     if not numeric_columns(frame, [column]):
         return as_text(frame, column, label)
+    levels = frame.lazy().select(exactly(column).n_unique()).collect().item()
     try:
-        numbers = as_numbers(frame, column, label)
+        read = as_results if levels > _MOST_GRADES else partial(as_numbers, allow_few=False)
+        numbers = read(frame, column, label)
     except ClefError as error:
         log.warning("%s Until then it is read as categories.", error)
         return as_text(frame, column, label)
@@ -139,7 +201,7 @@ def numeric_columns(frame: Frame, columns: Sequence[str], bounds: bool = False) 
     With `bounds`, a cell such as `<0.1` counts as a number.
     """
     schema = frame.collect_schema()
-    numeric = {c for c in columns if schema[c].is_numeric() or schema[c] in (pl.Boolean, pl.Null)}
+    numeric = {c for c in columns if _holds_numbers(schema[c])}
     if text := [c for c in columns if schema[c] in (pl.String, pl.Categorical, pl.Enum)]:
         numeric |= set(text) - _mostly_words(
             frame.lazy().select(pl.selectors.by_name(text)), bounds
@@ -165,11 +227,19 @@ def _mostly_words(text: pl.LazyFrame, bounds: bool) -> set[str]:
     return set(compress(names, (filled > 0) & (2 * numbers <= filled)))
 
 
+def _holds_numbers(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
+
+
+def _place(column: str, label: str) -> str:
+    return f"Column {column!r} of {label}"
+
+
 def _cells(frame: Frame, column: str, label: str, missing: list[str]) -> pl.Expr:
     dtype = frame.collect_schema()[column]
     cell = exactly(column)
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary, pl.Duration):
-        raise ClefError(f"Column {column!r} of {label} holds {dtype}. Give it numbers or text.")
+        raise ClefError(f"{_place(column, label)} holds {dtype}. Give it numbers or text.")
     if dtype.is_float():  # whole numbers that pandas or Excel turned into floats
         return cell.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     text = cell.cast(pl.String).str.strip_chars()

@@ -14,3 +14,8 @@ def count_by(table: pl.LazyFrame, columns: Sequence[str]) -> pl.DataFrame:
 
 def distinct(table: pl.LazyFrame, column: str) -> pl.Series:
     return table.select(pl.selectors.by_name(column)).unique().collect().to_series()
+
+
+def first_where(table: pl.LazyFrame, where: pl.Expr, text: pl.Expr) -> str | None:
+    # Not `filter` and `head`, whose empty batches would each keep their text in memory.
+    return table.select(text.filter(where).first()).collect().item()

@@ -1,8 +1,11 @@
 """CSV, TSV and Excel files: find the table in the sheet, and keep its cells as text."""
 
+import codecs
 import csv
 import io
 import logging
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,25 +15,32 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables.blocks import blocks, opened
 from clef.tables.parallel import in_parallel
-from clef.tables.streaming import store_batches
+from clef.tables.spellings import MISSING
+from clef.tables.streaming import MEGABYTES_IN_MEMORY, store_batches
 
 log = logging.getLogger(__name__)
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
-_SAMPLE_BYTES = 1 << 24
+_SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 50
-_MEGABYTES_IN_MEMORY = 16
 _BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too few rows
+_SEPARATORS = ",;\t|"
+_SPACED_CELL = r'"(?:[^"]|"")*"|\S+'
+_VALUE = re.compile(r"[-+<>]?\.?\d[\d\W]*([T ]\d.*)?")  # a number, a date or a time
+_BEFORE_1901 = r"^(1899-12-3[01]|1900-\d\d-\d\d) \d\d:\d\d:\d\d"
 
 
 def read_csv_or_excel(path: Path, name: str) -> pl.LazyFrame:
     try:
         is_workbook = path.suffix.lower() in WORKBOOKS
         cells = [_workbook_cells(path, name)] if is_workbook else _text_cells(path)
-        return store_batches(_data_rows(cells, path), _MEGABYTES_IN_MEMORY)
+        return store_batches(_data_rows(cells, path), MEGABYTES_IN_MEMORY)
     except UnicodeError as error:
-        raise ClefError(f"Can't read {path} as text ({error}). Save it as UTF-8.") from None
+        raise ClefError(
+            f"Can't read {path} as text ({error}). Save it as CSV in UTF-8, or as a Parquet, "
+            "Excel, SAS, Stata or SPSS file with that format's suffix."
+        ) from None
     except csv.Error as error:
         raise ClefError(f"Can't read {path} as CSV: {error}.") from None
 
@@ -67,34 +77,64 @@ def _workbook_cells(path: Path, name: str) -> pl.DataFrame:
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     if len(sheets) > 1:
         log.info("Reading the %s from sheet %r of %s", name, sheet.name, path)
-    cells = sheet.to_polars()
+    cells = pl.DataFrame([_with_elapsed_times(column) for column in sheet.to_polars()])
     rows = [[cell or "" for cell in row] for row in cells.head(_SAMPLE_ROWS).rows()]
     start = _header_row(rows, path)
     return _named(cells.slice(start + 1), rows[start], path)
+
+
+def _with_elapsed_times(cells: pl.Series) -> pl.Series:
+    """A workbook holds 26:30 as a moment of its calendar's first days: 1900-01-01 02:30:00."""
+    is_elapsed = cells.str.contains(_BEFORE_1901)
+    if not is_elapsed.any():
+        return cells
+    moment = pl.when(is_elapsed).then(cells.str.to_datetime("%F %T%.f", strict=False))
+    # That calendar has a 29 February 1900, which never was.
+    start = pl.datetime(1899, 12, pl.when(moment < pl.datetime(1900, 3, 1)).then(31).otherwise(30))
+    elapsed = pl.format("{}:{}", (moment - start).dt.total_hours(), moment.dt.to_string("%M:%S"))
+    return pl.select(pl.coalesce(elapsed, cells).alias(cells.name)).to_series()
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("clef.windows-1252", _as_windows_1252)
 
 
 def _open_as_text(path: Path) -> io.TextIOWrapper:
     import chardet
 
     with opened(path) as file:
-        sample = file.read(_SAMPLE_BYTES)
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+        found = chardet.detect(file.read(_SAMPLE_BYTES), include_encodings=_ENCODINGS)["encoding"]
     # chardet names no encoding for ASCII that is padded with NULs, which Python's default reads.
-    return io.TextIOWrapper(opened(path), found["encoding"])
+    if not found or found.lower().startswith("utf-16"):
+        return io.TextIOWrapper(opened(path), found)
+    # Byte by byte, because one bad byte makes chardet take all of a UTF-8 file for Windows-1252.
+    return io.TextIOWrapper(opened(path), "utf-8-sig", "clef.windows-1252")
 
 
 def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
     with _open_as_text(path) as text:
         lines = [line.replace("\0", "") for line in islice(text, _SAMPLE_ROWS)]
-        separator = _separator(lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = [(row, reader.line_num) for row in reader]
-        header, end = rows[_header_row([row for row, _ in rows], path)]
-        spaced = any(f'{separator} "' in line for line in lines)
+        by_spaces = _is_split_by_spaces(lines)
+        separator = "\t" if by_spaces else _separator(lines)
+        sample = _with_tabs(lines) if by_spaces else lines
+        reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+        read = [(row, reader.line_num) for row in reader]
+        rows = _with_row_names([row for row, _ in read])
+        start = _header_row(rows, path)
+        header, end = rows[start], read[start][1]
+        padded = any(f'{separator} "' in line for line in sample)
 
         def parsed(block: str) -> pl.DataFrame:
+            if by_spaces:
+                block = "\n".join(_with_tabs(block.split("\n")))
             cells = _parsed(block, separator, len(header), path)
-            if spaced:  # polars keeps quotes that follow a space
+            if by_spaces:
+                _require_whole_rows(cells[:, : len(header)], path)
+            if padded:  # polars keeps quotes that follow a space
                 cells = cells.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
             return _named(cells, header, path)
 
@@ -106,8 +146,47 @@ def _separator(lines: list[str]) -> str:
     from clevercsv import Detector  # csv.Sniffer gives up on titles, and on rows of unequal length
 
     sample = "".join(line[:300].rstrip("\n") + "\n" for line in lines)
-    dialect = Detector().detect(sample, list(",;\t|"))
+    dialect = Detector().detect(sample, list(_SEPARATORS))
     return (dialect and dialect.delimiter) or ","
+
+
+def _is_split_by_spaces(lines: list[str]) -> bool:
+    """Whether most rows have one number of words, as has a header with no other separator."""
+    bare = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines if line.strip()]
+    widths = Counter(len(line.split()) for line in bare)
+    if not widths or 2 * sum(bool(re.search(r"[;|\t]|\D,|,\D", line)) for line in bare) > len(bare):
+        return False
+    width, rows = max(widths.items(), key=lambda counted: (counted[1], counted[0]))
+    first_full = next(n for n, line in enumerate(bare) if len(line.split()) == width)
+    headers = bare[max(first_full - 1, 0) : first_full + 2]  # after a title, or lacking a name
+    has_values = any(_VALUE.fullmatch(word) for word in bare[-1].split())
+    has_header = any(
+        len(line.split()) >= max(width - 1, 2) and set(line).isdisjoint(_SEPARATORS)
+        for line in headers
+    )
+    return width > 1 and 2 * rows >= len(bare) and has_header and has_values
+
+
+def _with_tabs(lines: list[str]) -> list[str]:
+    return pl.Series(lines).str.extract_all(_SPACED_CELL).list.join("\t").to_list()
+
+
+def _require_whole_rows(cells: pl.DataFrame, path: Path) -> None:
+    """Between spaces an empty cell leaves no trace, and those after it would change columns."""
+    if (short := cells.filter(~_blank(pl.first()) & pl.last().is_null())).height:
+        raise ClefError(
+            f"{path} has a row with fewer cells than its header: "
+            f"{' '.join(filter(None, short.row(0)))[:200]!r}. Write NA or . for an empty cell."
+        )
+
+
+def _with_row_names(rows: list[list[str]]) -> list[list[str]]:
+    """R's `write.table` numbers the rows, in a column that its header leaves out."""
+    numbered = len(rows) > 2 and all(
+        len(row) == len(rows[0]) + 1 and row[0] == str(number)
+        for number, row in enumerate(rows[1:3], 1)
+    )
+    return [["", *rows[0]], *rows[1:]] if numbered else rows
 
 
 def _parsed(block: str, separator: str, width: int, path: Path) -> pl.DataFrame:
@@ -149,8 +228,27 @@ def _header_row(rows: list[list[str]], path: Path) -> int:
         raise ClefError(f"{path} is empty.")
     body = [used for used in filled if len(used) > 1] or [used for used in filled if used]
     common = {i for i in set().union(*body) if 2 * sum(i in used for used in body) > len(body)}
-    headers = (n for n, used in enumerate(filled) if used and used >= common - {0})
-    return next(headers, filled.index(body[0]))
+    full = [n for n, used in enumerate(filled) if used and used >= common - {0}]
+    start = next(iter(full), filled.index(body[0]))
+    for below in full[1:]:
+        if not _is_title(rows[start], rows[below], rows[below + 1 :]):
+            break
+        start = below
+    return start
+
+
+def _is_title(row: list[str], below: list[str], rest: list[list[str]]) -> bool:
+    """Whether the row `below` is all names, over rows of values, and makes the better header."""
+    ours, theirs = ([cell for cell in map(str.strip, each) if cell] for each in (row, below))
+    with_values = sum(map(_has_value, rest))
+    if _has_value(theirs) or 2 * with_values <= sum(map(any, rest)) or len(theirs) < len(ours):
+        return False
+    is_narrower = len(set(ours)) + (not row[0].strip()) < len(set(theirs))
+    return is_narrower or (_has_value(ours) and len(set(theirs)) == len(theirs))
+
+
+def _has_value(row: list[str]) -> bool:
+    return any(cell in MISSING or _VALUE.fullmatch(cell) for cell in map(str.strip, row))
 
 
 def _named(cells: pl.DataFrame, header: list[str], path: Path) -> pl.DataFrame:

@@ -10,15 +10,15 @@ from clef.errors import ClefError
 from clef.tables.blocks import UNREADABLE
 from clef.tables.conversions import exactly
 from clef.tables.csv_and_excel import WORKBOOKS, read_csv_or_excel
+from clef.tables.statistical_files import STATISTICAL_FILES, read_statistical_file
 
 TableSource = str | Path | pl.DataFrame | pl.LazyFrame
 
 _TEXT = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz")
 _PARQUET = (".parquet", ".pq")
 _ARROW = (".feather", ".arrow")
-_STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav", ".por")
 # For finding a table in a folder. A file that is named outright may have any suffix.
-READABLE_SUFFIXES = (*_PARQUET, *_TEXT, *WORKBOOKS, *_ARROW, *_STATISTICAL)
+READABLE_SUFFIXES = (*_PARQUET, *_TEXT, *WORKBOOKS, *_ARROW, *STATISTICAL_FILES)
 
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
@@ -55,10 +55,13 @@ def _read_file(path: Path, name: str) -> pl.LazyFrame:
         raise ClefError(f"{path} is a folder. Name the {name} file itself.")
     if not path.exists():
         raise ClefError(f"There is no {name} file at {path}.")
+    suffix = path.suffix.lower()
     try:
-        if path.suffix.lower() not in _PARQUET:
+        if suffix in STATISTICAL_FILES:
+            return read_statistical_file(path)
+        if suffix not in (*_PARQUET, *_ARROW):
             return read_csv_or_excel(path, name)
-        frame = pl.scan_parquet(path, glob=False)
+        frame = (pl.scan_ipc if suffix in _ARROW else pl.scan_parquet)(path, glob=False)
         frame.collect_schema()
     except UNREADABLE as error:
         raise ClefError(f"Can't read {path}: {str(error).splitlines()[0]}") from None

@@ -11,6 +11,7 @@ from clef.outputs import explaining_full_disk
 
 BATCH_ROWS = 50_000
 MEGABYTE = 1 << 20
+MEGABYTES_IN_MEMORY = 16  # of a user's file; a larger one goes to a scratch file
 _MAKE_ROOM = "Make room there, or set TMPDIR to a folder that has some."
 Batches = Callable[[list[str]], Iterable[pl.DataFrame]]
 
