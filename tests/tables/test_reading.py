@@ -43,6 +43,7 @@ SAVED = {
         f'"{number}" ' * bool(number) + line.replace(",", " ").replace("glucose", '"glucose"')
         for number, line in enumerate(CLEAN.splitlines(keepends=True))
     ).encode(),
+    "totals": (CLEAN + "Total,,,1233.2\n\n").encode(),
     "empty rows": (CLEAN.replace("\n1,2", "\n\n  \n1,2") + ",,,\n\n").encode(),
     "header as words": CLEAN.replace(HEADER, "Subject ID, TIME ,Variable,Value\n").encode(),
     "missing values": (CLEAN + "2,1,glucose,NA\n2,2,glucose,NULL\n2,3,glucose,inf\n").encode(),
@@ -101,6 +102,10 @@ def test_a_wide_frame_may_hold_numbers_beside_text_with_decimal_commas():
     )
     found = read_events(wide).sort("variable", "time").collect()
     assert found["value"].to_list() == [5.7, 1, 1, 1, 7.5, 7.5]
+
+
+def test_a_wide_column_with_spaces_between_thousands_is_a_variable(read):
+    assert read("subject_id,time,platelets\n1,0,260\u202f650\n")["value"].to_list() == [260650]
 
 
 def test_cells_padded_with_nuls_are_read_without_them(read):
@@ -210,7 +215,6 @@ def test_zoned_times_become_one_instant_in_utc(read):
         (CLEAN + '2,1,5" needle,1\n2,2,ph,7\n', "stray quote, as in '2,1,5"),
         ("subject_id time hb ph\n1 0 12 7\n1 1   7\n1 2 9 7\n", "fewer cells .*'1 1 7'"),
         (HEADER + "1,0,ph,7.4\n" * 99 + '1,1,ph,"7,4"\n', "mixes decimal marks"),
-        (CLEAN + "Total,,,1233.2\n", "totals"),
         (CLEAN.replace("time", "when"), "no column 'time'. Its columns are: subject_id, when"),
         (CLEAN.replace("variable,value", "test,result"), "--variable and --value"),
         (CLEAN.replace("variable", "value"), "two columns named 'value'"),

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 Frame = pl.DataFrame | pl.LazyFrame
 
 _BOUND = r"^[<>\u2264\u2265]=?\s*"
-_NUMBER_LIKE = r"^[-+\u2212]?[\d.,\uff0e ]+([eE][-+]?[0-9]+)?$"
+_NUMBER_LIKE = r"^[-+\u2212]?[\d.,\uff0e\s'\u2019]+([eE][-+]?[0-9]+)?$"
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\s_.-])?(id|code|cd|key|mrn|npi|fips|drg|icd_?(9|10)?|zip_?[359]?|source_value))"
     r"|(?i:(zip|post|postal|area)code)"
@@ -185,9 +185,10 @@ def as_feature(frame: Frame, column: str, label: str) -> pl.Expr:
         return as_text(frame, column, label).str.replace(r"^(\d+)\.0$", "$1")
     if not numeric_columns(frame, [column]):
         return as_text(frame, column, label)
-    levels = frame.lazy().select(exactly(column).n_unique()).collect().item()
+    is_text = not _holds_numbers(frame.collect_schema()[column])
+    may_be_grades = is_text and len(distinct(frame.lazy(), column)) <= _MOST_GRADES
     try:
-        read = as_results if levels > _MOST_GRADES else partial(as_numbers, allow_few=False)
+        read = partial(as_numbers, allow_few=False) if may_be_grades else as_results
         numbers = read(frame, column, label)
     except ClefError as error:
         log.warning("%s Until then it is read as categories.", error)

@@ -46,18 +46,25 @@ def read_csv_or_excel(path: Path, name: str) -> pl.LazyFrame:
 
 
 def _data_rows(batches: Iterable[pl.DataFrame], path: Path) -> Iterator[pl.DataFrame]:
-    """The batches without their empty rows. A last row of totals is refused."""
-    last = ""
-    for cells in batches:
-        candidates = cells.select(_blank(pl.first()).arg_true()).to_series()
-        if len(candidates):
-            empty = cells[candidates].select(pl.all_horizontal(_blank(pl.all()))).to_series()
-            cells = cells.filter(~pl.int_range(pl.len()).is_in(candidates.filter(empty).implode()))
+    """The batches without their empty rows, and without a last row of totals."""
+    rest = map(_without_empty_rows, batches)
+    last = next(rest)
+    for cells in rest:
         if len(cells):
-            last = cells[-1, 0] or ""
-        yield cells
-    if last.strip().lower() in ("total", "totals", "grand total"):
-        raise ClefError(f"{path} ends with a row of totals. Remove it.")
+            yield last
+            last = cells
+    if len(last) and (last[-1, 0] or "").strip().lower() in ("total", "totals", "grand total"):
+        log.warning("%s ends with a row of totals, which is not read.", path)
+        last = last.head(-1)
+    yield last
+
+
+def _without_empty_rows(cells: pl.DataFrame) -> pl.DataFrame:
+    candidates = cells.select(_blank(pl.first()).arg_true()).to_series()
+    if candidates.is_empty():
+        return cells
+    empty = cells[candidates].select(pl.all_horizontal(_blank(pl.all()))).to_series()
+    return cells.filter(~pl.int_range(pl.len()).is_in(candidates.filter(empty).implode()))
 
 
 def _blank(cells: pl.Expr) -> pl.Expr:

@@ -9,7 +9,10 @@ from clef.errors import ClefError
 from clef.tables.counts import first_where
 from clef.tables.unusable import require_few_unread
 
-MISSING = ["NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "#N/A", "<NA>", "\\N", "."]
+MISSING = [
+    *("NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "\\N", "."),
+    *("#N/A", "#NULL!"),  # from spreadsheets, and SPSS's exports to them
+]
 
 _DECIMAL_POINT = r"^[-+]?([1-9]\d{0,2}(,\d{3})+(\.\d+)?|[^,]*)$"
 _DECIMAL_COMMA = r"^[-+]?([1-9]\d{0,2}(\.\d{3})+(,\d+)?|[^.]*)$"

@@ -74,22 +74,19 @@ _REWRITES = [
 
 
 def times_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
-    """Numbers, elapsed hours or timestamps, whichever most cells are."""
+    """Numbers, elapsed hours or timestamps, whichever most of the first cells are."""
     if (iso := _iso_timestamps(frame, text)) is not None:
         return iso
     digit_dates = has_digit_dates(frame, text)
     if not digit_dates and (plain := plain_numbers(frame, text)) is not None:
         return plain
-    is_number = text.str.contains(_NUMBER)
+    # A year such as 2020 may be a number or a partial date, so it is no evidence.
+    cells = _sample(frame, pl.when(~text.str.contains(rf"^{_YEAR}$")).then(text))
+    is_number, is_elapsed = cells.str.contains(_NUMBER), cells.str.contains(_ELAPSED)
     if digit_dates:
-        is_number &= ~text.str.contains(_DIGIT_DATE)
-    is_elapsed, is_partial = text.str.contains(_ELAPSED), text.str.contains(PARTIAL_DATE)
-    kinds = frame.select(
-        numbers=(is_number & ~is_partial).sum(),  # 2020 may be a number or a year
-        elapsed=is_elapsed.sum(),
-        dates=(~is_number & ~is_elapsed & text.str.contains(r"\d")).sum(),
-    )
-    numbers, elapsed, dates = kinds.collect().row(0)
+        is_number &= ~cells.str.contains(_DIGIT_DATE)
+    is_date = ~is_number & ~is_elapsed & cells.str.contains(r"\d")
+    numbers, elapsed, dates = (int(kind.sum()) for kind in (is_number, is_elapsed, is_date))
     if dates >= max(numbers, elapsed, 1):
         return _timestamps(frame, text, place)
     if elapsed > numbers:
@@ -99,7 +96,7 @@ def times_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
 
 def has_digit_dates(frame: pl.LazyFrame, text: pl.Expr) -> bool:
     """Whether most of the first cells are like 20240131 or 20240131083000."""
-    sample = frame.select(text).drop_nulls().head(SAMPLE_ROWS).collect().to_series()
+    sample = _sample(frame, text)
     return 2 * sample.str.contains(_DIGIT_DATE).sum() > len(sample)
 
 
@@ -115,6 +112,13 @@ def times_of_day(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     read = pl.coalesce(_timestamp(stamps, "%F" + time) for time in _TIMES_OF_DAY)
     require_few_unread(frame, text, read, place, "a time of day", "Write it like 08:30.")
     return read.dt.epoch("us").cast(pl.Duration("us"))
+
+
+def _sample(frame: pl.LazyFrame, text: pl.Expr) -> pl.Series:
+    start = frame.head(SAMPLE_ROWS).select(text).drop_nulls().collect()
+    if 2 * len(start) < SAMPLE_ROWS:  # a short table, or one whose first rows are empty
+        start = frame.select(text).drop_nulls().head(SAMPLE_ROWS).collect()
+    return start.to_series()
 
 
 def _iso_timestamps(frame: pl.LazyFrame, text: pl.Expr) -> pl.Expr | None:
@@ -160,9 +164,13 @@ class _Survey:
     rewrites: set[tuple[str, str]] = field(default_factory=set)
     endings: dict[str, str] = field(default_factory=dict)  # each format, with a cell that has it
     days: dict[str, str] = field(default_factory=dict)  # each date with dashes, with such a cell
+    partial_date: str | None = None  # the first
 
     def add(self, written: pl.Series) -> None:
-        cells = written = written.unique(maintain_order=True)
+        written = written.unique(maintain_order=True)
+        is_partial = written.str.contains(PARTIAL_DATE)
+        self.partial_date = self.partial_date or next(iter(written.filter(is_partial)), None)
+        cells = written = written.filter(~is_partial)
         for rewrite in _REWRITES:
             if cells.str.contains(rewrite[0]).any():
                 self.rewrites.add(rewrite)
@@ -182,21 +190,22 @@ class _Survey:
 
 def _timestamps(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     """Null where a date is partial. A date with no time of day is at midnight."""
-    is_partial = text.str.contains(PARTIAL_DATE)
-    whole, survey = pl.when(~is_partial).then(text), _Survey()
-    for batch in batches_of(frame.select(whole).drop_nulls()):
+    survey = _Survey()
+    for batch in batches_of(frame.select(text).drop_nulls()):
         survey.add(batch.to_series())
     if not survey.days:
         return _months(frame, text, place)
+    if survey.partial_date:
+        log.warning(
+            "%s has partial dates like %r. They count as empty.", place, survey.partial_date
+        )
+        text = pl.when(~text.str.contains(PARTIAL_DATE)).then(text)
     order, zoned = _date_format(survey.days, place), _is_zoned(survey.endings, place)
     tidy = _rewritten(text, [rewrite for rewrite in _REWRITES if rewrite in survey.rewrites])
     readings = [_timestamp(tidy, order + ending) for ending in survey.endings or [""]]
     read = pl.coalesce(each.dt.replace_time_zone("UTC") if zoned else each for each in readings)
-    require_few_unread(frame, whole, read, place, "a time like the others", _FIX)
-    if (partial := first_where(frame, is_partial, text)) is None:
-        return read
-    log.warning("%s has partial dates, such as %r. They count as empty.", place, partial)
-    return pl.when(~is_partial).then(read)
+    require_few_unread(frame, text, read, place, "a time like the others", _FIX)
+    return read
 
 
 def _months(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
