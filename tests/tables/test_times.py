@@ -40,6 +40,7 @@ def joined(dates, clocks):
         ("Friday, January 31, 2020 2:30\u202fpm", "Sat, Feb 1, 2020"),
         ("31.01.2020, 14.30", "1.2.2020"),
         ("20200131143000", "20200201"),
+        ("2020-01-31 14:30", "2020-01-31 24:00"),
         ("202001311430", "2020020100"),
         ("20200131T143000.00", "20200201.0"),
         ("20200131 14:30", "20200201 00:00"),
@@ -51,6 +52,10 @@ def joined(dates, clocks):
 )
 def test_times_are_read_as_clinical_systems_write_them(cells):
     assert times(*cells) == [AFTERNOON, MIDNIGHT]
+
+
+def test_september_may_have_four_letters():
+    assert times("1 Sept 2020", "1 Feb 2020") == [datetime(2020, 9, 1), MIDNIGHT]
 
 
 def test_hl7_zones_become_utc_and_a_bare_date_needs_none():
@@ -164,6 +169,10 @@ def test_a_monthly_series_starts_on_each_first_day():
 )
 def test_a_date_and_a_time_of_day_become_one_timestamp(clocks):
     assert joined(["31JAN2020", "01FEB2020"], clocks) == [AFTERNOON, MIDNIGHT]
+
+
+def test_the_hour_2400_is_the_end_of_its_day():
+    assert joined(["31JAN2020"], ["2400"]) == [MIDNIGHT]
 
 
 def test_a_garbled_time_of_day_is_not_taken_for_midnight():

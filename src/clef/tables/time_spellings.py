@@ -60,13 +60,15 @@ _REWRITES = [
     (rf"^({_YEAR})(\d\d)(\d\d)", "$1-$2-$3 "),  # HL7, and ISO 8601's basic format
     (r"(?i)^(\d\d?)([a-z]{3})(\d+)", "$1-$2-$3"),  # SAS and Stata
     (r"^(\w+)[-/. ]+(\w+)[/., ]+(\d+)", "$1-$2-$3"),
-    (r"^(\w+-\w+-\d+)(?: ?T|, | {2}|[-:])", "$1 "),
+    (r"^(\w+-\w+-\d+)(?: ?T|, | {2}|:)", "$1 "),
+    (r"(?i)\bsept\b", "Sep"),
     (r" (-:.*)?$", ""),  # CDISC's unknown hour
-    (r" (\d\d?)\.(\d\d)\.(\d\d)", " $1:$2:$3"),  # Oracle and Db2
+    (r"[ -](\d\d?)\.(\d\d)\.(\d\d)", " $1:$2:$3"),  # Oracle and Db2
     (r" (\d\d)(\d\d)(\d\d)", " $1:$2:$3"),
     (r" (\d\d?)[.h]?(\d\d)($|[-+Z ])", " $1:$2$3"),
     (r"(?i) (\d\d?)($|[-+Z]| ?[ap]m)", " $1:00$2"),
     (r"(:\d\d:\d\d)[,:](\d+)", "$1.$2"),
+    (r" 24:00(:00)?($|[-+Z ])", " 23:59:60$2"),  # which is read as the next day's midnight
     (r"(?i)(\d)([ap]m)", "$1 $2"),
     (r" ?(Z|UTC|GMT)$", "+00:00"),
     (r" ([+-]\d\d(:?\d\d)?)$", "$1"),
@@ -165,6 +167,7 @@ class _Survey:
     endings: dict[str, str] = field(default_factory=dict)  # each format, with a cell that has it
     days: dict[str, str] = field(default_factory=dict)  # each date with dashes, with such a cell
     partial_date: str | None = None  # the first
+    has_garbled_time: bool = False
 
     def add(self, written: pl.Series) -> None:
         written = written.unique(maintain_order=True)
@@ -186,6 +189,7 @@ class _Survey:
             if fits.any():
                 self.endings.setdefault(ending, times["written"].filter(fits)[0])
                 times = times.filter(~fits)
+        self.has_garbled_time |= not times.is_empty()
 
 
 def _timestamps(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
@@ -204,7 +208,9 @@ def _timestamps(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     tidy = _rewritten(text, [rewrite for rewrite in _REWRITES if rewrite in survey.rewrites])
     readings = [_timestamp(tidy, order + ending) for ending in survey.endings or [""]]
     read = pl.coalesce(each.dt.replace_time_zone("UTC") if zoned else each for each in readings)
-    require_few_unread(frame, text, read, place, "a time like the others", _FIX)
+    days = pl.select(_timestamp(pl.lit(pl.Series(list(survey.days))), order)).to_series()
+    if survey.has_garbled_time or days.has_nulls():
+        require_few_unread(frame, text, read, place, "a time like the others", _FIX)
     return read
 
 
