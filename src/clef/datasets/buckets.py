@@ -18,7 +18,7 @@ from clef.tables.clock import Clock
 from clef.tables.parallel import in_parallel
 from clef.tables.streaming import batches_of
 
-_RECORD = np.dtype([("subject", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")])
+_FIELDS = [("subject", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")]
 
 
 def assign_buckets(subjects: pl.DataFrame, bucket_rows: int, seed: int) -> pl.DataFrame:
@@ -42,13 +42,14 @@ class Buckets:
 
     file: IO[bytes]
     bounds: np.ndarray  # [B + 1] in rows
+    record: np.dtype
     lock: Lock
 
     @classmethod
     def fill(
         cls, file: IO[bytes], rows: pl.LazyFrame, items: pl.Series, places: pl.DataFrame
     ) -> "Buckets":
-        """Store `subject_id, time, item, value`, whose items are among the categorical `items`.
+        """Store `subject_id, time, item, value` and any `end`. Items are among these `items`.
 
         `places` is the result of `assign_buckets`, with each subject's number of `rows`.
         """
@@ -58,14 +59,18 @@ class Buckets:
         item_of = np.zeros(categories.max(initial=0) + 1, np.uint32)
         item_of[categories] = np.arange(len(items))
         clock = Clock.of(rows.collect_schema()["time"])
+        has_ends = "end" in rows.collect_schema()
+        record = np.dtype(_FIELDS + [("end", "f8")] * has_ends)
 
         def by_bucket(batch: pl.DataFrame) -> list[np.ndarray]:
             place = batch["place"].to_numpy()
-            records = np.empty(len(batch), _RECORD)
+            records = np.empty(len(batch), record)
             records["subject"] = index_of.take(place)
             records["time"] = clock.to_numbers(batch["time"]).to_numpy()
             records["item"] = item_of.take(batch["item"].cat.physical().to_numpy())
             records["value"] = batch["value"].to_numpy()
+            if has_ends:
+                records["end"] = clock.to_numbers(batch["end"]).to_numpy()
             bucket = bucket_of.take(place)
             ends = offsets_of(bucket, len(bounds) - 1)
             return np.split(records.take(np.argsort(bucket, kind="stable")), ends[1:-1])
@@ -76,16 +81,16 @@ class Buckets:
         for pieces in in_parallel(by_bucket, batches_of(placed)):
             for bucket, piece in enumerate(pieces):
                 if len(piece):
-                    file.seek(filled[bucket] * _RECORD.itemsize)
+                    file.seek(filled[bucket] * record.itemsize)
                     file.write(piece.data)
                     filled[bucket] += len(piece)
         if filled != bounds[1:].tolist():
             raise ClefError("The tables changed while they were being read. Try again.")
-        return cls(file, bounds, Lock())
+        return cls(file, bounds, record, Lock())
 
     def read(self, bucket: int) -> Rows:
-        start, stop = self.bounds[bucket : bucket + 2] * _RECORD.itemsize
+        start, stop = self.bounds[bucket : bucket + 2] * self.record.itemsize
         with self.lock:
             self.file.seek(start)
-            records = np.frombuffer(self.file.read(stop - start), _RECORD)
-        return Rows(*(records[name].copy() for name in Rows._fields))
+            records = np.frombuffer(self.file.read(stop - start), self.record)
+        return Rows(*(records[name].copy() for name in self.record.names or ()))

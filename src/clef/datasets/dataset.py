@@ -17,7 +17,7 @@ from clef.tables.clock import MICROSECONDS_PER_HOUR, Clock
 from clef.tables.columns import Columns
 from clef.tables.standard import SUMMARY_SCHEMA, Tables
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,7 +29,8 @@ class Dataset:
     time_zone: str | None
     warmup: int
     fingerprint: str
-    dose_units: dict[str, str]  # by code, where the recipe knows them
+    units: dict[str, str]  # by variable, where the source states them
+    dose_units: dict[str, str]  # by code, likewise
     has_named_test: bool  # the splits came with the data, and were not drawn by Clef
     columns: Columns  # as the user's files name them
     summary: pl.DataFrame
@@ -49,6 +50,7 @@ class Dataset:
                 manifest["time_zone"],
                 manifest["warmup"],
                 manifest["fingerprint"],
+                manifest.get("units", {}),
                 manifest["dose_units"],
                 manifest.get("has_named_test", True),  # where it is unknown, test stays unseen
                 Columns(**manifest["columns"]),
@@ -71,7 +73,7 @@ class Dataset:
 
     @cached_property
     def codes(self) -> pl.DataFrame:
-        """`code, description, subjects`: every code, and how many training subjects have it."""
+        """`code, description, subjects` and any `system`. `subjects` counts the training ones."""
         return self._table("codes")
 
     @property
@@ -94,7 +96,10 @@ class Dataset:
         return self._table(name) if name in self._checksums else None
 
     def tables(self, split: str | None = None) -> Tables:
-        """One split, or all of them, as long tables in memory."""
+        """One split, or all of them, as long tables in memory.
+
+        They have the columns `unit`, `system` and `end` where the dataset has any.
+        """
         splits = [split] if split else SPLITS
         parts = [self.long_tables(shard.load()) for name in splits for shard in self.shards(name)]
         if not parts:
@@ -113,6 +118,8 @@ class Dataset:
             if counterfactuals is None
             else counterfactuals.lazy().join(subjects, on="subject_id", how="semi"),
             None if plans is None else plans.lazy(),
+            units=self.units,
+            dose_units=self.dose_units,
         )
 
     def describe(self) -> dict[str, Any]:
@@ -121,6 +128,7 @@ class Dataset:
             "path": str(self.path),
             "source": self.source,
             "variables": list(self.variables),
+            "units": self.units,
             "codes": self.codes.height,
             "clock": self.clock.value,
             "warmup": self.warmup,
@@ -162,14 +170,27 @@ class Dataset:
             "description": part.codes.replace(self.codes["code"], self.codes["description"]),
             "value": _widened(part.doses),
         }
+        if self.units:
+            events["unit"] = _looked_up(events["variable"], self.units)
+        if self.dose_units:
+            conditions["unit"] = _looked_up(part.codes, self.dose_units)
+        if "system" in self.codes:
+            systems = dict(self.codes.select("code", "system").rows())
+            conditions["system"] = _looked_up(part.codes, systems)
+        if part.ends is not None:
+            conditions["end"] = self._times(part.ends)
         return pl.DataFrame(events), pl.DataFrame(conditions)
 
     def _times(self, numbers: np.ndarray) -> pl.Series:
         if self.clock is Clock.NUMBER:
-            return pl.Series(numbers)
+            return pl.Series(numbers, nan_to_null=True)
         # Hours in Float64 are good to a few microseconds, which this rounding takes back out.
-        microseconds = pl.Series((numbers * MICROSECONDS_PER_HOUR).round(-2).astype(np.int64))
-        return microseconds.cast(self.time_type)
+        microseconds = pl.Series((numbers * MICROSECONDS_PER_HOUR).round(-2), nan_to_null=True)
+        return microseconds.cast(pl.Int64).cast(self.time_type)
+
+
+def _looked_up(names: pl.Series, texts: dict[str, str]) -> pl.Series:
+    return names.replace_strict(texts, default=None, return_dtype=pl.String)
 
 
 def _widened(values: np.ndarray) -> pl.Series:

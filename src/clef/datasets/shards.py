@@ -14,6 +14,7 @@ from clef.datasets.trajectories import Timeline, Trajectories, offsets, offsets_
 from clef.errors import ClefError
 
 _LISTS = ("steps.time", "steps.values", "conditions.time", "conditions.code", "conditions.dose")
+_ENDS = "conditions.end"  # only in a dataset that has any
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,13 @@ class Shard:
         rows = read_checked(self.path, self.checksum)
         times, values, given_at, codes, doses = (_flat(rows[name]) for name in _LISTS)
         return Trajectories(
-            rows.drop(_LISTS),
+            rows.drop(*_LISTS, _ENDS, strict=False),
             Timeline(_offsets(rows["steps.time"]), times.to_numpy(writable=True)),
             values.to_numpy(writable=True).reshape(len(times), -1),
             Timeline(_offsets(rows["conditions.time"]), given_at.to_numpy(writable=True)),
             codes.cast(pl.String).rename("code"),
             doses.to_numpy(writable=True),
+            _flat(rows[_ENDS]).to_numpy(writable=True) if _ENDS in rows else None,
         )
 
 
@@ -45,6 +47,7 @@ class WrittenShard:
     checksum: int
     digest: str  # of the content, whatever library wrote the file
     steps: np.ndarray  # how many each subject has
+    values: int  # how many measurements it holds
     codes: np.ndarray  # the indices of those that occur
     subjects_with_code: np.ndarray  # how many have each of those codes
 
@@ -79,6 +82,7 @@ def cut_shards(
             conditions.slice(start, stop),
             codes.gather(code_indices),
             given.value[rows],
+            None if given.end is None else given.end[rows],
         )
         yield shard, code_indices
         start = stop
@@ -88,8 +92,9 @@ def write_shard(shard: Trajectories, code_indices: np.ndarray, path: Path) -> Wr
     steps, conditions = shard.steps, shard.conditions
     timelines = (steps.offsets, steps.times, conditions.offsets, conditions.times)
     digest = hashlib.sha256()
-    for array in (*timelines, shard.values, code_indices, shard.doses):
-        digest.update(np.ascontiguousarray(array).data)
+    for array in (*timelines, shard.values, code_indices, shard.doses, shard.ends):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).data)
     # Each pair of a code and a subject, as one number, counts once.
     pairs = np.sort(code_indices.astype(np.int64) * len(shard) + conditions.owners)
     distinct = pairs[np.diff(pairs, prepend=-1) > 0]
@@ -100,6 +105,7 @@ def write_shard(shard: Trajectories, code_indices: np.ndarray, path: Path) -> Wr
         checksum=write_checked(_shard_rows(shard), path),
         digest=digest.hexdigest(),
         steps=steps.lengths,
+        values=shard.values.size - int(np.count_nonzero(np.isnan(shard.values))),
         codes=codes,
         subjects_with_code=subjects_with_code,
     )
@@ -115,9 +121,11 @@ def _shard_rows(trajectories: Trajectories) -> pl.DataFrame:
         (conditions.offsets, trajectories.codes),
         (conditions.offsets, trajectories.doses),
     ]
+    if trajectories.ends is not None:
+        lists.append((conditions.offsets, trajectories.ends))
     return trajectories.subjects.with_columns(
         as_lists(pl.Series(name, flat), bounds)
-        for name, (bounds, flat) in zip(_LISTS, lists, strict=True)
+        for name, (bounds, flat) in zip((*_LISTS, _ENDS), lists, strict=False)
     )
 
 

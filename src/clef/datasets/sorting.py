@@ -16,6 +16,7 @@ class Rows(NamedTuple):
     time: np.ndarray
     item: np.ndarray
     value: np.ndarray
+    end: np.ndarray | None = None  # NaN for a single dose
 
 
 def number_steps(subject: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,9 +49,15 @@ def median_grid(
 
 
 def condition_order(
-    subject: np.ndarray, time: np.ndarray, code: np.ndarray, dose: np.ndarray
+    subject: np.ndarray,
+    time: np.ndarray,
+    code: np.ndarray,
+    dose: np.ndarray,
+    end: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The rows by subject, time, code number and float32 dose."""
+    """The rows by subject, time, code number, float32 dose and any end."""
+    if end is not None:
+        return np.lexsort((end, dose.view(np.uint32), code, time, subject))
     order = _by_subject_and_time(subject, time)
     opens = _changes(subject[order], time[order])
     tied = ~opens

@@ -10,6 +10,8 @@ from clef.datasets.sorting import median_grid, number_steps
 from clef.tables.clock import Clock
 
 FEW_ITEMS = 2000  # below this a dict answers sooner than polars can plan a query
+_END = pl.col("end")
+USABLE_END = pl.when(pl.col("time") <= _END, _END.to_physical().is_finite()).then(_END)
 
 
 def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,6 +79,7 @@ class Trajectories:
     conditions: Timeline
     codes: pl.Series  # [C] text
     doses: np.ndarray  # [C] float32, NaN where none was recorded
+    ends: np.ndarray | None = None  # [C] NaN where a condition has no end
 
     def __len__(self) -> int:
         return self.subjects.height
@@ -91,6 +94,7 @@ class Trajectories:
             conditions,
             self.codes.gather(condition_rows),
             self.doses[condition_rows],
+            None if self.ends is None else self.ends[condition_rows],
         )
 
     @classmethod
@@ -104,6 +108,7 @@ class Trajectories:
         """Gather the rows of these subjects and variables from checked tables.
 
         Repeated measurements at one time become their median, whatever the row order.
+        `conditions` may have an `end`.
         """
         ids = subjects["subject_id"]
         clock = Clock.of(events.schema["time"])
@@ -121,6 +126,9 @@ class Trajectories:
         treated = positions(conditions["subject_id"], ids)
         given_at = clock.to_numbers(conditions["time"]).to_numpy()
         order = np.lexsort((given_at, treated))[np.count_nonzero(treated < 0) :]
+        ends = None
+        if "end" in conditions:
+            ends = clock.to_numbers(conditions.select(USABLE_END)["end"]).to_numpy()[order]
         return cls(
             subjects,
             steps,
@@ -128,6 +136,7 @@ class Trajectories:
             Timeline(offsets_of(treated[order], len(ids)), given_at[order]),
             conditions["code"].gather(order),
             conditions["value"].cast(pl.Float32).to_numpy()[order],
+            ends,
         )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,6 +14,7 @@ import polars as pl
 from clef.datasets.buckets import Buckets, assign_buckets
 from clef.datasets.counted_tables import CountedTables
 from clef.datasets.dataset import FORMAT_VERSION, Dataset
+from clef.datasets.row_counts import MERGED, completed, warn_if_many_merged
 from clef.datasets.shards import WrittenShard, cut_shards, shard_path, write_checked, write_shard
 from clef.datasets.splits import assign_splits
 from clef.datasets.trajectories import Trajectories
@@ -21,7 +23,9 @@ from clef.outputs import replacing_folder, write_manifest
 from clef.tables.clock import Clock
 from clef.tables.dense import Dense
 from clef.tables.parallel import in_parallel
-from clef.tables.standard import SUMMARY_SCHEMA, Tables, summary_table
+from clef.tables.standard import Tables
+
+log = logging.getLogger(__name__)
 
 SHARD_VALUES = 2_000_000
 BUCKET_ROWS = 160_000
@@ -43,6 +47,8 @@ def write_dataset(
 def _write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) -> dict[str, Any]:
     """Fill `folder` with a dataset's Parquet files, and return the content of its manifest."""
     counted = CountedTables.of(tables)
+    for caution in counted.cautions:
+        log.warning("%s", caution)
     ids, listed = counted.row_counts.select("subject_id"), counted.subjects
     subjects = assign_splits(ids.join(listed, "subject_id", "left"), seed)
     written = _write_shards(counted, subjects, tables.dense, folder, seed)
@@ -54,6 +60,7 @@ def _write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
     small = {"subjects": subjects, "codes": codes.select("code", "description", "subjects")}
     digests = [shard.digest for shard in written]
     described = [variables, str(time), digests, *(table.write_csv() for table in small.values())]
+    small["codes"] = codes.select("code", "description", "subjects", pl.col("^system$"))
     small |= {**_truth_tables(tables, subjects), **tables.extras}
     return {
         "variables": variables,
@@ -61,10 +68,11 @@ def _write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
         "time_zone": getattr(time, "time_zone", None),
         "warmup": warmup or tables.warmup or max(1, min(DEFAULT_WARMUP, int(np.median(steps)) - 1)),
         "fingerprint": hashlib.sha256(json.dumps(described).encode()).hexdigest(),
-        "dose_units": dict(codes.select("code", "unit").drop_nulls().rows()),
+        "dose_units": {c: counted.dose_units[c] for c in codes["code"] if c in counted.dose_units},
+        "units": {name: counted.units[name] for name in variables if name in counted.units},
         "has_named_test": "split" in listed and listed["split"].is_not_null().any(),
         "columns": {role: names for role, names in asdict(tables.columns).items() if names},
-        "summary": summary_table([tables.counts(), _subject_summary(counted, steps)]).to_dicts(),
+        "summary": _summary(tables, counted, written).to_dicts(),
         "shards": _move_into_splits(written, folder),
         "checksums": {n: write_checked(f, folder / f"{n}.parquet") for n, f in small.items()},
     }
@@ -131,13 +139,18 @@ def _truth_tables(tables: Tables, subjects: pl.DataFrame) -> dict[str, pl.DataFr
     return truth
 
 
-def _subject_summary(counted: CountedTables, steps: np.ndarray) -> pl.DataFrame:
-    listed, sizes = counted.subjects, counted.row_counts
-    lines = [
-        ("subjects", "dropped: no measurements", listed.join(sizes, "subject_id", "anti").height),
-        ("subjects", "not in the subjects table", sizes.join(listed, "subject_id", "anti").height),
-        ("subjects", "only one step, so no target", int((steps == 1).sum())),
-        ("subjects", "kept", sizes.height),
-        ("conditions", "then dropped: no measurements", counted.dropped_conditions),
-    ]
-    return pl.DataFrame(lines, SUMMARY_SCHEMA, orient="row")
+def _summary(tables: Tables, counted: CountedTables, written: list[WrittenShard]) -> pl.DataFrame:
+    summary, listed, sizes = tables.counts(), counted.subjects, counted.row_counts
+    if not tables.dense:  # a matrix has no rows to merge or drop
+        stored = sum(shard.values for shard in written)
+        merged = int(sizes["events"].sum()) - stored
+        warn_if_many_merged(merged, stored)
+        summary = completed(summary, "events", stored, {**counted.event_lines, MERGED: merged})
+    given = int(sizes["conditions"].sum())
+    summary = completed(summary, "conditions", given, counted.condition_lines)
+    lines = {
+        "dropped: no measurements": listed.join(sizes, "subject_id", "anti").height,
+        "not in the subjects table": sizes.join(listed, "subject_id", "anti").height,
+        "only one step, so no target": sum(int((shard.steps == 1).sum()) for shard in written),
+    }
+    return completed(summary, "subjects", sizes.height, lines)

@@ -7,6 +7,8 @@ import numpy as np
 
 from clef.datasets.trajectories import Timeline, offsets_of
 from clef.features.histories import Histories
+from clef.features.intervals import in_parts
+from clef.features.schema import Schema
 
 
 class Doses(NamedTuple):
@@ -26,6 +28,14 @@ class Doses(NamedTuple):
         nothing = [np.empty(0, dtype) for dtype in (int, float, int, float)]
         doses = cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
         return doses.take(np.lexsort((doses.time, doses.owner)))
+
+    def as_usually_given(self, schema: Schema) -> "Doses":
+        """Planned doses, with those of a treatment that usually lasts spread over its duration."""
+        vocabulary = schema.vocabulary
+        lengths = np.where(vocabulary.usually_lasts, vocabulary.durations, 0)[self.code]
+        source, time, share = in_parts(self.time, self.time + lengths, self.code, schema)
+        parts = Doses(self.owner[source], time, self.code[source], self.amount[source] * share)
+        return Doses.joined([parts])
 
     def take(self, rows: np.ndarray | slice) -> "Doses":
         return Doses(*(column[rows] for column in self))

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from clef.datasets.trajectories import Timeline, Trajectories, offsets
+from clef.features.intervals import recorded_doses
 from clef.features.schema import Schema
 from clef.features.summaries import Feature, summarise
 
@@ -25,7 +26,7 @@ class Histories:
     values: np.ndarray  # [1 + measurements] in the data's units
     summaries: np.ndarray  # [1 + measurements, len(Feature)]
     statics: np.ndarray  # [N, F]
-    conditions: Timeline
+    conditions: Timeline  # C doses; a treatment that lasts is a series of them
     codes: np.ndarray  # [C] rows of the vocabulary
     amounts: np.ndarray  # [C]
     implausible: np.ndarray  # [V] counts of measurements set aside as implausible
@@ -73,8 +74,7 @@ class Histories:
             levels, schema.scaling.change[column], times[row] / schema.tick, series
         )
 
-        codes, amounts = schema.vocabulary.encode(trajectories.codes, trajectories.doses)
-        given = (codes >= 0) & (amounts != 0)
+        conditions, codes, amounts, left_out = recorded_doses(trajectories, schema)
         return cls(
             schema,
             rows,
@@ -84,11 +84,11 @@ class Histories:
             np.append(np.float32("nan"), values),
             summaries,
             schema.statics.encode(trajectories.subjects),
-            trajectories.conditions.where(given),
-            codes[given],
-            amounts[given],
+            conditions,
+            codes,
+            amounts,
             implausible,
-            int(np.count_nonzero(codes < 0)),
+            left_out,
             _scores(trajectories, schema),
         )
 

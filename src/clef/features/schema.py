@@ -20,6 +20,7 @@ from clef.tables.columns import STANDARD, Columns
 
 SAMPLED_VALUES = 4_000_000
 SAMPLED_ROWS = 1_000_000
+_SAMPLED_DOSES = pl.Schema({"code": pl.String, "dose": pl.Float32, "duration": pl.Float64})
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Schema:
         samples = [np.empty((2, 0), np.float32) for _ in variables]
         counts = np.zeros(len(variables))
         gaps, longest_gap, longest_span = np.empty(0), 0.0, 0.0
-        subjects, doses = [], pl.DataFrame(schema={"code": pl.String, "dose": pl.Float32})
+        subjects, doses = [], pl.DataFrame(schema=_SAMPLED_DOSES)
         for shard in training:
             owners, times = shard.steps.owners, shard.steps.times
             for index, sample in enumerate(samples):
@@ -78,7 +79,8 @@ class Schema:
             longest_gap = shard_gaps.max(initial=longest_gap)
             longest_span = (times - times[shard.steps.offsets[owners]]).max(initial=longest_span)
             subjects.append(shard.subjects)
-            given = pl.DataFrame({"code": shard.codes, "dose": shard.doses})
+            durations = (np.nan if shard.ends is None else shard.ends) - shard.conditions.times
+            given = pl.DataFrame({"code": shard.codes, "dose": shard.doses, "duration": durations})
             doses = pl.concat([doses, given]).head(SAMPLED_ROWS)
         measured = np.flatnonzero(counts)
         kept = tuple(variables[index] for index in measured)
@@ -103,7 +105,10 @@ class Schema:
         return replace(self, vocabulary=self.vocabulary.extended(codes))
 
     def align(self, trajectories: Trajectories, variables: tuple[str, ...]) -> Trajectories:
-        """Trajectories of these variables, with their columns as this schema has them."""
+        """Trajectories of these variables, with their columns as this schema has them.
+
+        Units are not compared. For a dataset other than the run's own, use `ShardLoader`.
+        """
         if variables == self.variables:
             return trajectories
         values = np.full((len(trajectories.values), len(self.variables)), np.nan, np.float32)

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from clef.errors import ClefError
+from clef.tables.columns import shown
 
 NOT_FEATURES = ("subject_id", "split", "group")
 MOST_CATEGORIES = 16
@@ -46,6 +47,20 @@ class Statics:
     @property
     def width(self) -> int:
         return len(self.names)
+
+    def cautions(self, subjects: pl.DataFrame) -> list[str]:
+        """One for each feature with levels that the run does not know, such as M beside male."""
+        cautions = []
+        for name, kept in self.categories.items():
+            levels = subjects.get_column(name, default=pl.Series([])).cast(pl.String).drop_nulls()
+            unknown = levels.filter(~np.isin(_folded(levels), [*kept, ""]))
+            if len(unknown):
+                cautions.append(
+                    f"For {len(unknown):,} of the subjects, {name!r} is treated as unknown: "
+                    f"{shown(sorted(set(unknown)))} (absent or rare in training). The run knows "
+                    f"{shown(kept)}."
+                )
+        return cautions
 
     def encode(self, subjects: pl.DataFrame) -> np.ndarray:
         """[N, width], with 0 for whatever is missing."""

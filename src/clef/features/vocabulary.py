@@ -15,10 +15,15 @@ from clef.features.embeddings.words import WIDTH
 from clef.tables.code_tables import read_codes
 from clef.tables.drug_names import generic_of, names_of
 from clef.tables.reading import TableSource, label_of
+from clef.tables.units import first_few, is_rate
 
 MOST_OWN_WEIGHTS = 256
 FEWEST_SUBJECTS_FOR_OWN_WEIGHTS = 5
 FAR_COMMONER = 5
+FAR_FROM_USUAL = 50  # times, either way; slips of the unit or the decimal point start at 60
+_OPTIONAL = pl.Schema(
+    {"unit": pl.String, "system": pl.String, "duration": pl.Float64, "usually_lasts": pl.Boolean}
+)
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,10 @@ class Codes:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`code, description, subjects, dose, unit, vector`, commonest first.
+    """`code, description, subjects, dose, unit, system, duration, usually_lasts, vector`.
 
-    `dose` is the median one.
+    The commonest code is first. `dose` is the median one, and `duration` the median of the rows
+    that have an end. `usually_lasts` is true where most rows have one.
     """
 
     table: pl.DataFrame
@@ -48,12 +54,16 @@ class Vocabulary:
     def fit(
         cls, codes: pl.DataFrame, doses: pl.DataFrame, units: dict[str, str], embedder: Embedder
     ) -> "Vocabulary":
-        """From a dataset's codes, a sample of `code, dose` from its training split, and units."""
-        size = pl.col("dose").abs()
-        usual = doses.drop_nans().filter(size > 0).group_by("code").agg(size.median())
+        """From a dataset's codes, a training sample of `code, dose, duration`, and dose units."""
+        size, duration = pl.col("dose").abs().fill_nan(0), pl.col("duration").fill_nan(0)
+        usual = doses.group_by("code").agg(
+            size.filter(size > 0).median(),
+            duration.filter(duration > 0).median(),
+            usually_lasts=(duration > 0).mean() > 0.5,
+        )
         unit = pl.col("code").replace_strict(units, default=None, return_dtype=pl.String)
         table = (
-            codes.select("code", "description", "subjects")
+            codes.select("code", "description", "subjects", pl.col("^system$"))
             .filter(pl.col("subjects") > 0)
             .join(usual, on="code", how="left")
             .with_columns(unit=unit)
@@ -63,7 +73,7 @@ class Vocabulary:
         embedder = embedder.fitted(named)
         found = [np.zeros(WIDTH) if v is None else v for v in embedder.embed(named, named)]
         vectors = np.array(found, dtype=np.float32).reshape(-1, WIDTH)
-        vocabulary = cls(table.with_columns(vector=pl.Series(vectors)), embedder)
+        vocabulary = cls(with_every_column(table.with_columns(vector=pl.Series(vectors))), embedder)
         # Held-out codes too, so that scoring the run needs no pretrained model.
         return vocabulary.extended(codes) if embedder.model else vocabulary
 
@@ -88,6 +98,28 @@ class Vocabulary:
             np.where(rows < self.slot_count, rows, -1),
             self.table["subjects"].to_numpy().astype(np.float32),
         )
+
+    @cached_property
+    def units(self) -> dict[str, str]:
+        """The unit of each code's doses, where it is known."""
+        return dict(self.table.select("code", "unit").drop_nulls().rows())
+
+    @cached_property
+    def systems(self) -> dict[str, str]:
+        return dict(self.table.select("code", "system").drop_nulls().rows())
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """[K] NaN for a code that had no end in training."""
+        return self.table["duration"].to_numpy()
+
+    @cached_property
+    def usually_lasts(self) -> np.ndarray:
+        return self.table["usually_lasts"].fill_null(False).to_numpy()
+
+    @cached_property
+    def is_rate(self) -> np.ndarray:
+        return np.array([is_rate(unit) for unit in self.table["unit"]], dtype=bool)
 
     def taking(self, source: TableSource) -> "Vocabulary":
         """Able to embed the codes of a FASTA file, or of a table with vectors or descriptions."""
@@ -116,11 +148,11 @@ class Vocabulary:
         trained = self.table.filter(pl.col("subjects") > 0).select("code", "description")
         vectors = self.embedder.embed(unseen.rows(), trained.rows())
         rows = [
-            (code, description, 0, None, None, vector.tolist())
+            {"code": code, "description": description, "subjects": 0, "vector": vector.tolist()}
             for (code, description), vector in zip(unseen.rows(), vectors, strict=True)
             if vector is not None
         ]
-        added = pl.DataFrame(rows, self.table.schema, orient="row")
+        added = pl.DataFrame(rows, self.table.schema)
         return replace(self, table=pl.concat([self.table, added])) if rows else self
 
     def find(self, name: str) -> int:
@@ -201,9 +233,47 @@ class Vocabulary:
     def encode(self, codes: pl.Series, doses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each condition's row here (-1 if none), and its amount: 1 is the code's usual dose."""
         rows = positions(codes, self.table["code"])
-        usual = np.append(self.table["dose"].to_numpy(), np.nan)[rows]
-        amounts = np.nan_to_num(doses / usual, nan=1.0)
+        return rows, self.amounts(rows, doses)
+
+    def amounts(self, rows: np.ndarray, doses: np.ndarray) -> np.ndarray:
+        amounts = np.nan_to_num(doses / self._usual_doses(rows), nan=1.0)
         # Linear through ordinary doses, but a slip of a thousandfold counts as about twenty.
         size = np.abs(amounts)
         size = np.minimum(size, 5) + 3 * np.log1p(np.maximum(size - 5, 0) / 3)
-        return rows, np.where(doses == 0, 0, np.sign(amounts) * size).astype(np.float32)
+        return np.where(doses == 0, 0, np.sign(amounts) * size).astype(np.float32)
+
+    def dose_cautions(self, codes: pl.Series, doses: np.ndarray) -> list[str]:
+        """A caution for recorded doses that are so far from the usual as to suggest another unit.
+
+        One large dose is enough. Small ones are ordinary, unless most of a code's doses are.
+        """
+        rows = positions(codes, self.table["code"])
+        ratio = pl.col("ratio")
+        ratios = pl.DataFrame({"row": rows, "ratio": np.abs(doses / self._usual_doses(rows))})
+        far = pl.coalesce(
+            pl.when(ratio.max() >= FAR_FROM_USUAL).then(ratio.max()),
+            pl.when(ratio.median() <= 1 / FAR_FROM_USUAL).then(ratio.median()),
+        )
+        found = ratios.drop_nans().filter(ratio > 0).group_by("row").agg(far).drop_nulls()
+        named = []
+        for row, times in found.sort("row").rows():
+            code, usual, unit = self.table.select("code", "dose", "unit").row(row)
+            usually = f"{usual:g} {unit or ''}".strip()
+            named.append(f"{code!r} ({times * usual:.4g}, where the usual is {usually})")
+        if not named:
+            return []
+        return [
+            f"Some doses are far from those in training: {first_few(named)}. Check their units."
+        ]
+
+    def _usual_doses(self, rows: np.ndarray) -> np.ndarray:
+        return np.append(self.table["dose"].to_numpy(), np.nan)[rows]
+
+
+def with_every_column(codes: pl.DataFrame) -> pl.DataFrame:
+    """A vocabulary's table, with nulls in the columns that it lacks."""
+    absent = [
+        pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in codes
+    ]
+    order = ["code", "description", "subjects", "dose", *_OPTIONAL, "vector"]
+    return codes.with_columns(absent).select(order)

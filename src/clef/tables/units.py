@@ -10,7 +10,7 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.tables.analytes import Analyte, analyte_of
-from clef.tables.counts import ROWS, count_by
+from clef.tables.counts import count_by
 from clef.tables.unit_spellings import Ratio, readings, registry
 
 # Rows that can't be converted are few within either share.
@@ -55,15 +55,14 @@ def harmonise(
     schema, wanted = rows.collect_schema(), wanted or {}
     if "unit" not in schema or "value" not in schema:
         return Harmonised(rows.drop("unit", strict=False), dict(wanted))
-    counts = count_by(rows.drop_nulls([by, "value"]), [by, "unit"])
-    spellings: dict[str, dict[str | None, int]] = {}
-    for name, unit, count in counts.rows():
-        spellings.setdefault(name, {})[unit] = count
+    if "end" in schema and schema["end"].is_temporal():
+        rows = _rates_as_amounts(rows, wanted)
+    spellings = _spellings(rows, by)
     choices = [
         _Choice.of(name, found, wanted.get(name), name if by == "variable" else "")
         for name, found in sorted(spellings.items())
     ]
-    total = int(counts[ROWS].sum())
+    total = sum(sum(found.values()) for found in spellings.values())
     for choice in choices:
         if refuse and not choice.loses_few(total):
             raise ClefError(choice.refusal(label, by))
@@ -97,6 +96,40 @@ def conversion_between(unit: str, wanted: str, variable: str = "") -> Conversion
 def is_rate(unit: str | None) -> bool:
     """Whether a dose in this unit is an amount for each unit of time."""
     return bool(unit and "[time]" in readings(unit)[0].bottom.quantity.dimensionality)
+
+
+def _spellings(rows: pl.LazyFrame, by: str) -> dict[str, dict[str | None, int]]:
+    """For each variable or code, how many values are in each unit."""
+    spellings: dict[str, dict[str | None, int]] = {}
+    for name, unit, count in count_by(rows.drop_nulls([by, "value"]), [by, "unit"]).rows():
+        spellings.setdefault(name, {})[unit] = count
+    return spellings
+
+
+def _rates_as_amounts(rows: pl.LazyFrame, wanted: Mapping[str, str]) -> pl.LazyFrame:
+    """Where a code has amounts too, a rate between two timestamps becomes the amount given."""
+    changes = {}
+    for code, found in _spellings(rows, "code").items():
+        stated = sorted(filter(None, found))
+        for rate, amount in product(stated, [wanted[code]] if code in wanted else stated):
+            if rate != amount and (factor := conversion(rate, f"{amount}/h")):
+                changes[code, rate] = amount, factor
+    if not changes:
+        return rows
+    schema = rows.collect_schema()
+    columns = {"code": schema["code"], "unit": schema["unit"], "amount unit": schema["unit"]}
+    listed = [(*key, *change) for key, change in changes.items()]
+    table = pl.LazyFrame(listed, {**columns, "per hour": pl.Float64}, orient="row")
+    hours = (pl.col("end") - pl.col("time")).dt.total_hours(fractional=True)
+    amount = pl.when(hours > 0).then(pl.col("value") * pl.col("per hour") * hours)
+    return (
+        rows.join(table, ["code", "unit"], "left", maintain_order="left")
+        .with_columns(
+            value=pl.coalesce(amount, "value"),
+            unit=pl.when(amount.is_null()).then("unit").otherwise("amount unit"),
+        )
+        .drop("amount unit", "per hour")
+    )
 
 
 def _conversion(unit: Ratio, wanted: Ratio, analyte: Analyte) -> Conversion | None:
@@ -205,19 +238,19 @@ def _cautions(choices: list[_Choice], by: str) -> list[str]:
     lost = [f"{c.name!r} to {c.unit} ({_listed(c.lost)})" for c in choices if c.lost]
     fate = "are dropped" if by == "variable" else "each count as one usual dose"
     return [
-        *([f"Converted {_first_few(converted)}."] if converted else []),
-        *([f"Can't convert {_first_few(lost)}, so those rows {fate}."] if lost else []),
+        *([f"Converted {first_few(converted)}."] if converted else []),
+        *([f"Can't convert {first_few(lost)}, so those rows {fate}."] if lost else []),
     ]
 
 
-def _first_few(items: list[str]) -> str:
+def first_few(items: list[str]) -> str:
     more = len(items) - MOST_NAMED
     return ", ".join(items[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _listed(counts: dict[str | None, int]) -> str:
     ordered = sorted(counts.items(), key=lambda item: (-item[1], item[0] or ""))
-    return _first_few(
+    return first_few(
         [
             f"{n:,} row{'s' * (n > 1)} {f'in {unit}' if unit else 'with no unit'}"
             for unit, n in ordered

@@ -19,7 +19,7 @@ from clef.errors import ClefError
 from clef.features.embeddings.embedder import Embedder
 from clef.features.representation import Representation
 from clef.features.schema import Schema
-from clef.features.vocabulary import Vocabulary
+from clef.features.vocabulary import Vocabulary, with_every_column
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.options import Options
@@ -70,11 +70,7 @@ class Trained:
     def read(cls, folder: Path) -> "Trained":
         manifest = read_manifest(folder, "run", FORMAT_VERSION)
         try:
-            codes = pl.read_parquet(folder / CODES, glob=False)
-            if is_format_1 := manifest["format_version"] == 1:
-                codes = codes.select(
-                    pl.exclude("vector"), pl.lit(None, pl.String).alias("unit"), "vector"
-                )
+            codes = with_every_column(pl.read_parquet(folder / CODES, glob=False))
             embedder = Embedder.read(folder, manifest["embedder"])
             stored = manifest["schema"]
             programmes = stored["programmes"] and Programmes.from_json(stored["programmes"])
@@ -91,7 +87,7 @@ class Trained:
                 if n.startswith(FORECASTER)
             }
             forecaster = stored_forecaster(schema, options, weights)
-            if is_format_1:
+            if manifest["format_version"] == 1:
                 on_genes = partial(effects_on_genes, programmes, schema, arrays)
                 effects = format1.converted(arrays, schema, on_genes if programmes else None)
                 count = codes["subjects"].to_numpy()
