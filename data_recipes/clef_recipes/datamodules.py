@@ -47,6 +47,10 @@ class MimicDataModule(RecipeDataModule):
     source = "mimic"
 
 
+class OmopDataModule(RecipeDataModule):
+    source = "omop"
+
+
 class MedsDataModule(RecipeDataModule):
     source = "meds"
 

@@ -59,6 +59,7 @@ class Simulator:
 SOURCES = {
     "eicu": Source("eicu", "The eICU database: one subject for each unit stay."),
     "mimic": Source("mimic", "MIMIC-IV: one subject for each hospital admission."),
+    "omop": Source("omop", "The OMOP Common Data Model, 5.3 or 5.4: one subject for each person."),
     "meds": Source("meds", "Any dataset in MEDS, the Medical Event Data Standard."),
     "wot": Source("wot", "A single-cell time course, joined into trajectories by Waddington-OT."),
     "table": Source(

@@ -9,6 +9,7 @@ from typing import Annotated
 import polars as pl
 
 from clef.tables.standard import Tables
+from clef_recipes.ages import add_age
 from clef_recipes.cli_option import CliOption
 from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.sources.meds.codes import NOT_GIVEN, describe_codes
@@ -23,6 +24,7 @@ from clef_recipes.variable_choice import (
 
 MAX_STATIC_FEATURES = 32
 FOLDER_MARKERS = {"data", "metadata", "train"}  # names by which `seqcf build` knows its folder
+_DEATH_LEAKS = "death, which would leak"
 
 
 def recipe(
@@ -90,11 +92,8 @@ def _tables(shards: Shards, codes: pl.DataFrame, chosen: list[str], for_cohort: 
     static = summary.apply("static", shards.batches(is_static, "value", "text"), clean_static)
     births = static.filter(has_code("birth"))
     features = static.filter(~has_code("birth")).cast({"code": pl.String}).collect()
-    subjects = shards.splits.lazy().pipe(_add_age, births, events).pipe(_add_features, features)
+    subjects = shards.splits.lazy().pipe(add_age, births, events).pipe(_add_features, features)
     return Tables(events, conditions, subjects, summary=summary.lines())
-
-
-_DEATH_LEAKS = "death, which would leak"
 
 
 def _drop_unfilled(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -141,17 +140,6 @@ def _as_conditions(rows: pl.LazyFrame) -> pl.LazyFrame:
             end=pl.when("treatment", pl.col("end") > pl.col("time")).then("end"),
         )
     )
-
-
-def _add_age(subjects: pl.LazyFrame, births: pl.LazyFrame, events: pl.LazyFrame) -> pl.LazyFrame:
-    """Age at the first measurement."""
-    born = births.drop_nulls("time").group_by("subject_id").agg(pl.min("time")).collect()
-    if born.is_empty():
-        return subjects
-    first = events.group_by("subject_id").agg(first=pl.min("time"))
-    years = (pl.col("first") - pl.col("time")).dt.total_days() / 365.25
-    ages = first.join(born.lazy(), "subject_id").select("subject_id", age=years.round(1))
-    return subjects.join(ages, "subject_id", "left")
 
 
 def _add_features(subjects: pl.LazyFrame, static: pl.DataFrame) -> pl.LazyFrame:
