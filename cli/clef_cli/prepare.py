@@ -27,6 +27,12 @@ Warmup = Annotated[
 Seed = Annotated[
     int, typer.Option(min=0, help="Random seed for the splits and for any other sampling.")
 ]
+Merge = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=CODE,CODE", help="Give several condition codes one name; repeat it for more."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")]
 
 
@@ -47,6 +53,7 @@ def _handler(source: str) -> Handler:
         raw: Annotated[Path | None, argument] = None,
         out: Out = None,
         demo: Demo if hasattr(module, "DEMO") else NoDemo = False,  # type: ignore[valid-type]
+        merge: Merge = None,
         warmup: Warmup = None,
         seed: Seed = 0,
         as_json: AsJson = False,
@@ -54,7 +61,14 @@ def _handler(source: str) -> Handler:
     ) -> None:
         with notes.status(Text(f"Preparing {raw or source}")):
             dataset = prepare(
-                source, raw, out, demo=demo, warmup=warmup, seed=seed, **given(options)
+                source,
+                raw,
+                out,
+                demo=demo,
+                warmup=warmup,
+                seed=seed,
+                merge=merge or (),
+                **given(options),
             )
         if as_json:
             print_json(dataset.describe())

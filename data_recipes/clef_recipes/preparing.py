@@ -10,6 +10,7 @@ from clef.datasets.dataset import Dataset
 from clef.datasets.writing import write_dataset
 from clef.errors import ClefError
 from clef.outputs import check_folder
+from clef.tables.merging import WrittenMerges, parse_merges, with_merges
 from clef.tables.reading import TableSource
 from clef.tables.standard import Tables
 from clef_recipes.registry import find_source
@@ -25,13 +26,16 @@ def prepare(
     demo: bool = False,
     warmup: int | None = None,
     seed: int = 0,
+    merge: WrittenMerges = (),
     **options: Any,
 ) -> Dataset:
     """Run a source's recipe on `raw`, with its `options`, and write the dataset `out`.
 
     `raw` defaults to data/raw/SOURCE. With `demo`, the source's open demo is fetched first.
-    A recipe that has a `seed` parameter gets the seed too.
+    A recipe that has a `seed` parameter gets the seed too. `merge` gives several condition codes
+    one name, as in `{"insulin": ["lispro", "glargine"]}`.
     """
+    merges = parse_merges(merge or ())
     recipe = find_source(source).load().recipe
     out = default_out(source, raw, demo) if out is None else Path(out)
     if raw is None:
@@ -50,6 +54,8 @@ def prepare(
         raise ClefError(f"The {source} recipe {error}. Its options are: {known}.") from None
     try:
         tables = recipe(raw, **options)
+        if merges:
+            tables = with_merges(tables, merges)
         return write_dataset(tables, out, source=source, warmup=warmup, seed=seed)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.

@@ -8,39 +8,37 @@ from typing import Annotated
 
 import polars as pl
 
-from clef.errors import ClefError
+from clef.tables import nonmem
 from clef.tables.code_tables import read_codes
-from clef.tables.columns import Columns, Names, Table, alike, shown
-from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
-from clef.tables.counts import ROWS, count_by
-from clef.tables.csv_and_excel import WORKBOOKS
+from clef.tables.columns import Columns, Names, Table, alike, listed, shown
+from clef.tables.conversions import (
+    as_ids,
+    as_names,
+    as_numbers,
+    as_text,
+    as_times,
+    exactly,
+    holds_only_dates,
+    numeric_columns,
+)
+from clef.tables.counts import ROWS, count_by, distinct
+from clef.tables.folders import ROLES, is_folder, open_table, sources_in, table_files
 from clef.tables.reading import TableSource
 from clef.tables.spellings import respellings
-from clef.tables.standard import (
-    Tables,
-    check_conditions,
-    no_conditions,
-    parse_conditions,
-    parse_events,
-    parse_subjects,
-    read_subjects,
-    require_filled,
-    same_id_type,
-)
+from clef.tables.standard import Tables, is_long, parse_subjects, same_id_type
+from clef.tables.summary import Summary
+from clef.tables.user_tables import checked_tables
 from clef_recipes.cli_option import CliOption
-from clef_recipes.pipeline import Summary, drop_unless
 from clef_recipes.sources import table_checks as checks
+
+__all__ = ["recipe", "table_files"]
 
 log = logging.getLogger(__name__)
 
-RAW_HELP = "An events file, or a folder with events, conditions and subjects files."
-_ROLES = ("events", "conditions", "subjects", "counterfactuals", "plans")
-_SUFFIXES = (".parquet", ".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", *WORKBOOKS)
-_NEEDED = {
-    "events": ["subject_id", "time"],
-    "conditions": ["subject_id", "time", "code"],
-    "subjects": ["subject_id"],
-}
+RAW_HELP = (
+    "An events file, or a folder with events, conditions and subjects files, or with a file for "
+    "each subject."
+)
 _TRUTH: dict[str, dict[str, Callable[[pl.LazyFrame, str, str], pl.Expr]]] = {
     "counterfactuals": {
         "subject_id": as_ids,
@@ -71,128 +69,133 @@ def recipe(
         bool, CliOption("Accept times near 45,000 as numbers, not as a spreadsheet's dates.")
     ] = False,
     *,
-    subject: Annotated[Names, _column("The subject's id; repeat it if the tables differ.")] = None,
+    subject: Annotated[
+        Names, _column("The subject's id; repeat it if the tables differ, or for an id in parts.")
+    ] = None,
     time: Annotated[
-        Names, _column("The time, as a number or a timestamp; repeat it if the tables differ.")
+        Names,
+        _column(
+            "The time, as a number or a timestamp; repeat it if the tables differ, or for a date "
+            "and a time of day."
+        ),
     ] = None,
     variable: Annotated[str | None, _column("The name of what was measured.")] = None,
     value: Annotated[str | None, _column("The measured value.")] = None,
+    unit: Annotated[str | None, _column("The measured value's unit.")] = None,
     code: Annotated[
         str | None, _column("The condition's code; it may be in the events file.")
     ] = None,
     description: Annotated[str | None, _column("The condition, in words.")] = None,
-    dose: Annotated[str | None, _column("The condition's dose.")] = None,
+    dose: Annotated[
+        Names,
+        _column(
+            "The condition's dose or rate. With no codes, the column is itself a treatment; "
+            "repeat it for more."
+        ),
+    ] = None,
+    dose_unit: Annotated[str | None, _column("The unit of the dose or rate.")] = None,
+    end: Annotated[Names, _column("The time at which the condition ends.")] = None,
+    duration: Annotated[str | None, _column("How long the condition lasts.")] = None,
+    system: Annotated[str | None, _column("The code's system, such as ICD10CM.")] = None,
+    status: Annotated[str | None, _column("Whether the dose was given.")] = None,
     split: Annotated[str | None, _column("The subject's split: train, val or test.")] = None,
     group: Annotated[
         str | None, _column("An id whose subjects must share a split, such as the patient's.")
     ] = None,
 ) -> Tables:
     """Check the tables, and give their columns the standard names."""
-    columns = Columns(subject, time, variable, value, code, description, dose, split, group)
-    given = {"conditions": conditions, "subjects": subjects}
-    sources = _sources(raw) | {role: source for role, source in given.items() if source is not None}
+    columns = Columns(
+        subject=subject,
+        time=time,
+        variable=variable,
+        value=value,
+        unit=unit,
+        code=code,
+        description=description,
+        dose=dose,
+        dose_unit=dose_unit,
+        end=end,
+        duration=duration,
+        system=system,
+        status=status,
+        split=split,
+        group=group,
+        keep=listed(keep),
+    )
+    sources = _sources(raw, conditions, subjects)
     extras = dict(raw.extras) if isinstance(raw, Tables) else {}
     if "embeddings" in sources:
         extras["embeddings"] = read_codes(sources.pop("embeddings"))
-    tables = _opened(sources, columns)
-    main = tables["events"]
-    if not main.find(["variable", "value"]):
-        columns, keep = replace(columns, wide=[main.column(name) for name in keep]), ()
+    written = {role: open_table(source, role, columns) for role, source in sources.items()}
+    checks.require_options_used(columns, written)
+    columns = _completed(replace(columns, file_per_subject=is_folder(sources["events"])), written)
+    opened = {role: columns.applied(table, role) for role, table in written.items()}
+    checks.require_columns(written, opened, columns)
+    main = opened["events"]
+    if is_long(main):
+        checks.require_variables(main, columns.keep)
+    else:
+        columns = replace(columns, wide=[main.column(name) for name in columns.keep], keep=())
+    if "conditions" in opened:
+        columns = replace(columns, dated_conditions=_has_only_dates(opened["conditions"]))
 
     summary = Summary()
-    events = _events(columns.measurements(main), columns.wide, keep, summary)
+    tables = checked_tables(opened, columns, summary)
     if isinstance(sources["events"], str | Path) and not numeric_time:
-        checks.refuse_serial_dates(events, main.label)
-    treated = _conditions(
-        tables.get("conditions") or columns.conditions_among(main), events, summary
-    )
-    listed = _subjects(tables.get("subjects"), main, columns, events)
-    checks.require_overlap(events, treated, "conditions")
-    checks.require_overlap(events, listed, "subjects")
-    return Tables(
-        events,
-        treated,
-        listed,
-        _truth(tables, "counterfactuals"),
-        _truth(tables, "plans"),
-        summary.lines(),
+        checks.refuse_serial_dates(tables.events, main.label)
+    treated = _unify_case(tables.conditions, opened.get("conditions", main).label, summary)
+    people = _with_splits(tables.subjects, main, columns)
+    checks.require_overlap(tables.events, conditions=treated, subjects=people)
+    return replace(
+        tables,
+        conditions=treated,
+        subjects=people,
+        counterfactuals=_truth(opened, "counterfactuals"),
+        plans=_truth(opened, "plans"),
+        summary=summary.lines(),
         extras=extras,
-        columns=columns,
+        units=raw.units if isinstance(raw, Tables) else {},
+        dose_units=raw.dose_units if isinstance(raw, Tables) else {},
     )
 
 
-def table_files(folder: Path) -> dict[str, Path]:
-    """The files that are named after a table, such as events.csv, by that name."""
-    files: dict[str, Path] = {}
-    for file in sorted(folder.iterdir()):
-        role, dot, suffix = file.name.lower().partition(".")
-        named = role in (*_ROLES, "embeddings") and dot + suffix in _SUFFIXES
-        if named and files.setdefault(role, file) != file:
-            raise ClefError(f"{folder} has both {files[role].name} and {file.name}. Keep one.")
-    return files
+def _sources(
+    raw: TableSource | Tables, conditions: TableSource | None, subjects: TableSource | None
+) -> dict[str, TableSource]:
+    if not isinstance(raw, Tables):
+        return sources_in(raw, conditions=conditions, subjects=subjects)
+    own = {role: getattr(raw, role) for role in ROLES if getattr(raw, role) is not None}
+    return own | sources_in(raw.events, conditions=conditions, subjects=subjects)
 
 
-def _sources(raw: TableSource | Tables) -> dict[str, TableSource]:
-    if isinstance(raw, Tables):
-        return {role: getattr(raw, role) for role in _ROLES if getattr(raw, role) is not None}
-    if not (isinstance(raw, str | Path) and Path(raw).is_dir()):
-        return {"events": raw}
-    sources: dict[str, TableSource] = {**table_files(Path(raw))}
-    if "events" not in sources:
-        raise ClefError(
-            f"{raw} has no events.csv or events.parquet. Add one, or name the events file itself."
-        )
-    return sources
+def _completed(columns: Columns, written: dict[str, Table]) -> Columns:
+    """The user's columns, with what the files show of their own layout."""
+    if nonmem.is_nonmem(written["events"]):
+        columns = nonmem.columns_for(written["events"], columns)
+    given = written.get("conditions")
+    if given and not columns.dose and not given.find(["value", "dose"]):
+        amounts = numeric_columns(given.rows, given.find_all(["amount", "rate"]))
+        if amounts and given.find([*listed(columns.code), "code"]):
+            log.info("The column %r of %s is read as the dose.", amounts[0], given.label)
+            columns = replace(columns, dose=amounts[0])
+    return replace(columns, joined_ids=any(_has_id_in_parts(t, columns) for t in written.values()))
 
 
-def _opened(sources: dict[str, TableSource], columns: Columns) -> dict[str, Table]:
-    written = {role: Table.open(source, role) for role, source in sources.items()}
-    checks.require_options_used(columns, list(written.values()))
-    tables = {role: columns.applied(table, role) for role, table in written.items()}
-    long = ["variable", "value"] if tables["events"].find(["variable", "value"]) else []
-    needed = {**_NEEDED, "events": _NEEDED["events"] + long}
-    checks.refuse_missing(
-        [
-            (written[role], [name for name in names if not tables[role].find(name)])
-            for role, names in needed.items()
-            if role in tables
-        ]
-    )
-    return tables
+def _has_id_in_parts(table: Table, columns: Columns) -> bool:
+    """Whether the table has several of the `subject` columns, and the first is not enough."""
+    parts = table.find_all(columns.subject)
+    if len(parts) < 2:
+        return False
+    ids = table.rows.select(map(exactly, parts)).drop_nulls().unique().collect()
+    return ids[parts[0]].is_duplicated().any()
 
 
-def _events(
-    table: Table, wide: Sequence[str], keep: Sequence[str], summary: Summary
-) -> pl.LazyFrame:
-    parsed = parse_events(table, wide)
-    checks.require_variables(parsed, keep, table.label)
-    checks.require_one_unit(table, "variable", keep)
-
-    variable = pl.col("variable")
-    chosen = variable.is_in(list(keep)) if keep else pl.lit(True)
-
-    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return (
-            rows.pipe(drop_unless, pl.col("value").is_not_null(), "value empty or not finite")
-            .pipe(drop_unless, chosen, "not a chosen variable")
-            .with_columns(variable.cast(pl.Categorical))
-        )
-
-    events = summary.apply("events", parsed, clean)
-    require_filled(events, "variable", table.label)
-    return events
-
-
-def _conditions(table: Table | None, events: pl.LazyFrame, summary: Summary) -> pl.LazyFrame:
-    if table is None:
-        return no_conditions(events)
-    checks.require_one_unit(table, "code")
-    text = pl.col("code", "description", "unit").cast(pl.Categorical)
-    return (
-        summary.apply("conditions", parse_conditions(table), lambda rows: rows.with_columns(text))
-        .pipe(check_conditions, table.label, events)
-        .pipe(_unify_case, table.label, summary)
-    )
+def _has_only_dates(conditions: Table) -> bool:
+    """Dates are often saved as midnights. A single one may be the real start of a study."""
+    time = conditions.column("time")
+    if not holds_only_dates(conditions.rows, time, conditions.label):
+        return False
+    return distinct(conditions.rows, time).count() > 1
 
 
 def _unify_case(conditions: pl.LazyFrame, label: str, summary: Summary) -> pl.LazyFrame:
@@ -214,12 +217,9 @@ def _unify_case(conditions: pl.LazyFrame, label: str, summary: Summary) -> pl.La
     return conditions.with_columns(pl.col("code").cast(pl.String).replace(usual))
 
 
-def _subjects(
-    table: Table | None, main: Table, columns: Columns, events: pl.LazyFrame
-) -> pl.LazyFrame:
+def _with_splits(people: pl.LazyFrame, main: Table, columns: Columns) -> pl.LazyFrame:
     """The subjects table, with any `split` or `group` that only the events file has."""
-    listed = parse_subjects(table) if table else read_subjects(None, events)
-    present = listed.collect_schema().names()
+    present = people.collect_schema().names()
     if features := [name for name in present if name not in ("subject_id", "split", "group")]:
         log.info("These columns are stored as static features: %s", shown(features))
     inline = {
@@ -228,11 +228,11 @@ def _subjects(
         if (column := main.find(name or role)) and (name or role not in present)
     }
     if not inline:
-        return listed
+        return people
     rows = main.rows.select(subject_id=exactly(main.column("subject_id")), **inline)
     each = count_by(rows, ["subject_id", *inline])
-    listed, found = same_id_type(listed, parse_subjects(replace(main, rows=each.drop(ROWS).lazy())))
-    return listed.drop(inline, strict=False).join(found, "subject_id", "full", coalesce=True)
+    people, found = same_id_type(people, parse_subjects(replace(main, rows=each.drop(ROWS).lazy())))
+    return people.drop(inline, strict=False).join(found, "subject_id", "full", coalesce=True)
 
 
 def _truth(tables: dict[str, Table], role: str) -> pl.LazyFrame | None:

@@ -1,83 +1,112 @@
 """Mistakes in a user's own tables that would otherwise give a wrong dataset in silence."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
 import polars as pl
 
 from clef.errors import ClefError, nearest
-from clef.tables.columns import DOSE_UNIT_COLUMNS, UNIT_COLUMNS, Columns, Table, listed, shown
-from clef.tables.conversions import as_names, as_text
-from clef.tables.counts import count_by, distinct
-from clef.tables.standard import same_id_type
+from clef.tables.columns import Columns, Names, Table, listed, shown
+from clef.tables.conversions import as_names
+from clef.tables.counts import distinct
+from clef.tables.standard import is_long
 
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 
 
-def refuse_missing(lacks: Sequence[tuple[Table, Sequence[str]]]) -> None:
+def require_columns(
+    written: Mapping[str, Table], opened: Mapping[str, Table], columns: Columns
+) -> None:
     """Name the standard columns that each table lacks, all at once."""
+    given = opened.get("conditions")
+    has_dose_columns = given is not None and given.find(columns.dose)
+    needed = {
+        "events": ["subject_id", "time", *["variable", "value"] * is_long(opened["events"])],
+        "conditions": ["subject_id", "time", *["code"] * (not has_dose_columns)],
+        "subjects": ["subject_id"],
+    }
     faults: list[str] = []
     options: dict[str, None] = {}
-    for table, missing in lacks:
-        if missing:
+    for role, table in written.items():
+        if missing := [name for name in needed.get(role, ()) if not opened[role].find(name)]:
             lacked = " or ".join(map(repr, missing))
             faults.append(
                 f"{table.label} has no column {lacked}. Its columns are: {shown(table.names)}."
             )
             options |= dict.fromkeys(f"--{column.removesuffix('_id')}" for column in missing)
     if faults:
-        several = " Repeat --subject or --time where the tables differ." * (len(lacks) > 1)
+        several = " Repeat --subject or --time where the tables differ." * (len(written) > 1)
         raise ClefError(
             "\n".join([*faults, f"Name your columns with {', '.join(options)}.{several}"])
         )
 
 
-def require_options_used(columns: Columns, tables: Sequence[Table]) -> None:
-    for option, names in asdict(columns).items():
+def require_options_used(columns: Columns, written: Mapping[str, Table]) -> None:
+    """Each named column must be in some table, and be read there."""
+    tables = list(written.values())
+    for option, names in asdict(replace(columns, keep=())).items():
         for name in listed(names):
             if not any(table.find(name) for table in tables):
                 near = nearest(name, [column for table in tables for column in table.names])
-                flag = "keep" if option == "wide" else option
+                flag = option.replace("_", "-")
                 raise ClefError(f"No table has the column {name!r} of --{flag}. Near it: {near}.")
-
-
-def require_variables(events: pl.LazyFrame, wanted: Sequence[str], label: str) -> None:
-    if not wanted:
-        return
-    present = distinct(events, "variable").drop_nulls()
-    for name in wanted:
-        if name not in present:
-            raise ClefError(f"{label} has no variable {name!r}. Near it: {nearest(name, present)}.")
-
-
-def require_one_unit(table: Table, item: str, only: Sequence[str] = ()) -> None:
-    """Each variable, or each code that has doses, must keep to one unit."""
-    names = DOSE_UNIT_COLUMNS if item == "code" else UNIT_COLUMNS
-    column, name, value = map(table.find, (names, item, "value"))
-    if not (column and name and value):
-        return
-    rows, label = table.rows, table.label
-    units = rows.filter(as_text(rows, value, label).is_not_null()).select(
-        item=as_names(rows, name, label), unit=as_text(rows, column, label).str.to_lowercase()
-    )
-    spellings = count_by(units.drop_nulls(), ["item", "unit"])
-    for each, found in spellings.group_by("item").agg(pl.col("unit").sort()).sort("item").rows():
-        if len(found) > 1 and (not only or each in only):
+    timed = [table for role, table in written.items() if role != "subjects"]
+    for option in ("time", "end"):
+        _require_one_time(getattr(columns, option), option, timed)
+    for table in timed:
+        doses = table.find_all(columns.dose)
+        coded = table.find(columns.code) or (
+            table is written.get("conditions") and table.find("code")
+        )
+        if coded and len(doses) > 1:
             raise ClefError(
-                f"{label} has {each!r} in {found[0]} and in {found[1]}. Convert it to one "
-                f"unit, or remove the column {column!r} if the values are comparable."
+                f"{table.label} has codes, and two columns of --dose: {doses[0]!r} and "
+                f"{doses[1]!r}. Name one of them."
             )
 
 
-def require_overlap(events: pl.LazyFrame, other: pl.LazyFrame, name: str) -> None:
-    ours, theirs = (distinct(rows, "subject_id") for rows in same_id_type(events, other))
-    if len(ours) and len(theirs) and not theirs.is_in(ours.implode()).any():
-        raise ClefError(
-            f"No subject in the {name} table has events: its ids look like {theirs.min()!r}, and "
-            f"theirs like {ours.min()!r}. Write the ids the same way in both."
-        )
+def _require_one_time(names: Names, option: str, tables: Sequence[Table]) -> None:
+    """A second column in one table must be its time of day, or else another table's time."""
+    unjoined = [
+        table
+        for table in tables
+        if len(table.find_all(names)) > 1 + bool(table.date_and_clock(names))
+    ]
+    for table in unjoined:
+        first, *others = table.find_all(names)
+        for name in others:
+            if not any(
+                other.find(names) == other.find(name) for other in tables if other.find(name)
+            ):
+                raise ClefError(
+                    f"{table.label} has two columns of --{option}, {first!r} and {name!r}, which "
+                    "are not a date and a time of day. Name one, or combine them in the file."
+                )
+
+
+def require_variables(events: Table, wanted: Sequence[str]) -> None:
+    if not wanted:
+        return
+    written = distinct(events.rows, events.column("variable")).to_frame()
+    present = written.select(as_names(written, written.columns[0], events.label)).to_series()
+    for name in wanted:
+        if name not in present:
+            near = nearest(name, present.drop_nulls())
+            raise ClefError(f"{events.label} has no variable {name!r}. Near it: {near}.")
+
+
+def require_overlap(events: pl.LazyFrame, **others: pl.LazyFrame) -> None:
+    ours = distinct(events, "subject_id")
+    for name, other in others.items():
+        theirs = distinct(other, "subject_id")
+        shared = theirs.cast(pl.String).is_in(ours.cast(pl.String).implode())
+        if len(ours) and len(theirs) and not shared.any():
+            raise ClefError(
+                f"No subject in the {name} table has events: its ids look like {theirs.min()!r}, "
+                f"and theirs like {ours.min()!r}. Write the ids the same way in both."
+            )
 
 
 def refuse_serial_dates(events: pl.LazyFrame, label: str) -> None:

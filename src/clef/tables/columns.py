@@ -2,20 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
 
 from clef.errors import ClefError
-from clef.tables.conversions import Frame, as_text, exactly
+from clef.tables.conversions import Frame, as_ids, as_timestamps_from, exactly, holds_only_dates
 from clef.tables.reading import TableSource, label_of, read_table
 
 Names = str | Sequence[str] | None  # of several, each table takes the first that it has
-DOSE_UNIT = "dose_unit"
-UNIT_COLUMNS = ("unit", "units", "valueuom")
-DOSE_UNIT_COLUMNS = (DOSE_UNIT, *UNIT_COLUMNS)
+# A workbook puts a time of day on its own day zero.
+_TIME_OF_DAY = r"(?i)^\s*(1899-12-3\d[ T])?\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?\s*$"
+_SAMPLE_ROWS = 1000
 
 
 def column_key(name: str) -> str:
@@ -70,6 +71,7 @@ class Table:
 
     rows: pl.LazyFrame
     label: str
+    written: Mapping[str, str] = field(default_factory=dict)  # the old names of renamed columns
 
     @classmethod
     def open(cls, source: TableSource, role: str) -> "Table":
@@ -79,15 +81,33 @@ class Table:
     def names(self) -> list[str]:
         return self.rows.collect_schema().names()
 
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self.names:
+            names[column_key(name)].append(name)
+        return dict(names)
+
     def find(self, names: Names) -> str | None:
-        found = (find_column(self.names, name, self.label) for name in listed(names))
-        return next(filter(None, found), None)
+        return next(filter(None, map(self._find_one, listed(names))), None)
+
+    def find_all(self, names: Names) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(self._find_one, listed(names)))))
+
+    def _find_one(self, name: str) -> str | None:
+        return find_column(self._names_by_key.get(column_key(name), ()), name, self.label)
 
     def column(self, name: str) -> str:
         return require_column(self.names, name, self.label)
 
+    def written_as(self, column: str) -> str:
+        return self.written.get(column, column)
+
+    def where(self, wanted: pl.Expr) -> "Table":
+        return replace(self, rows=self.rows.filter(wanted))
+
     def without(self, names: Iterable[Names]) -> "Table":
-        unwanted = {column for name in names if (column := self.find(name))}
+        unwanted = {column for name in names for column in self.find_all(name)}
         return (
             replace(self, rows=self.rows.drop(pl.selectors.by_name(unwanted))) if unwanted else self
         )
@@ -96,61 +116,116 @@ class Table:
         """Under the standard names. A table that lacks a given name may use the standard one."""
         found = {column: new for new, given in names.items() if (column := self.find(given))}
         rest = self.without(new for new in found.values() if self.find(new) not in found)
-        return replace(self, rows=rest.rows.rename(found)) if found else self
+        written = {**self.written, **{new: self.written_as(old) for old, new in found.items()}}
+        return Table(rest.rows.rename(found), self.label, written) if found else self
+
+    def joined(self, columns: Sequence[str], whole: pl.Expr) -> "Table":
+        """With `whole` in the first of these columns, and without the others."""
+        rows = self.rows.with_columns(whole.alias(columns[0]))
+        return replace(self, rows=rows).without(columns[1:])
+
+    def date_and_clock(self, names: Names) -> tuple[str, str] | None:
+        """A column of dates and one of times of day, if the first two of these names are such."""
+        found = self.find_all(names)[:2]
+        clocks = [name for name in found if self._holds_times_of_day(name)] if found[1:] else []
+        if len(clocks) != 1:
+            return None
+        date = next(name for name in found if name not in clocks)
+        is_date = self.rows.collect_schema()[date] == pl.Date or holds_only_dates(
+            self.rows.head(_SAMPLE_ROWS), date, self.label
+        )
+        return (date, clocks[0]) if is_date else None
+
+    def with_timestamps(self, role: str, names: Names) -> "Table":
+        """With a date and a time of day among these names, if any, as the one column `role`."""
+        if (pair := self.date_and_clock(names)) is None:
+            return self
+        whole = as_timestamps_from(self.rows, *pair, self.label)
+        return self.joined(pair, whole).renamed(**{role: pair[0]})
+
+    def _holds_times_of_day(self, column: str) -> bool:
+        dtype = self.rows.collect_schema()[column]
+        if dtype not in (pl.String, pl.Datetime):
+            return dtype == pl.Time
+        cells = self.rows.head(_SAMPLE_ROWS).select(exactly(column).cast(pl.String)).collect()
+        written = cells.to_series().filter(cells.to_series().str.contains(r"\d"))
+        return 2 * written.str.contains(_TIME_OF_DAY).sum() > len(written)
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's names for the standard columns, where they differ."""
+    """How a user's files are read. A dataset and its runs remember it, and read new files alike."""
 
+    # The user's names for the standard columns, where they differ.
     subject: Names = None
     time: Names = None
     variable: str | None = None
     value: str | None = None
     code: str | None = None
     description: str | None = None
-    dose: str | None = None
+    dose: Names = None  # in a table with no codes, each of these columns is a treatment
     split: str | None = None
     group: str | None = None
     wide: Sequence[str] = ()  # the variables of a wide table, if not all its numeric columns
+    keep: Sequence[str] = ()  # the variables of a long table, if not all
+    unit: str | None = None
+    dose_unit: str | None = None
+    system: str | None = None
+    end: Names = None
+    duration: str | None = None
+    status: str | None = None
+    merge: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a name for several codes
+
+    # What `prepare` found in the files, which a few subjects' rows might not show.
+    joined_ids: bool = False  # the `subject` columns together make one id
+    file_per_subject: bool = False  # a file with no id is one subject, named after the file
+    dated_conditions: bool = False  # a condition at midnight has only a date
+    nonmem: bool = False  # the events file has NONMEM's dosing rows
+
+    @property
+    def variables(self) -> Sequence[str]:
+        """The chosen variables, in a table of either shape."""
+        return self.keep or self.wide
 
     def open(self, source: TableSource, role: str) -> Table:
         """The events, conditions, subjects or another table, under the standard names."""
         return self.applied(Table.open(source, role), role)
 
     def applied(self, table: Table, role: str) -> Table:
-        own: dict[str, dict[str, Names]] = {
-            "events": {"time": self.time, "variable": self.variable, "value": self.value},
-            "conditions": {
-                "time": self.time,
-                "code": self.code,
-                "description": self.description,
-                "value": [*listed(self.dose), "value", "dose"],
-            },
-            "subjects": {"split": self.split, "group": self.group},
-        }
-        return table.renamed(subject_id=self.subject, **own.get(role, {"time": self.time}))
+        table = self._with_subject(table)
+        if role == "subjects":
+            return table.renamed(split=self.split, group=self.group)
+        times = table.find_all(self.time) or ["time"]
+        dated = table.with_timestamps("time", [*times, "date", "time"])
+        table = table.renamed(time=times) if dated is table else dated
+        if role == "events":
+            return table.renamed(variable=self.variable, value=self.value, unit=self.unit)
+        return self.as_conditions(table) if role == "conditions" else table
 
-    def measurements(self, events: Table) -> Table:
-        """The events. In a wide table, columns that have another role are not variables."""
-        if events.find(["variable", "value"]):
-            return events
-        return events.without([self.code, self.description, self.dose, self.split, self.group])
-
-    def conditions_among(self, events: Table) -> Table | None:
-        """An events file may name a condition on the rows where it applies, once a variable."""
-        if not events.find(self.code):
-            return None
-        roles = {"code": self.code, "description": self.description, "value": self.dose}
-        # A plain `unit` in an events file is that of the measurement.
-        wanted = {"subject_id": "subject_id", "time": "time", "unit": DOSE_UNIT, **roles}
-        rows = events.rows.select(
-            exactly(column).alias(role)
-            for role, name in wanted.items()
-            if (column := events.find(name))
+    def as_conditions(self, table: Table) -> Table:
+        """A table that has its `subject_id` and `time`, with the other columns of conditions."""
+        ended = table.with_timestamps("end", self.end)
+        table = (table.renamed(end=self.end) if ended is table else ended).renamed(
+            code=self.code,
+            description=self.description,
+            dose_unit=self.dose_unit,
+            system=self.system,
+            duration=self.duration,
+            status=self.status,
         )
-        named = rows.filter(as_text(rows, "code", events.label).is_not_null())
-        return replace(events, rows=named.unique().collect().lazy())
+        if not table.find("code"):
+            return table
+        return table.renamed(value=[*listed(self.dose), "value", "dose"])
+
+    def _with_subject(self, table: Table) -> Table:
+        parts = table.find_all(self.subject)
+        # A table that Clef wrote has the whole id in `subject_id`.
+        if self.joined_ids and parts not in ([], ["subject_id"]):
+            fix = "It is part of the subject's id, so every table needs it."
+            parts = [require_column(table.names, n, table.label, fix) for n in listed(self.subject)]
+            ids = (as_ids(table.rows, part, table.label).cast(pl.String) for part in parts)
+            table = table.joined(parts, pl.concat_str(ids, separator="/"))
+        return table.renamed(subject_id=parts)
 
 
 STANDARD = Columns()

@@ -1,5 +1,6 @@
 """The three tables that every source becomes, checked and under their standard names."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,9 @@ import polars as pl
 
 from clef import limits
 from clef.errors import ClefError
-from clef.tables.columns import DOSE_UNIT_COLUMNS, STANDARD, UNIT_COLUMNS, Columns, Table, alike
+from clef.tables import column_names
+from clef.tables.columns import STANDARD, Columns, Table, alike
+from clef.tables.condition_columns import code_system, end_time, with_end
 from clef.tables.conversions import (
     as_feature,
     as_ids,
@@ -21,8 +24,12 @@ from clef.tables.conversions import (
 )
 from clef.tables.counts import distinct
 from clef.tables.dense import Dense
+from clef.tables.inline_treatments import conditions_among, measurements
 from clef.tables.reading import TableSource
+from clef.tables.unusable import are_few
 from clef.tables.wide import unpivoted, variable_columns
+
+log = logging.getLogger(__name__)
 
 SUMMARY_SCHEMA = pl.Schema({"table": pl.String, "outcome": pl.String, "rows": pl.Int64})
 FLOAT32_MAX = 3.4e38
@@ -65,16 +72,19 @@ def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
 
 def read_events(source: TableSource, columns: Columns = STANDARD) -> pl.LazyFrame:
     """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
-    table = columns.measurements(columns.open(source, "events"))
-    parsed = parse_events(table, [found for name in columns.wide if (found := table.find(name))])
-    events = (
-        parsed.drop_nulls("value").drop("unit", strict=False).collect(engine="in-memory").lazy()
-    )
-    require_filled(events, "variable", table.label)
+    table = measurements(columns.open(source, "events"), columns)
+    parsed = parse_events(table, table.find_all(columns.wide))
+    events = parsed.drop_nulls("value").drop("unit", strict=False).collect(engine="in-memory")
+    require_filled(events.lazy(), "variable", table.label)
+    if has_text_ids(source, table):
+        return events.lazy().cast({"subject_id": pl.String})
+    return events.lazy()
+
+
+def has_text_ids(source: TableSource, table: Table) -> bool:
+    """Whether the source has types and its ids are text, so that "7" should come back as text."""
     has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
-    if has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String:
-        return events.cast({"subject_id": pl.String})  # the text "7" comes back as text
-    return events
+    return has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String
 
 
 def read_conditions(
@@ -91,11 +101,16 @@ def read_conditions(
     if source is not None:
         table = columns.open(source, "conditions")
     elif columns.code and events is not None:
-        table = columns.conditions_among(columns.open(events, "events"))
+        table = conditions_among(columns.open(events, "events"), columns)
     if table is None:
         return no_conditions(like)
-    parsed = parse_conditions(table).drop("unit", "system", "end", strict=False)
-    return check_conditions(parsed.collect().lazy(), table.label, like)
+    parsed = parse_conditions(table).select(no_conditions(like).collect_schema().names()).collect()
+    if parsed.is_empty():
+        return no_conditions(like)
+    require_filled(parsed.lazy(), "code", table.label)
+    if like is not None:
+        require_same_clock(parsed.lazy(), table.label, like, "the events")
+    return parsed.lazy()
 
 
 def read_subjects(
@@ -112,49 +127,65 @@ def read_subjects(
     return distinct(like.lazy(), "subject_id").sort().to_frame().lazy()
 
 
+def is_long(events: Table) -> bool:
+    return events.find(["variable", "value"]) is not None
+
+
 def parse_events(table: Table, wide: Sequence[str] = ()) -> pl.LazyFrame:
     """An open table's columns as events, with a null `value` where it is empty or not finite.
 
     `wide` names the variables of a wide table, in place of all its numeric columns.
+    There is a `unit` column if the table has one.
     """
     rows, label, keys = table.rows, table.label, _keys(table)
-    if table.find(["variable", "value"]):
+    if is_long(table):
         variable = _variable(distinct(rows, table.column("variable")).to_frame(), label)
         value = as_results(rows, table.column("value"), label)
-        unit = {"unit": as_text(rows, found, label)} if (found := table.find(UNIT_COLUMNS)) else {}
+        unit = {"unit": _unit(table, found)} if (found := _unit_column(table, "unit")) else {}
         events = rows.select(**keys, variable=variable, value=value, **unit)
     else:
         names = list(dict.fromkeys(wide)) or variable_columns(rows, keys, label)
         variable = _variable(pl.DataFrame({"variable": names}), label)
-        events = unpivoted(rows, keys, names, label).with_columns(variable=variable)
+        events = unpivoted(table, keys, names).with_columns(variable=variable)
     return events.with_columns(_FINITE_VALUE)
 
 
-def parse_conditions(table: Table) -> pl.LazyFrame:
-    """An open table's columns as conditions, with the `unit` of each row that has a dose."""
+def parse_conditions(table: Table, **others: pl.Expr) -> pl.LazyFrame:
+    """An open table's columns as conditions, with the `unit` of each row that has a dose.
+
+    There are `system` and `end` columns if the table has them, and then the `others`.
+    """
+    table = with_end(table)
     rows, label, no_text = table.rows, table.label, pl.lit(None, pl.String)
-    description, value, unit = map(table.find, ("description", "value", DOSE_UNIT_COLUMNS))
+    description, value = map(table.find, ("description", "value"))
+    unit = value and _unit_column(table, "dose_unit", column_names.DOSE_UNITS)
+    keys = _keys(table)
+    optional = {"system": code_system(table), "end": end_time(table, keys["time"])}
     parsed = rows.select(
-        **_keys(table),
+        **keys,
         code=as_text(rows, table.column("code"), label),
         description=as_text(rows, description, label) if description else no_text,
         value=as_numbers(rows, value, label) if value else pl.lit(None, pl.Float64),
-        unit=as_text(rows, unit, label) if unit and value else no_text,
-        **({"system": as_text(rows, found, label)} if (found := table.find("system")) else {}),
-        **({"end": as_times(rows, found, label)} if (found := table.find("end")) else {}),
+        unit=_unit(table, unit) if unit else no_text,
+        **{name: column for name, column in optional.items() if column is not None},
+        **others,
     )
     return parsed.with_columns(
         _FINITE_VALUE, unit=pl.when(_FINITE_VALUE.is_not_null()).then("unit")
     )
 
 
-def check_conditions(parsed: pl.LazyFrame, label: str, like: pl.LazyFrame | None) -> pl.LazyFrame:
-    if parsed.head(1).collect().is_empty():
-        return no_conditions(like)
-    require_filled(parsed, "code", label)
-    if like is not None:
-        require_same_clock(parsed, label, like, "the events")
-    return parsed
+def _unit_column(table: Table, role: str, usual: Sequence[str] = ()) -> str | None:
+    """The column that the user named, or else the one that goes with the values in use."""
+    if role in table.written:
+        return role
+    own = column_names.units_of(table.written_as("value"))
+    return table.find([*own, *usual, *column_names.UNITS])
+
+
+def _unit(table: Table, column: str) -> pl.Expr:
+    written = distinct(table.rows, column).to_frame()
+    return unless_unchanged(written, as_text(written, column, table.label))
 
 
 def no_conditions(like: pl.LazyFrame | None) -> pl.LazyFrame:
@@ -180,8 +211,8 @@ def parse_subjects(table: Table) -> pl.LazyFrame:
         *(as_text(rows, column, label).alias(role) for role, column in roles.items()),
         *(as_feature(rows, name, label) for name in features),
     )
-    if subjects["subject_id"].has_nulls():
-        raise ClefError(f"{label} has a row with no subject_id. Fill it in or remove the row.")
+    drop_or_refuse({"subject_id": subjects["subject_id"].null_count()}, len(subjects), label)
+    subjects = subjects.drop_nulls("subject_id")
     if subjects["subject_id"].is_duplicated().any():
         subjects = subjects.unique(maintain_order=True)
         repeated = subjects.filter(pl.col("subject_id").is_duplicated())["subject_id"]
@@ -234,6 +265,16 @@ def require_filled(rows: pl.LazyFrame, column: str, label: str) -> None:
                 f"In {label}, {name} is missing from {count:,} of the rows. Fill it in, or remove "
                 "those rows."
             )
+
+
+def drop_or_refuse(lacking: Mapping[str, int], total: int, label: str) -> None:
+    """Given how many rows lack each column that they need, caution for a few and refuse many."""
+    few = are_few(sum(lacking.values()), total)
+    if faults := [f"{name} is missing from {n:,}" for name, n in lacking.items() if n]:
+        fault = f"In {label}, {' and '.join(faults)} of the {total:,} rows."
+        if not few:
+            raise ClefError(f"{fault} Fill it in, or remove those rows.")
+        log.warning("%s They are left out.", fault)
 
 
 def _variable(written: pl.DataFrame, label: str) -> pl.Expr:

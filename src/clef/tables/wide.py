@@ -2,14 +2,16 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
 
 from clef import limits
 from clef.errors import ClefError
-from clef.tables.columns import find_column, shown
-from clef.tables.conversions import as_results, numeric_columns
+from clef.tables import column_names
+from clef.tables.columns import Table, find_column, shown
+from clef.tables.conversions import as_results, as_text, numeric_columns
 from clef.tables.streaming import batches_of, frame_of
 
 log = logging.getLogger(__name__)
@@ -39,19 +41,28 @@ def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) 
     return names
 
 
-def unpivoted(
-    frame: pl.LazyFrame, keys: dict[str, pl.Expr], names: list[str], label: str
-) -> pl.LazyFrame:
-    """The keys, then `variable` and a numeric `value`."""
-    schema = frame.collect_schema()
-    is_text = {name: schema[name] in (pl.String, pl.Categorical, pl.Enum) for name in names}
-    groups: dict[type[pl.DataType], list[str]] = {
-        pl.String: [name for name in names if is_text[name]],
-        pl.Float64: [name for name in names if not is_text[name]],
-    }
-    return pl.concat(
-        _stacked(frame, keys, group, to, label) for to, group in groups.items() if group
-    )
+def unpivoted(table: Table, keys: dict[str, pl.Expr], names: list[str]) -> pl.LazyFrame:
+    """The keys, then `variable`, a numeric `value`, and a `unit` if any variable has a column."""
+    rows, label, units = table.rows, table.label, _unit_columns(table, names)
+    schema = rows.collect_schema()
+    groups: dict[tuple[type[pl.DataType], str | None], list[str]] = defaultdict(list)
+    for name in names:
+        is_text = schema[name] in (pl.String, pl.Categorical, pl.Enum)
+        groups[pl.String if is_text else pl.Float64, units.get(name)].append(name)
+    parts = []
+    for (common, unit), group in groups.items():
+        own = {"unit": as_text(rows, unit, label)} if unit else {}
+        parts.append(_stacked(rows, keys | own, group, common, label))
+    return pl.concat(parts, how="diagonal")
+
+
+def _unit_columns(table: Table, variables: list[str]) -> dict[str, str]:
+    """As `weight_unit` is for `weight`. A plain `unit` serves only a table of one variable."""
+    if len(table.names) == len(variables) + 2:
+        return {}
+    plain = column_names.UNITS if len(variables) == 1 else ()
+    found = {name: table.find([*column_names.units_of(name), *plain]) for name in variables}
+    return {name: unit for name, unit in found.items() if unit and unit not in found}
 
 
 def _stacked(
