@@ -72,10 +72,10 @@ def test_a_misspelt_option_is_refused():
         table.recipe(VISITS, MEDS, subject="MRN", dose="mgs")
 
 
-def test_doses_of_one_code_in_two_units_are_refused():
+def test_doses_of_one_code_in_two_units_are_brought_to_one(tmp_path):
     mixed = MEDS.with_columns(unit=pl.Series(["mg", "mg", "g"]))
-    with pytest.raises(ClefError, match="'lasix' in g and in mg"):
-        table.recipe(VISITS, mixed, **NAMES)
+    dataset = prepare("table", VISITS, tmp_path / "d", conditions=mixed, **NAMES)
+    assert dataset.tables().conditions.collect()["value"].to_list() == [40, 40, 40_000]
 
 
 def test_a_run_reads_the_files_that_were_prepared_as_it_reads_standard_tables(run):

@@ -53,11 +53,11 @@ def test_a_simulations_truth_is_picked_up_from_the_folder(raw, tmp_path):
         ({"events.csv": EVENTS, "events.tsv": EVENTS}, "has both"),
         ({"events.csv": EVENTS.replace("time", "when")}, "with --time"),
         ({"events.csv": "subject_id,time,variable,value"}, "no measurements"),
-        ({"events.csv": EVENTS, "subjects.csv": "subject_id\n001"}, "ids look like '001'"),
+        ({"events.csv": EVENTS, "subjects.csv": "subject_id\nP1"}, "ids look like 'P1'"),
         ({"events.csv": EVENTS, "conditions.csv": "subject_id,time,drug\n1,0,x"}, "with --code"),
         (
             {"events.csv": "subject_id,time,variable,value,unit\n1,0,g,5,mmol/L\n1,1,g,90,mg/dL"},
-            "'g' in mg/dl and in mmol/l",
+            "'g' has 1 row in mg/dL, 1 row in mmol/L",
         ),
     ],
 )
