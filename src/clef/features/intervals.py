@@ -1,6 +1,7 @@
 """Treatments that last, such as infusions, as series of small doses.
 
-Each small dose is what has been given since the one before, so none tells what is still to come.
+The interval is cut into parts from its start, and each part is one dose, near its middle. A last
+dose at the end, which may be negative, makes the total exact. So no dose foretells the end.
 """
 
 from typing import NamedTuple
@@ -13,9 +14,8 @@ from clef.features.schema import Schema
 # A code's usual interval is cut into half-ticks, but into no fewer or more parts than these.
 FEWEST_PARTS, MOST_PARTS = 4, 32
 EVEN_PARTS = 128  # later parts lengthen geometrically, so that an end in 2099 costs little
-# The first part's share of a step. It keeps doses off round times, where rounding would decide
-# whether they precede a measurement.
-FIRST_PART = 0.382
+# Near the middle, but off round times, where rounding would decide if a dose precedes a measurement.
+PLACE_IN_PART = 0.477
 
 
 class Parts(NamedTuple):
@@ -63,13 +63,13 @@ def in_parts(starts: np.ndarray, ends: np.ndarray, codes: np.ndarray, schema: Sc
     usual = schema.vocabulary.durations[codes]
     step = np.clip(schema.tick / 2, usual / MOST_PARTS, usual / FEWEST_PARTS)
     steps = np.nan_to_num((ends - starts) / step)
-    counts = np.ceil(_parts_in(steps) - FIRST_PART).clip(0).astype(np.int64) + 1
+    counts = np.ceil(_parts_in(steps) - PLACE_IN_PART).clip(0).astype(np.int64) + 1
     source, part = ranges(np.zeros_like(counts), counts)
     steps, is_last = steps[source], part == counts[source] - 1
-    opens = _steps_in(part - 1 + FIRST_PART).clip(0)
-    closes = np.where(is_last, steps, _steps_in(part + FIRST_PART))
+    opens, closes = _steps_in(part), np.where(is_last, steps, _steps_in(part + 1))
     lasts = steps > 0
-    time = np.where(is_last, ends[source], starts[source] + closes * step[source])
+    middles = starts[source] + _steps_in(part + PLACE_IN_PART) * step[source]
+    time = np.where(is_last, ends[source], middles)
     share = np.divide(closes - opens, steps, out=np.ones(len(source)), where=lasts)
     return Parts(source, np.where(lasts, time, starts[source]), share)
 
