@@ -9,11 +9,11 @@ import torch
 
 from clef.features.batches import Pairs, make_batch, window_starts
 from clef.features.histories import Histories
+from clef.model.memory import reuse_freed_memory
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 14_000
 STEPS_A_BATCH = 7000
-MALLOC_BLOCK = 31 << 20  # glibc stops adapting its thresholds at 32 MiB
 MOST_THREADS = 8  # more would only wait for the GIL
 
 
@@ -47,9 +47,7 @@ def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Forecast:
         level[rows] = found.level.mean(0).view(-1, variables).numpy()
         spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
 
-    # Freeing one large block makes glibc keep each batch's memory for the next: see mallopt(3).
-    # Without it `predict` took 15% more CPU, and no smaller batch suited both labs and genes.
-    np.empty(MALLOC_BLOCK, np.uint8)
+    reuse_freed_memory()
     batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
     # MOMENT's cache of embeddings is not thread-safe.
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())

@@ -17,6 +17,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from clef.errors import ClefError
 from clef.features.sampling import Examples
 from clef.features.summaries import Feature
+from clef.model.memory import reuse_freed_memory
 from clef.options import Head
 from clef.training.datamodule import TrajectoryDataModule
 from clef.training.rounds import ROUND
@@ -87,6 +88,9 @@ class ForecastModule(LightningModule):
 
         schedule = LambdaLR(optimiser, share_of_peak)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_fit_start(self) -> None:
+        reuse_freed_memory()
 
     def training_step(self, parts: list[Examples]) -> Tensor:
         losses, trainer = [], self.trainer
