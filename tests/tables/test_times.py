@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from clef.errors import ClefError
-from clef.tables.conversions import as_times, as_timestamps_from, holds_only_dates, is_partial_date
+from clef.tables.conversions import as_times, as_timestamps_from, holds_only_dates
 from clef.tables.reading import read_table
 
 AFTERNOON, MIDNIGHT = datetime(2020, 1, 31, 14, 30), datetime(2020, 2, 1)
@@ -145,8 +145,6 @@ def test_a_few_garbled_times_are_null_with_a_caution(caplog):
 def test_any_number_of_partial_dates_are_null():
     partial = ["2015", "2021-11", "2020---15", "--03-15", "2020-03-UN", "UNUNK2020", "Mar 2020"]
     assert times(*partial, "2020-02-01") == [None] * 7 + [MIDNIGHT]
-    frame = pl.DataFrame({"time": [*partial, "2020-02-01", "soon", None]})
-    assert frame.select(is_partial_date(frame, "time", "labs"))["time"].sum() == 7
 
 
 def test_a_monthly_series_starts_on_each_first_day():

@@ -20,7 +20,6 @@ from clef.tables.counts import distinct
 from clef.tables.spellings import MISSING, numbers_from_text, plain_numbers
 from clef.tables.streaming import batches_of
 from clef.tables.time_spellings import (
-    PARTIAL_DATE,
     SAMPLE_ROWS,
     has_digit_dates,
     times_from_text,
@@ -142,13 +141,6 @@ def holds_only_dates(frame: Frame, column: str, label: str = "the table") -> boo
     at_midnight = (pl.first() == pl.first().dt.truncate("1d")).all()
     start_then_all = (times.head(SAMPLE_ROWS), times)
     return all(rows.select(at_midnight).collect().item() for rows in start_then_all)
-
-
-def is_partial_date(frame: Frame, column: str, label: str) -> pl.Expr:
-    """True for a cell such as 2020-03: of those that `as_times` makes null, these are no fault."""
-    if frame.collect_schema()[column] not in (pl.String, pl.Categorical, pl.Enum):
-        return pl.lit(False)
-    return _cells(frame, column, label, MISSING).str.contains(PARTIAL_DATE).fill_null(False)
 
 
 def as_ids(frame: Frame, column: str, label: str) -> pl.Expr:
