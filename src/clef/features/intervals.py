@@ -14,7 +14,7 @@ from clef.features.schema import Schema
 # A code's usual interval is cut into half-ticks, but into no fewer or more parts than these.
 FEWEST_PARTS, MOST_PARTS = 4, 32
 EVEN_PARTS = 128  # later parts lengthen geometrically, so that an end in 2099 costs little
-# Near the middle, but off round times, where rounding would decide if a dose precedes a measurement.
+# Near the middle, but off round times, where rounding would order a dose and a measurement.
 PLACE_IN_PART = 0.477
 
 

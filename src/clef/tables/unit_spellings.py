@@ -25,9 +25,9 @@ metre = [length] = m = meter
 inch = 0.0254 * metre = ini = inches = inchus = inchinternational
 foot = 12 * inch = ft = fti = feet
 squaremetre = metre ** 2 = m2 = sqm = squaremeter
-litre = 1e-3 * metre ** 3 = l = liter
+litre = 1e-3 * metre ** 3 = l = liter = ls
 cc = 1e-3 * litre = cm3
-mm3 = 1e-6 * litre = cumm = cmm = cubicmillimeter = cubicmillimetre
+mm3 = 1e-6 * litre = cumm = mmcu = cmm = cubicmillimeter = cubicmillimetre
 second = [time] = s = sec
 minute = 60 * second = min
 hour = 60 * minute = h = hr
@@ -40,7 +40,7 @@ unit = [activity] = u = iu = internationalunit = intunit
 katal = 6e7 * unit = kat
 pascal = [pressure] = pa
 mmhg = 133.322387415 * pascal = torr = millimetermercurycolumn
-cmh2o = 98.0665 * pascal
+cmh2o = 98.0665 * pascal = cmh20
 kelvin = [temperature]; offset: 0
 Celsius = kelvin; offset: 273.15
 Fahrenheit = 5 / 9 * kelvin; offset: 233.15 + 200 / 9
@@ -56,21 +56,25 @@ _TEMPERATURES = {"cel": "Celsius", "degc": "Celsius", "degf": "Fahrenheit"}
 _COUNTED = "cell|beat|breath|insp|resp|respiration|count|time|#"
 # Applied in order. Those before the change of case are all that case decides.
 _WITH_CASE = {
-    r"^([munp])M$": r"\1mol/L",
+    r"^([munp])M(/[Ll])?$": r"\1mol/L",
     r"^MI?U/(?=[A-Z]*L$)": "mU/",  # a concentration, from a system that writes only capitals
     r"^M(I?U)\b": r"mega\1",  # a million units, or a thousandth in capitals: never converted
+    r"^m([iI]?[uU])$": r"small\1",  # a dose so written may mean millions too
     r"^T/[Ll]$": "10^12/L",
 }
 _WITHOUT_CASE = {
     r"(^|\s)per\s": "/",
     r"\(s\)|[\s_\[\]{}]|\.$": "",
     r"^[x*]?10(?:\^|\*\*?|e\+?|\()(\d+)\)?[x*.]?": r"1e\1",
+    r"^[x*]?10(3|6|9|12)(?=(?:cells)?/)": r"1e\1",  # a superscript that was lost in export
     r"[()^]": "",
-    r"^(?:k|th|thou|thous|thousands?)(?=(?:cells)?/)": "1e3",
-    r"^(?:m|mil|mill|millions?)(?=(?:cells)?/(?:ul|mcl|mm3|cumm|cmm|microlit))": "1e6",
+    r"^(mm|cm)/?(hg|h2[o0])$": r"\1\2",
+    r"^lpm$": "l/min",
+    r"^(?:k|ths?|thou|thous|thousands?)(?=(?:cells)?/)": "1e3",
+    r"^(?:m|mil|mill|millions?)(?=(?:cells)?/(?:ul|mcl|mm3|cumm|mmcu|cmm|microlit))": "1e6",
     r"^billions?(?=/)": "1e9",
     r"^(?:\N{DEGREE SIGN}|deg\.?|degrees?)?(c|f)(?:elsius|ahrenheit)?$": r"deg\1",
-    r"^bpm$": "/min",
+    r"^(bpm|b/min)$": "/min",
     rf"^(1e\d+)?(?:{_COUNTED})s?(?=/)": r"\1",
     r"^l/l$": "fraction",
     r"(?<=g)%$": "/dl",
