@@ -52,7 +52,7 @@ def some_values(values: pl.Expr) -> pl.Expr:
 def add_up(counts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     lists = pl.selectors.list()
     return (
-        pl.concat(counts)
+        pl.concat(counts, how="diagonal_relaxed")
         .group_by("code")
         .agg(pl.selectors.numeric().sum(), some_values(lists.list.explode()))
     )

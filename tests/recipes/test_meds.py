@@ -195,3 +195,8 @@ def test_every_row_is_counted(folder):
     stored = pl.concat(pl.read_parquet(f, columns=["code"]) for f in folder.rglob("*.parquet"))
     assert counts.filter(outcome="read")["rows"].sum() == stored.height
     assert counts.filter(outcome="dropped: no subject or no code")["rows"].sum() == 2
+
+
+def test_counts_add_up_over_many_batches(folder, monkeypatch):
+    monkeypatch.setattr("clef_recipes.sources.meds.codes._BATCHES_HELD", 1)
+    assert set(meds.recipe(folder).events.collect()["variable"]) == {"LAB//pulse//bpm"}
