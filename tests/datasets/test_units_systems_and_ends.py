@@ -117,6 +117,7 @@ def test_every_row_read_is_kept_merged_or_dropped(write, caplog):
     }
     assert lines(dataset, "events")["kept"] == 24
     assert list(lines(dataset, "conditions").values()) == [14, 2, 12]
+    assert dataset.summary["table"].rle().len() == 3
     assert "228 of 252 measurements repeat" in caplog.text
 
 

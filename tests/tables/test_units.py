@@ -24,7 +24,8 @@ def values(harmonised):
     [
         "mg/dL|mg/dl|MG/DL|mg%|milligram per deciliter|mg / 100 mL",
         "umol/L|\N{MICRO SIGN}mol/L|\N{GREEK SMALL LETTER MU}mol/l|uM|micromole per liter|mcmol/L",
-        "K/uL|10^9/L|10*3/uL|x10E9/L|10*9/L|x10(3)/mcL|10³/µL|THOU/CUMM|G/L|/nL|x10 3/uL|109/L|10^3 cells/mm3",
+        "K/uL|10^9/L|10*3/uL|x10E9/L|10*9/L|x10(3)/mcL|10³/µL|THOU/CUMM|G/L|/nL",
+        "K/uL|x10 3/uL|109/L|10^3 cells/mm3",
         "m/uL|10*6/uL|10^12/L|T/L|million per microliter",
         "g/L|G/L|mg/mL",
         "IU/L|U/L|[IU]/L|[iU]/L|Units/L|mU/mL",

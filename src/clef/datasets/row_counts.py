@@ -25,8 +25,8 @@ def completed(summary: pl.DataFrame, table: str, kept: int, lines: dict[str, int
     added = [(table, *line) for line in {**lines, "kept": kept}.items()]
     others = summary.filter(~own | (pl.col("outcome") != "kept"))
     joined = summary_table([others, pl.DataFrame(added, SUMMARY_SCHEMA, orient="row")])
-    first_line = pl.int_range(pl.len()).min().over("table")
-    return joined.sort(first_line, pl.col("outcome") != "read", maintain_order=True)
+    order = pl.col("line").min().over("table"), pl.col("outcome") != "read", "line"
+    return joined.with_row_index("line").sort(*order).drop("line")
 
 
 def warn_if_many_merged(merged: int, kept: int) -> None:
