@@ -18,7 +18,8 @@ def served(tmp_path, monkeypatch):
     root = tmp_path / "served"
     root.mkdir()
     lines = []
-    for table in [*(name.replace("drug", "Drug") for name in eicu.DEMO.tables), "vitalPeriodic"]:
+    tables = [name.replace("drug", "Drug") for name in eicu.DEMO.tables]
+    for table in [*tables, "vitalPeriodic", "vitalAperiodic"]:
         content = gzip.compress(table.encode())
         (root / f"{table}.csv.gz").write_bytes(content)
         lines.append(f"{hashlib.sha256(content).hexdigest()} {table}.csv.gz\n")
@@ -44,6 +45,12 @@ def test_only_the_recipes_tables_are_fetched_and_only_once(served, tmp_path):
     for file in served.iterdir():
         file.unlink()
     assert len(list(download.fetch_demo("eicu", folder).glob("*.gz"))) == 7
+
+
+def test_vital_signs_are_fetched_when_asked_for(served, tmp_path):
+    folder = download.fetch_demo("eicu", tmp_path / "demo", vitals=True)
+    fetched = sorted(path.name for path in folder.glob("vital*"))
+    assert fetched == ["vitalAperiodic.csv.gz", "vitalPeriodic.csv.gz"]
 
 
 def test_a_terminal_gets_a_progress_bar(served, tmp_path, monkeypatch, capsys):

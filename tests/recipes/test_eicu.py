@@ -21,7 +21,8 @@ FILES = {
         1,120,lactate,2.5,2.5,120
         1,180,sodium,,see note,180
         1,-30,sodium,199,199,-20
-        2,0,Hgb,9,9,0""",
+        2,0,Hgb,9,9,0
+        2,0,Hgb,9,9,45""",
     "medication.csv.gz": f"""
         {STAY},drugstartoffset,drugname,drughiclseqno,dosage,drugordercancelled,prn
         1,60,Lasix,7,40 MG,No,No
@@ -54,9 +55,10 @@ def tables(raw, small_batches):
     return eicu.recipe(raw(FILES))
 
 
-def test_labs_keep_negative_times_latest_revisions_and_bounds_and_merge_glucose(tables):
+def test_labs_keep_negative_times_and_bounds_and_a_revision_waits_until_it_was_made(tables):
     assert sorted(tables.events.collect().rows()) == [
-        (1, -0.5, "sodium", 141),
+        (1, -0.5, "sodium", 199),
+        (1, pytest.approx(-5 / 60), "sodium", 141),
         (1, 1.0, "glucose", 100),
         (1, 2.0, "glucose", 600),
         (2, 0.0, "hemoglobin", 9),
@@ -65,14 +67,15 @@ def test_labs_keep_negative_times_latest_revisions_and_bounds_and_merge_glucose(
 
 def test_the_summary_accounts_for_every_lab_row(tables):
     assert dict(tables.counts().filter(table="lab").drop("table").rows()) == {
-        "read": 7,
+        "read": 8,
         "dropped: not a chosen lab": 1,
         "read from text, with >200 as 200": 1,
         "dropped: no numeric result": 1,
-        "dropped: revised later, or repeated": 1,
+        "dropped: repeated": 1,
+        "a revision, stamped when it was made": 1,
         "bedside glucose": 1,
         "before unit admission": 2,
-        "kept": 4,
+        "kept": 5,
     }
 
 
@@ -108,6 +111,61 @@ def test_blank_drugs_are_recovered_cancelled_orders_go_and_doses_share_a_unit(ta
 def test_infusion_rates_are_hourly_and_a_stopped_pump_is_no_condition(tables):
     rates = given(tables, "infusion//norepinephrine")
     assert rates == [(0, pytest.approx(0.3)), (1, 0.6), (2, None)]
+
+
+def test_rates_are_per_kilogram_for_pressors_only_where_the_weight_is_known(raw):
+    header = FILES["patient.csv.gz"].split()[0]
+    files = {
+        "patient.csv.gz": f"""{header},admissionweight
+            1,a,Male,50,0,9,Alive,100
+            2,b,Male,50,0,9,Alive,0.5""",
+        "infusionDrug.csv": f"""{STAY},infusionoffset,drugname,drugrate,patientweight
+            1,0,Norepinephrine (mcg/min),5,
+            1,60,Norepinephrine (mcg/min),5,50
+            1,120,Norepinephrine (mcg/kg/min),0.1,
+            1,180,Norepinephrine (mg/kg/min),0.1,
+            2,240,Norepinephrine (mcg/min),5,
+            1,0,Heparin (units/kg/hr),12,""",
+    }
+    tables = eicu.recipe(raw(FILES | files))
+    rates = [value for _, value in given(tables, "infusion//norepinephrine")]
+    assert rates == pytest.approx([0.003, 0.006, 0.006, None, None])
+    assert given(tables, "infusion//heparin") == [(0, 1200)]
+    units = dict(tables.conditions.select("code", "unit").collect().rows())
+    assert (units["infusion//norepinephrine"], units["infusion//heparin"]) == ("mg/kg/h", "units/h")
+
+
+def test_an_offset_of_zero_is_unknown_and_an_order_that_stops_first_is_dropped(raw):
+    text = "drugname,drughiclseqno,dosage,drugordercancelled,prn"
+    offsets = ["120,0,600", "0,0,600", "170,180,0", "230,240,235", "290,300,300"]
+    orders = f"{STAY},drugorderoffset,drugstartoffset,drugstopoffset,{text}" + "".join(
+        f"\n1,{times},Lasix,7,40 mg,No,No" for times in offsets
+    )
+    tables = eicu.recipe(raw({**FILES, "medication.csv.gz": orders}))
+    assert given(tables, "drug//furosemide") == [(2, 40), (3, 40), (5, 40)]
+    assert ("medication", "dropped: stopped before it began", 1) in tables.counts().rows()
+
+
+def test_the_usual_strength_of_dextrose_has_the_plain_name(raw):
+    orders = FILES["medication.csv.gz"] + "\n1,60,D50,1,25 mL,No,No\n1,120,Dextrose 5%,2,1 L,No,No"
+    drips = FILES["infusionDrug.csv"] + "\n1,180,D5W (ml/hr),75\n1,240,D10W (ml/hr),30"
+    tables = eicu.recipe(raw({**FILES, "medication.csv.gz": orders, "infusionDrug.csv": drips}))
+    codes = ["drug//dextrose", "drug//dextrose 5%", "infusion//dextrose", "infusion//dextrose 10%"]
+    doses = [given(tables, code) for code in codes]
+    assert doses == [[(1, 12_500)], [(2, 1000)], [(3, 75)], [(4, 30)]]
+
+
+def test_a_few_garbled_cells_cost_only_themselves(raw):
+    folder = raw(FILES)
+    with (folder / "lab.csv").open("ab") as file:
+        file.write(b"3,60,sodium,140,\xff\xfe,60\n3,1\xff0,sodium,150,150,120\n")
+    garbled = eicu.recipe(folder)
+    assert garbled.events.filter(subject_id=3).collect().rows() == [(3, 1, "sodium", 140)]
+    assert set(garbled.counts().rows()) >= {
+        ("lab", "unreadable labresultoffset, taken as empty", 1),
+        ("lab", "dropped: no stay or no time", 1),
+        ("lab", "kept", 6),
+    }
 
 
 def test_each_icd_code_in_a_cell_is_its_own_condition(tables):
@@ -149,7 +207,7 @@ def test_a_damaged_table_is_named(raw, damage):
     folder = raw(
         {
             **FILES,
-            "lab.csv": FILES["lab.csv"].replace("1,60", "one,60" if damage == "text" else "1,60"),
+            "lab.csv": FILES["lab.csv"].replace(" 1,", " one," if damage == "text" else " 1,"),
         }
     )
     path = folder / "medication.csv.gz"
@@ -171,7 +229,28 @@ def test_a_damaged_table_is_named(raw, damage):
         ("Vasopressin 40 Units Sodium Chloride 0.9% 100 ml (units/min)", "vasopressin"),
         ("PERCOCET 5/325 TAB", "oxycodone acetaminophen"),
         ("Sodium Bicarbonate 8.4%", "sodium bicarbonate"),
-        ("3%NaCl (ml/hr)", "sodium chloride"),
+        ("3%NaCl (ml/hr)", "sodium chloride 3%"),
+        ("NaCl 23.4%", "sodium chloride 23.4%"),
+        ("1000 ML FLEX CONT : SODIUM CHLORIDE 0.45 % IV SOLN", "sodium chloride 0.45%"),
+        ("1/2NS (ml/hr)", "sodium chloride 0.45%"),
+        ("Half Normal Saline", "sodium chloride 0.45%"),
+        ("Hypertonic Saline 3%", "sodium chloride 3%"),
+        ("Saline 0,9%", "sodium chloride"),
+        ("NSS 0.9% 1,000 mL bolus infusion", "sodium chloride"),
+        ("SODIUM CHLORIDE 0.9 % SYRINGE : 10 ML SYRINGE", "flush"),
+        ("Sodium Chloride 3% Inhalation Soln", "sodium chloride inhaled"),
+        ("D51/2NS (ml/hr)", "dextrose 5%"),
+        ("1000 ML  -  DEXTROSE-NACL 5-0.45 % IV SOLN", "dextrose 5%"),
+        ("D10W", "dextrose 10%"),
+        ("D50", "dextrose 50%"),
+        ("GLUCOSE 40% GEL", "dextrose"),
+        ("Magnesium Sulfate in D5W 1%", "magnesium sulfate"),
+        ("VITAMIN B-1 100 MG PO TABS", "thiamine"),
+        ("Vitamin B-12", "cyanocobalamin"),
+        ("vit B12 1000 mcg", "cyanocobalamin"),
+        ("Vitamin B Complex", "vitamin b complex"),
+        ("PO Intake", None),
+        ("Piggyback", None),
         ("iv  (ml/hr)", None),
     ],
 )

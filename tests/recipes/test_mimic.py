@@ -1,7 +1,9 @@
 from datetime import datetime
 
+import pandas as pd
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from clef.errors import ClefError
 from clef_recipes import prepare
@@ -79,6 +81,55 @@ def test_labs_come_from_blood_items_by_either_value_column_in_one_unit(tables):
 
 def test_labs_without_an_admission_join_the_one_they_fall_in_or_just_before(tables):
     assert measured(tables, "sodium") == [(10, -6, 131), (20, 3, 133)]
+
+
+def test_a_lab_joins_the_admission_that_is_under_way_where_two_overlap(raw):
+    stays = FILES["hosp/admissions.csv"] + "\n1,11,2150-01-13 00:00:00,2150-01-13 12:00:00,,0"
+    labs = FILES["hosp/labevents.csv.gz"] + "".join(
+        f"\n1,,50971,2150-01-{time}:00:00,4,4,mEq/L"
+        for time in ("11 12", "12 12", "13 06", "14 00")
+    )
+    folder = raw({**FILES, "hosp/admissions.csv": stays, "hosp/labevents.csv.gz": labs})
+    places = [row[:2] for row in measured(mimic.recipe(folder), "potassium")]
+    assert places == [(10, 24), (10, 48), (10, 84), (11, 6)]
+
+
+def test_a_bound_in_the_comments_is_the_result_and_other_numbers_there_are_not(raw):
+    cells = [
+        ",,<0.01.  cTropnT > 0.10 ng/mL suggests Acute MI.",
+        "___,,GREATER THAN 500.",
+        ',,">1,000*."',
+        ",,LESS THAN 20 NG/ML.",
+        "7,7,<5 is normal",
+        ",,HOLD.  DISCARD GREATER THAN 8 HOURS OLD.",
+        ",,GREATER THAN 8 HOURS OLD.",
+        ",,<1:40.",
+        "ERROR,,<5.",
+    ]
+    labs = "subject_id,hadm_id,itemid,charttime,valueuom,value,valuenum,comments" + "".join(
+        f"\n1,10,50813,2150-01-10 1{hour}:00:00,ng/mL,{row}" for hour, row in enumerate(cells)
+    )
+    tables = mimic.recipe(raw({**FILES, "hosp/labevents.csv.gz": labs}), labs=["lactate"])
+    assert [value for *_, value in measured(tables, "lactate")] == [0.01, 500, 1000, 20, 7]
+    assert tables.units == {"lactate": "ng/mL"}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_tables_that_pandas_saved_give_the_same_rows(raw, tmp_path, suffix):
+    folder = raw(FILES)
+    for path in folder.glob("hosp/*"):
+        table = pd.read_csv(path, dtype={"icd_code": str})
+        getattr(table, f"to_{suffix}")(tmp_path / f"{path.name.split('.')[0]}.{suffix}")
+    published, saved = mimic.recipe(folder), mimic.recipe(tmp_path)
+    for name in ("events", "conditions", "subjects"):
+        assert_frame_equal(getattr(saved, name), getattr(published, name), check_row_order=False)
+
+
+def test_codes_that_lost_their_zeros_are_refused(raw):
+    folder = raw(FILES)
+    pd.read_csv(folder / "hosp/procedures_icd.csv").to_parquet(folder / "procedures_icd.parquet")
+    with pytest.raises(ClefError, match="icd_code holds numbers"):
+        mimic.recipe(folder)
 
 
 def test_billing_codes_keep_their_zeros_and_never_precede_what_they_describe(tables):

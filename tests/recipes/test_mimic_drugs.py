@@ -34,6 +34,7 @@ def chart(time, label, amount, unit, hours=1, rate=None, number=0, link=None, **
         **{"amount": float(amount), "amountuom": unit, "rate": rate, "rateuom": f"{unit}/hour"},
         **{"orderid": number, "linkorderid": link or number, "statusdescription": "Stopped"},
         "originalamount": float(others.get("held", amount)),
+        "patientweight": 80.0,
         "totalamount": others.get("bag", 50),
         "ordercategoryname": others.get("category", "02-Fluids (Crystalloids)"),
         "ordercomponenttypedescription": others.get("role", "Main order parameter"),
@@ -48,7 +49,7 @@ def additive(*arguments, **options):
 def prepared(tmp_path, request):
     """Prepare one stay of ten days. Returns `time, code, value, unit` rows, and the drops."""
 
-    def prepare(*records):
+    def prepare(*records, columns=("unit",)):
         lab = {"itemid": 50931, "charttime": at(0), "value": "1", "valuenum": 1, "valueuom": None}
         stay = {"admittime": at(0), "dischtime": at(240), "deathtime": None}
         labels = sorted({row["label"] for _, row in records if "label" in row})
@@ -67,7 +68,7 @@ def prepared(tmp_path, request):
             write(tmp_path / f"{name}.{request.param}")
         tables = mimic.recipe(tmp_path)
         doses = tables.conditions.filter(pl.col("code") != "admission//hospital").collect()
-        doses = doses.select("time", "code", pl.col("value").round(3), "unit")
+        doses = doses.select("time", "code", pl.col("value").round(3), *columns)
         dropped = {
             f"{table}: {outcome.removeprefix('dropped: ')}": rows
             for table, outcome, rows in tables.counts().rows()
@@ -194,6 +195,26 @@ def test_a_drip_has_a_row_for_each_new_rate_and_a_bolus_stays_a_dose(prepared):
         "emar: also in inputevents": 1,
         "inputevents: an infusion running on at the same rate": 1,
     }
+
+
+def test_a_drip_ends_with_its_last_bag_and_has_the_unit_that_eicu_gives_it(prepared):
+    doses, dropped = prepared(
+        *(chart(time, "Norepinephrine", 4, "mg", hours=5, rate=0.8) for time in (1, 6, 11)),
+        chart(16, "Norepinephrine", 4, "mg", hours=2, rate=1.6),
+        chart(1, "Amiodarone", 360, "mg", hours=6, rate=60.0),
+        order(0, "Amiodarone", 900, "mg", number=7),
+        scan(1, "Amiodarone", 7, "Started"),
+        chart(2, "PO Intake", 200, "ml"),
+        chart(3, "OR Crystalloid Intake", 2000, "ml"),
+        columns=("unit", "end"),
+    )
+    assert doses == [
+        (1, "infusion//amiodarone", 60, "mg/h", 7),
+        (1, "infusion//norepinephrine", 0.01, "mg/kg/h", 16),
+        (3, "drug//crystalloid", 2000, "mL", None),
+        (16, "infusion//norepinephrine", 0.02, "mg/kg/h", 18),
+    ]
+    assert dropped["emar: also in inputevents"] == 1
 
 
 def test_potassium_in_a_days_fluid_is_an_infusion_and_the_fluid_counts_too(prepared):

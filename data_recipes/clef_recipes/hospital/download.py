@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pooch
@@ -14,12 +15,14 @@ log = logging.getLogger(__name__)
 CHECKSUMS = "SHA256SUMS.txt"
 
 
-def fetch_demo(source: str, folder: Path) -> Path:
+def fetch_demo(source: str, folder: Path, vitals: bool = False) -> Path:
     """Download the tables that the recipe reads, each checked against the published checksum.
 
     Files that are already there and intact are not fetched again. No other file is replaced.
     """
     demo = _demo_of(source)
+    if vitals:
+        demo = replace(demo, tables=(*demo.tables, *SOURCES[source].load().VITALS_TABLES))
     url = demo.url
     pooch.get_logger().setLevel(logging.WARNING)
     try:
@@ -51,7 +54,7 @@ def _checksums(demo: Demo, folder: Path, source: str) -> dict[str, str]:
     url = demo.url
     listing = Path(pooch.retrieve(url + CHECKSUMS, None, f"{source}-demo-{CHECKSUMS}", folder))
     words = listing.read_text(encoding="utf-8", errors="replace").split()
-    wanted = {f"{table}.csv.gz" for table in demo.tables}
+    wanted = {f"{table.lower()}.csv.gz" for table in demo.tables}
     pairs = zip(words[1::2], words[::2], strict=False)
     checksums = {name: checksum for name, checksum in pairs if name.lower() in wanted}
     if len(checksums) < len(wanted):

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import polars as pl
 
+from clef.errors import ClefError
 from clef_recipes.cli_option import CliOption
+from clef_recipes.hospital.conditions import parse_amount
 from clef_recipes.pipeline import drop_unless, note
 
 Labs = Annotated[
@@ -23,6 +25,12 @@ class Lab:
     factors: dict[str, float] = field(default_factory=dict)  # from other units to `unit`
 
 
+# A bound that begins a text and is its whole first sentence, but for a unit: `<0.01.  Suggests ...`
+# or `GREATER THAN 20 NG/ML`. Not `DISCARD GREATER THAN 8 HOURS OLD`, nor the titre `<1:40`.
+BOUND = (
+    r"(?i)^\s*(?:[<>]=?|(?:less|greater) than)\s*(\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)"
+    r"\s*(?:[a-z]+/[a-z]+|%)?\*?(?:\.\s|\.?\s*$)"
+)
 _MONOVALENT = {"mEq/L": 1.0}
 _PER_VOLUME = {"g/L": 0.1}
 _COUNT = {"K/mcL": 1.0, "10^9/L": 1.0}
@@ -57,10 +65,27 @@ def chosen_labs(labs: Sequence[str]) -> tuple[dict[str, Lab], list[str]]:
     return known, [name for name in asked if name.lower() not in (*PANEL, "panel")]
 
 
+def units_of(labs: dict[str, Lab]) -> dict[str, str]:
+    return {name: lab.unit for name, lab in labs.items() if lab.unit}
+
+
+def only_unit(written: pl.Series, lab: str) -> str:
+    """The unit of a lab outside the panel, which must have one at most."""
+    spellings = written.drop_nulls().str.strip_chars().sort()
+    units = {unit.lower(): unit for unit in spellings if unit}
+    if len(units) > 1:
+        raise ClefError(
+            f"{lab} is recorded in {' and '.join(sorted(units))}, which Clef can't convert. "
+            "Choose a lab with one unit, or convert it and use `clef prepare table`."
+        )
+    return "".join(units.values())
+
+
 def parse_results(labs: pl.LazyFrame, number: str, text: str) -> pl.LazyFrame:
     """Add `value`: the numeric result, or else the number in the text. `>600` counts as 600."""
     written = pl.when(pl.col(number).is_null()).then(pl.col(text))
-    bound = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)
+    plain = written.str.strip_chars("<>= ").cast(pl.Float64, strict=False)
+    bound = pl.coalesce(plain, parse_amount(written.str.extract(BOUND, 1)))
     recovered = pl.col(number).is_null() & pl.col("value").is_not_null()
     return (
         labs.with_columns(value=pl.coalesce(number, bound))

@@ -18,6 +18,7 @@ from clef_recipes.hospital.conditions import (
     TEXT,
     add_dose,
     add_generic_name,
+    adult_weight,
     coded_conditions,
     commonest,
     concat_conditions,
@@ -29,7 +30,8 @@ from clef_recipes.hospital.conditions import (
     with_units,
 )
 from clef_recipes.hospital.database import Database, count_later_stays
-from clef_recipes.hospital.panel import PANEL, Labs, chosen_labs, parse_results
+from clef_recipes.hospital.panel import Lab, Labs, chosen_labs, only_unit, parse_results, units_of
+from clef_recipes.hospital.vitals import VITAL_UNITS, VITALS, Vitals, in_celsius, is_fahrenheit
 from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.registry import Demo
 
@@ -37,29 +39,38 @@ DEMO = Demo(
     "https://physionet.org/files/eicu-crd-demo/2.0.1/",
     ("patient", "lab", "medication", "infusiondrug", "treatment", "diagnosis", "pasthistory"),
 )
+VITALS_TABLES = ("vitalPeriodic", "vitalAperiodic")
 STAY = "patientunitstayid"
 FOLDER_MARKERS = {"patient"}  # names by which `seqcf build` knows its folder
 
 
-def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
+def recipe(
+    raw: str | Path, labs: Labs = (), outcomes: bool = False, vitals: Vitals = False
+) -> Tables:
     """The three tables. `labs` holds names from the panel or from `labname`.
 
     `outcomes` adds `discharge//hospital` and `death//hospital` to the conditions, for cohort
     studies. Forecasting leaves them out, because labs are sometimes filed after either.
     """
     database = Database.open(raw, "eICU", required=("patient", "lab"))
+    if vitals:
+        database.require_any(VITALS_TABLES, "--vitals")
     stays = _patients(database)
-    variables = _variables_by_labname(database, labs)
-    events = _labs(database, variables)
+    panel = _chosen_labs(database, labs)
+    events = [_labs(database, panel)]
+    if vitals:
+        events += [_vitals(database, table.lower()) for table in VITALS_TABLES]
     conditions = [
-        read(database) for read in (_medications, _infusions, _treatments, _diagnoses, _history)
+        _medications(database),
+        _infusions(database, stays),
+        *(read(database) for read in (_treatments, _diagnoses, _history)),
     ]
     return Tables(
-        events,
+        pl.concat(events),
         concat_conditions(*_stay_events(stays, outcomes), *conditions),
         stays.lazy().select("subject_id", group="uniquepid", age="age", sex=sex("gender")),
         summary=database.summary.lines(),
-        units={name: PANEL[name].unit for name in variables.values() if name in PANEL},
+        units=units_of(panel) | (VITAL_UNITS if vitals else {}),
     )
 
 
@@ -111,7 +122,10 @@ def _patients(database: Database) -> pl.DataFrame:
         noted = rows.pipe(note, pl.col("age").str.starts_with(">"), "age > 89, read as 90")
         return noted.with_columns(subject_id=STAY, age=age)
 
-    stays = database.read("patient", schema, clean).collect()
+    weight = {"admissionweight": pl.Float64}
+    stays = database.read(
+        "patient", schema | weight, clean, defaults=dict.fromkeys(weight)
+    ).collect()
     count_later_stays(stays, "uniquepid", database.summary, "patient")
     return stays
 
@@ -128,20 +142,26 @@ def _stay_events(stays: pl.DataFrame, outcomes: bool) -> list[pl.LazyFrame]:
     return events
 
 
-def _variables_by_labname(database: Database, labs: Sequence[str]) -> dict[str, str]:
+def _chosen_labs(database: Database, labs: Sequence[str]) -> dict[str, Lab]:
     panel, others = chosen_labs(labs)
-    variables = {labname: name for name, lab in panel.items() for labname in lab.eicu}
     if others:
-        present = database.distinct("lab", {"labname": pl.String}).drop_nulls()
-        spelled = {labname.lower(): labname for labname in present["labname"].sort()}
-        for name in others:
-            if name.lower() not in spelled:
-                raise ClefError(f"eICU has no lab {name!r}. Near it: {nearest(name, spelled)}.")
-            variables[spelled[name.lower()]] = name.lower()
-    return variables
+        columns = dict.fromkeys(["labname", "labmeasurenamesystem"], pl.String)
+        present = database.distinct("lab", columns, {"labmeasurenamesystem": None})
+        panel |= {name.lower(): _other_lab(present.drop_nulls("labname"), name) for name in others}
+    return panel
 
 
-def _labs(database: Database, variables: dict[str, str]) -> pl.LazyFrame:
+def _other_lab(present: pl.DataFrame, name: str) -> Lab:
+    found = present.filter(pl.col("labname").str.to_lowercase() == name.lower())
+    if found.is_empty():
+        names = present["labname"].str.to_lowercase().unique().sort()
+        raise ClefError(f"eICU has no lab {name!r}. Near it: {nearest(name, names)}.")
+    unit = only_unit(found["labmeasurenamesystem"], repr(name))
+    return Lab(unit, tuple(found["labname"].unique().sort()), ())
+
+
+def _labs(database: Database, panel: dict[str, Lab]) -> pl.LazyFrame:
+    variables = {labname: name for name, lab in panel.items() for labname in lab.eicu}
     schema = {
         **dict.fromkeys([STAY, "labresultoffset", "labresultrevisedoffset"], pl.Int32),
         **dict.fromkeys(["labname", "labresulttext"], pl.String),
@@ -164,13 +184,16 @@ def _labs(database: Database, variables: dict[str, str]) -> pl.LazyFrame:
         database.read(
             "lab", schema, clean, columns=["subject_id", "time", "test", "value", "revised"]
         )
-        .pipe(_keep_latest_revisions, database.summary)
+        .pipe(_stamp_revisions, database.summary)
         .select(pl.col("subject_id").cast(pl.Int64), "time", variable=variable, value="value")
     )
 
 
-def _keep_latest_revisions(results: pl.LazyFrame, summary: Summary) -> pl.LazyFrame:
-    """Few results are revised. Sorted hashes find them in far less memory than grouping would."""
+def _stamp_revisions(results: pl.LazyFrame, summary: Summary) -> pl.LazyFrame:
+    """A result's first version stays at its time, and a later one moves to when it was entered.
+
+    Few results are revised. Sorted hashes find them in far less memory than grouping would.
+    """
     key = ["subject_id", "time", "test"]
     mixed = pl.col("subject_id") * 2.0**26 + pl.col("time") * 60 * 2**8 + pl.col("test")
     # A hash of one number is far quicker than that of a struct, and a collision does no harm.
@@ -179,12 +202,83 @@ def _keep_latest_revisions(results: pl.LazyFrame, summary: Summary) -> pl.LazyFr
     hashes.sort()
     shared = pl.Series(hashes[1:][hashes[1:] == hashes[:-1]]).implode()
     rows = results.with_row_index()
-    suspects = rows.filter(hashed.is_in(shared)).collect().sort("revised", "value")
-    outdated = suspects.filter(~pl.struct(key).is_last_distinct())["index"].to_numpy()
-    latest = np.ones(len(hashes), bool)
-    latest[outdated] = False
-    summary.add("lab", "dropped: revised later, or repeated", len(outdated))
-    return rows.filter(pl.lit(pl.Series(latest)).gather(pl.col("index")))
+    revised, value = pl.col("revised"), pl.col("value")
+    suspects = (
+        rows.filter(hashed.is_in(shared))
+        .collect()
+        .with_columns(revised=pl.max_horizontal(_hours("revised"), "time"))
+        .sort("revised", "value")
+        .with_columns(
+            repeated=value.eq_missing(value.shift().over(key)),
+            later=revised > revised.min().over(key),
+        )
+        .filter(pl.col("repeated") | pl.col("later"))
+    )
+    moved = suspects.filter(~pl.col("repeated")).select("subject_id", "revised", "test", "value")
+    summary.add("lab", "dropped: repeated", suspects.height - moved.height)
+    summary.add("lab", "a revision, stamped when it was made", moved.height)
+    in_place = np.ones(len(hashes), bool)
+    in_place[suspects["index"].to_numpy()] = False
+    others = rows.filter(pl.lit(pl.Series(in_place)).gather(pl.col("index")))
+    return pl.concat([others.select(*key, "value"), moved.rename({"revised": "time"}).lazy()])
+
+
+def _vitals(database: Database, table: str) -> pl.LazyFrame:
+    """A monitor's table has a column for each vital sign, so one row holds several values."""
+    cuff = table == "vitalaperiodic"
+    signs = {
+        column: (name, vital)
+        for name, vital in VITALS.items()
+        for column in vital.eicu
+        if column.startswith("noninvasive") == cuff
+    }
+    possible = {
+        column: pl.col(column).is_between(vital.above, vital.highest, "right")
+        for column, (_, vital) in signs.items()
+    }
+
+    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
+        if not cuff:
+            temperature = pl.col("temperature")
+            rows = rows.pipe(note, is_fahrenheit(temperature), "converted from °F")
+            rows = rows.with_columns(temperature=in_celsius(temperature))
+        impossible = pl.any_horizontal(~check for check in possible.values())
+        return (
+            rows.pipe(_place_in_stay, "observationoffset")
+            .pipe(drop_unless, pl.any_horizontal(possible.values()), "no possible vital sign")
+            .pipe(note, impossible, "an impossible value left out")
+            .with_columns(pl.when(check).then(column) for column, check in possible.items())
+        )
+
+    schema = {STAY: pl.Int32, "observationoffset": pl.Int32, **dict.fromkeys(signs, pl.Float64)}
+    rows = database.read(table, schema, clean, columns=["subject_id", "time", *signs])
+    return pl.concat(
+        rows.drop_nulls(column).select(
+            pl.col("subject_id").cast(pl.Int64), "time", variable=pl.lit(name, TEXT), value=column
+        )
+        for column, (name, _) in signs.items()
+    )
+
+
+def _medication_orders(database: Database) -> pl.LazyFrame:
+    """An offset of 0 stands for an unknown time here, as MIT-LCP/eicu-code notes."""
+    offsets = ["drugorderoffset", "drugstartoffset", "drugstopoffset"]
+    ordered, start, stop = (pl.when(pl.col(offset) != 0).then(offset) for offset in offsets)
+    text = ["drugname", "drughiclseqno", "dosage", "drugordercancelled", "prn"]
+
+    def place(orders: pl.LazyFrame) -> pl.LazyFrame:
+        withdrawn = (stop < pl.col("offset")).fill_null(False)
+        return (
+            orders.with_columns(offset=pl.coalesce(start, ordered))
+            .pipe(_place_in_stay, "offset")
+            .pipe(drop_unless, ~withdrawn, "stopped before it began")
+            .pipe(note, start.is_null(), "no start, so stamped when ordered")
+        )
+
+    schema = {**dict.fromkeys([STAY, *offsets], pl.Int32), **dict.fromkeys(text, TEXT)}
+    defaults = {"drugorderoffset": None, "drugstopoffset": None}
+    columns = ["subject_id", "time", *text]
+    return database.read("medication", schema, place, columns=columns, defaults=defaults)
 
 
 def _medications(database: Database) -> pl.LazyFrame:
@@ -201,8 +295,7 @@ def _medications(database: Database) -> pl.LazyFrame:
             .pipe(add_dose, pl.when(~as_needed).then(parse_amount(dosage[0])), dosage[1])
         )
 
-    columns = ["drugname", "drughiclseqno", "dosage", "drugordercancelled", "prn"]
-    rows = _read_text(database, "medication", "drugstartoffset", *columns)
+    rows = _medication_orders(database)
     return drug_conditions(rows, "drug", database.summary, "medication", clean)
 
 
@@ -219,7 +312,7 @@ def _name_by_hicl(orders: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _infusions(database: Database) -> pl.LazyFrame:
+def _infusions(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
     unit = pl.col("drugname").str.extract(r"\(([^()]*)\)\s*$")
 
     def clean(infusions: pl.LazyFrame) -> pl.LazyFrame:
@@ -230,7 +323,17 @@ def _infusions(database: Database) -> pl.LazyFrame:
             .pipe(drop_unless, pl.col("amount").ne_missing(0), "rate of zero")
         )
 
-    rows = _read_text(database, "infusiondrug", "infusionoffset", "drugname", "drugrate")
+    on_admission = stays.unique(STAY).select(pl.col(STAY).cast(pl.Int32), "admissionweight")
+
+    def weigh(infusions: pl.LazyFrame) -> pl.LazyFrame:
+        weight = pl.coalesce(adult_weight("patientweight"), adult_weight("admissionweight"))
+        placed = infusions.pipe(_place_in_stay, "infusionoffset")
+        return placed.join(on_admission.lazy(), STAY, "left").with_columns(weight=weight)
+
+    text = {"drugname": TEXT, "drugrate": TEXT}
+    schema = {STAY: pl.Int32, "infusionoffset": pl.Int32, "patientweight": pl.Float64, **text}
+    columns, defaults = ["subject_id", "time", "weight", *text], {"patientweight": None}
+    rows = database.read("infusiondrug", schema, weigh, columns=columns, defaults=defaults)
     return drug_conditions(rows, "infusion", database.summary, "infusiondrug", clean)
 
 

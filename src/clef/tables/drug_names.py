@@ -1,4 +1,6 @@
-"""One name for each drug, whatever its brand, salt, strength or package.
+"""One name for each drug, whatever its brand, salt or package.
+
+The strength is part of the name only for saline and dextrose, where it changes the effect.
 
 The word lists are model-labelled, from the names in the eICU and MIMIC-IV demos and from
 common hospital usage.
@@ -52,6 +54,7 @@ _ALIASES = {
     "cisatracurium": "nimbex",
     "clonazepam": "klonopin",
     "clopidogrel": "plavix",
+    "cyanocobalamin": "vitamin b12",
     "dexamethasone": "decadron",
     "dexmedetomidine": "precedex",
     "dextrose": "glucose, dext, d5, d5w, d5ns, d10, d10w, d50, d50w",
@@ -62,6 +65,7 @@ _ALIASES = {
     "enoxaparin": "lovenox",
     "famotidine": "pepcid",
     "fentanyl": "sublimaze",
+    "folic acid": "vitamin b9",
     "furosemide": "lasix",
     "gabapentin": "neurontin",
     "glucagon": "glucagen",
@@ -91,6 +95,7 @@ _ALIASES = {
     "midazolam": "versed",
     "multivitamin": "multivitamins",
     "naloxone": "narcan",
+    "niacin": "vitamin b3",
     "nicardipine": "cardene",
     "nitroglycerin": "nitrostat, nitro bid",
     "norepinephrine": "levophed",
@@ -108,7 +113,9 @@ _ALIASES = {
     "prochlorperazine": "compazine",
     "promethazine": "phenergan",
     "propofol": "diprivan",
+    "pyridoxine": "vitamin b6",
     "quetiapine": "seroquel",
+    "riboflavin": "vitamin b2",
     "senna": "sennosides, senokot",
     "senna docusate": "sennosides docusate, senokot s, docusate senna",
     "sodium bicarbonate": "sodium bicarb, bicarb",
@@ -116,6 +123,7 @@ _ALIASES = {
     "sodium polystyrene sulfonate": "kayexalate",
     "tamsulosin": "flomax",
     "temazepam": "restoril",
+    "thiamine": "vitamin b1",
     "tramadol": "ultram",
     "vancomycin": "vancocin",
     "warfarin": "coumadin",
@@ -187,6 +195,17 @@ _GENERIC = _by_alias(_ALIASES)
 _INSULINS = _words("insulin novolog humalog lantus levemir humulin novolin")
 _TYPED = _GENERIC | _by_alias(_TYPED_ALIASES) | dict.fromkeys(_INSULINS - {"insulin"}, "insulin")
 FLUSH = "flush"
+# What fluid charts list beside drugs: totals, routes and lines.
+_NOT_DRUGS = {
+    *_words("intake pacu piggyback carrier kvo tko main maintenance miv mivf ivm plain bbag other"),
+    *("cath lab intake", "pre admission non icu intake", "zgastric tf residual intake"),
+    *("gastric meds", "piggy back", "sterile water", "without additives", "without vasoactives"),
+}
+_B_VITAMIN = re.compile(r"\bvit(?:amin|\.)? ?b[- ]?(?=(?:12|[1-9])\b)")
+_DEXTROSE_SHORTHAND = re.compile(r"^d ?(2\.5|[1-57]0|25|5)(?=\b|w|ns|lr|1/[24])")  # D5W, D51/2NS
+_PERCENT = re.compile(r"(\d*[.,]?\d+)\.?(?:-[\d.]+)? ?%")  # the first of `5-0.45 %`
+_SALINE_FRACTIONS = {"0.45": r"1/2 ?n|half|\.45 ?n", "0.225": r"1/4 ?n|quarter"}
+_OTHER_ROUTE = {"nasal": "nasal", "inhaled": r"inh|neb", "ophthalmic": "ophth"}
 
 
 def generic_of(word: str) -> str | None:
@@ -205,6 +224,39 @@ def generic_name(written: str) -> str | None:
     text = written.lower().strip()
     if FLUSH in text:
         return FLUSH
+    text = _DEXTROSE_SHORTHAND.sub(r"dextrose \1% ", _B_VITAMIN.sub("vitamin b", text))
+    name = _ingredient(re.sub(r"^(half|quarter|hypertonic)[- ]", "", text))
+    if name == "sodium chloride":
+        return _saline(text)
+    if name is not None and re.match(r"dextrose( nacl| water| sodium chloride|$)", name):
+        strength = _percent(text)
+        is_oral_gel = strength == "40"  # dosed in grams, like the tablets
+        return f"dextrose {strength}%" if strength and not is_oral_gel else "dextrose"
+    return None if name in _NOT_DRUGS else name
+
+
+def _saline(text: str) -> str:
+    """Normal saline is plain `sodium chloride`."""
+    if route := _first_match(_OTHER_ROUTE, text):
+        return f"sodium chloride {route}"
+    strength = _percent(text) or _first_match(_SALINE_FRACTIONS, text)
+    if strength not in (None, "0.9"):
+        return f"sodium chloride {strength}%"
+    if "hypertonic" in text:
+        return "sodium chloride hypertonic"
+    return FLUSH if "syringe" in text else "sodium chloride"
+
+
+def _first_match(patterns: dict[str, str], text: str) -> str | None:
+    return next((name for name, pattern in patterns.items() if re.search(pattern, text)), None)
+
+
+def _percent(text: str) -> str | None:
+    found = _PERCENT.search(text)
+    return f"{float(found[1].replace(',', '.')):g}" if found else None
+
+
+def _ingredient(text: str) -> str | None:
     words: list[str] = []
     for word in _WORD.findall(_PACKAGE.sub(" ", text)):
         ends_name = not word[0].isalpha() or word in _FORMS

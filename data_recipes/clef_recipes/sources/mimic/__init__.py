@@ -9,7 +9,6 @@ from pathlib import Path
 
 import polars as pl
 
-from clef.errors import ClefError, nearest
 from clef.tables.standard import Tables
 from clef_recipes.hospital.conditions import (
     TEXT,
@@ -19,16 +18,17 @@ from clef_recipes.hospital.conditions import (
     stay_event,
     with_units,
 )
-from clef_recipes.hospital.database import Database, Schema, count_later_stays
-from clef_recipes.hospital.panel import Lab, Labs, chosen_labs, parse_results
+from clef_recipes.hospital.database import Database, count_later_stays
+from clef_recipes.hospital.panel import Labs, units_of
+from clef_recipes.hospital.vitals import VITAL_UNITS, Vitals
 from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.registry import Demo
 from clef_recipes.sources.mimic.drugs import doses_and_infusions
+from clef_recipes.sources.mimic.measurements import find_labs, read_labs, read_vitals
 from clef_recipes.sources.mimic.stays import (
     IDS,
     TIME,
     hours,
-    place_by_charttime,
     place_in_stay,
     rename_ids,
 )
@@ -41,12 +41,15 @@ DEMO = Demo(
         *("hosp/procedures_icd", "hosp/d_icd_procedures", "icu/inputevents", "icu/d_items"),
     ),
 )
+VITALS_TABLES = ("icu/chartevents",)
 _ICD = {"icd_code": TEXT, "icd_version": TEXT}
 _BILLED = ("subject_id", "time", *_ICD)
 FOLDER_MARKERS = {"hosp", "admissions"}  # names by which `seqcf build` knows its folder
 
 
-def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
+def recipe(
+    raw: str | Path, labs: Labs = (), outcomes: bool = False, vitals: Vitals = False
+) -> Tables:
     """The three tables. `labs` holds names from the panel, or `d_labitems` labels or itemids.
 
     `outcomes` adds `discharge//hospital`, `death//hospital` and `death//after discharge` to the
@@ -54,10 +57,13 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
     after them.
     """
     database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
+    if vitals:
+        database.require_any(VITALS_TABLES, "--vitals")
     stays = _admissions(database).sort("dischtime", "subject_id")
-    panel, others = chosen_labs(list(labs))
-    panel |= dict(_other_lab(database, name) for name in others)
-    events = _labs(database, stays, panel)
+    panel = find_labs(database, labs)
+    events = [read_labs(database, stays, panel)]
+    if vitals:
+        events.append(read_vitals(database, stays, with_glucose="glucose" in panel))
     conditions = concat_conditions(
         *_stay_events(stays, outcomes),
         *doses_and_infusions(database, stays),
@@ -65,13 +71,13 @@ def recipe(raw: str | Path, labs: Labs = (), outcomes: bool = False) -> Tables:
         _procedures(database, stays),
     )
     return Tables(
-        events,
+        pl.concat(events),
         conditions,
         stays.lazy().select(
             "subject_id", pl.col("patient").cast(pl.String).alias("group"), "age", "sex"
         ),
         summary=database.summary.lines(),
-        units={name: lab.unit for name, lab in panel.items() if lab.unit},
+        units=units_of(panel) | (VITAL_UNITS if vitals else {}),
     )
 
 
@@ -144,77 +150,6 @@ def _deaths_after_discharge(stays: pl.DataFrame) -> pl.LazyFrame:
     time = hours(pl.max_horizontal("dod", "dischtime"))
     deaths = stay_event(last, "death", "after discharge", time)
     return deaths.with_columns(description=pl.lit("death after discharge", TEXT))
-
-
-def _labs(database: Database, stays: pl.DataFrame, panel: dict[str, Lab]) -> pl.LazyFrame:
-    units = _unit_conversions(panel)
-    chosen, factor = pl.col("itemid").is_in(units["itemid"].implode()), pl.col("factor")
-
-    def choose(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.pipe(drop_unless, chosen, "not a chosen lab")
-
-    def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return (
-            rows.with_columns(text="value", unit=_unit())
-            .pipe(parse_results, "valuenum", "text")
-            .join(units.lazy(), ["itemid", "unit"], "left")
-            .pipe(drop_unless, factor.is_not_null(), "a unit that can't be converted")
-            .pipe(note, factor != 1, "converted from another unit")
-            .with_columns(value=pl.col("value") * factor)
-            .drop("text", "unit", "valuenum", "valueuom", "factor")
-        )
-
-    def place(rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.pipe(place_by_charttime, stays)
-
-    text = {"value": pl.String, "valueuom": pl.String}
-    schema = {**IDS, "itemid": pl.Int64, "charttime": TIME, "valuenum": pl.Float64, **text}
-    columns = ["subject_id", "time", "variable", "value"]
-    return database.read("labevents", schema, choose, clean, place, columns=columns)
-
-
-def _unit_conversions(panel: dict[str, Lab]) -> pl.DataFrame:
-    """`itemid, unit, variable, factor`, for every unit that a chosen lab may come in."""
-    known = {
-        (item, unit.lower()): (name, factor)
-        for name, lab in panel.items()
-        for item in lab.mimic
-        for unit, factor in {lab.unit: 1.0, "": 1.0, **lab.factors}.items()
-    }
-    schema: Schema = {"itemid": pl.Int64, "unit": pl.String, "variable": TEXT, "factor": pl.Float64}
-    return pl.DataFrame([(*key, *rest) for key, rest in known.items()], schema, orient="row")
-
-
-def _unit() -> pl.Expr:
-    return pl.col("valueuom").fill_null("").str.strip_chars().str.to_lowercase()
-
-
-def _other_lab(database: Database, name: str) -> tuple[str, Lab]:
-    """A lab outside the panel, by itemid or by label. A label means the blood test, if any."""
-    schema = {"itemid": pl.Int64, "label": pl.String, "fluid": pl.String}
-    items = database.distinct("d_labitems", schema).drop_nulls().sort("itemid")
-    named = pl.col("label").str.to_lowercase() == name.lower()
-    matches = items.filter(named | (pl.col("itemid").cast(pl.String) == name))
-    if matches.is_empty():
-        raise ClefError(f"MIMIC-IV has no lab {name!r}. Near it: {nearest(name, items['label'])}.")
-    if "Blood" in matches["fluid"]:
-        matches = matches.filter(fluid="Blood")
-    listed = ", ".join(f"{item} ({fluid})" for item, _, fluid in matches.rows())
-    if matches["fluid"].n_unique() > 1:
-        raise ClefError(f"{name!r} is several labs: {listed}. Give --lab one of these itemids.")
-
-    ids = tuple(matches["itemid"])
-    rows = database.distinct("labevents", {"itemid": pl.Int64, "valueuom": pl.String})
-    found = rows.filter(pl.col("itemid").is_in(ids)).select(_unit())
-    units = sorted(set(found.to_series()) - {""})
-    if len(units) > 1:
-        raise ClefError(
-            f"{name!r}, itemid {listed}, is recorded in {' and '.join(units)}, which Clef can't "
-            "convert. Choose an itemid with one unit, or convert it and use `clef prepare table`."
-        )
-    _, label, fluid = matches.row(0)
-    variable = label if fluid == "Blood" or fluid in label else f"{label}, {fluid}"
-    return variable.lower(), Lab("".join(units), (), ids)
 
 
 def _diagnoses(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:

@@ -16,6 +16,7 @@ from clef_recipes.hospital.conditions import (
     TEXT,
     add_dose,
     add_generic_name,
+    adult_weight,
     drop_non_drugs,
     drug_conditions,
     parse_amount,
@@ -53,6 +54,7 @@ _ICU_NAMES = {
     "na phos": "sodium phosphate",
     "calcium gluconate old": "calcium gluconate",
     "dilantin": "phenytoin",
+    "piperacillin": "piperacillin tazobactam",
     "glycopyrolate": "glycopyrrolate",
     **{
         f"{place} {product} intake": name
@@ -62,6 +64,10 @@ _ICU_NAMES = {
             "platelet": "platelets",
             "ffp": "fresh frozen plasma",
             "cryoprecipitate": "cryoprecipitate",
+            "crystalloid": "crystalloid",
+            "colloid": "colloid",
+            "autologous blood": "autologous blood",
+            "cell saver": "autologous blood",
         }.items()
     },
 }
@@ -72,7 +78,6 @@ _STRENGTHS = pl.DataFrame(
     [
         ("Albumin 5%", 50.0, "mg"),
         ("Albumin 25%", 250.0, "mg"),
-        ("Dextrose 50%", 500.0, "mg"),
         ("Sodium Bicarbonate 8.4% (Amp)", 1.0, "mEq"),
     ],
     ["name", "per_ml", "strength_unit"],
@@ -98,7 +103,7 @@ def doses_and_infusions(database: Database, stays: pl.DataFrame) -> list[pl.Lazy
     doses = store_batches(in_parallel(partial(_doses, database.summary), subject_groups(tables)))
     # A drug has one unit for its doses and one for its rates, whichever table they come from.
     kinds = {"drug": doses.filter(~pl.col("infused")), "infusion": doses.filter("infused")}
-    return [drug_conditions(rows, kind, database.summary, kind) for kind, rows in kinds.items()]
+    return [drug_conditions(rows, kind, database.summary, "doses") for kind, rows in kinds.items()]
 
 
 def _read_emar(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
@@ -156,6 +161,7 @@ def _read_inputs(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
         "bag": pl.col("linkorderid"),
         "category": pl.col("ordercategoryname"),
         "bag_ml": pl.col("totalamount"),
+        "weight": adult_weight("patientweight"),
         "in_bag": pl.col("originalamount"),
         "additive": role.cat.starts_with("Additive").fill_null(False),
         "continued": (pl.col("orderid") != pl.col("linkorderid")).fill_null(False),
@@ -174,7 +180,7 @@ def _read_inputs(database: Database, stays: pl.DataFrame) -> pl.LazyFrame:
         "endtime": TIME,
         "ordercategoryname": TEXT,
         **dict.fromkeys(["orderid", "linkorderid"], pl.Int64),
-        **dict.fromkeys(["originalamount", "totalamount"], pl.Float64),
+        **dict.fromkeys(["originalamount", "totalamount", "patientweight"], pl.Float64),
     }
     text = ["amountuom", "rateuom", "ordercomponenttypedescription", "statusdescription"]
     numbers = {"itemid": pl.Int64, "amount": pl.Float64, "rate": pl.Float64}
@@ -196,7 +202,9 @@ def _doses(summary: Summary, group: list[pl.DataFrame]) -> pl.DataFrame:
     )
     ordered = drop_recorded_orders(summary, ordered, charted, emar=emar, inputs=inputs)
     scanned, charted = drop_double_records(summary, scanned, charted)
-    doses = pl.concat(rows.select(DOSE) for rows in (scanned, ordered, charted))
+    end = pl.when("infused").then("end")
+    parts = [scanned.select(DOSE), ordered.select(DOSE), charted.select(*DOSE, "weight", end)]
+    doses = pl.concat(parts, how="diagonal")
     return doses.cast({pl.String: TEXT})
 
 
@@ -270,8 +278,7 @@ def _drop_carriers(inputs: pl.LazyFrame) -> pl.LazyFrame:
         "Nutrition"
     )
     carries = ~additive & has_additive & (small | pl.col("name").str.contains(r"\(Bolus\)"))
-    carrier = carries.fill_null(False) | (pl.col("drug") == "piggyback")
-    return inputs.pipe(drop_unless, ~carrier, "carrier fluid")
+    return inputs.pipe(drop_unless, ~carries.fill_null(False), "carrier fluid")
 
 
 def _add_slow_additives(inputs: pl.LazyFrame) -> pl.LazyFrame:

@@ -32,23 +32,27 @@ def place_in_stay(rows: pl.LazyFrame, stays: pl.DataFrame, time: pl.Expr) -> pl.
 
 def place_by_charttime(rows: pl.LazyFrame, stays: pl.DataFrame) -> pl.LazyFrame:
     """Add `time`. Rows with no `hadm_id` go to the admission that they fall in or just before."""
-    theirs = _stays_of(rows, stays)
-    opens = pl.col("admittime") - BEFORE_ADMISSION
-    inside = pl.col("subject_id").is_null() & (pl.col("charttime") >= pl.col("opens"))
+    theirs, rows = _stays_of(rows, stays), rows.pipe(rename_ids)
+    keys, charted, unassigned = (
+        ["patient", "charttime"],
+        pl.col("charttime"),
+        pl.col("subject_id").is_null(),
+    )
+    # Admissions may overlap. One that has begun goes first, and then the one that ends soonest.
+    found = (
+        rows.filter(unassigned)
+        .select(keys)
+        .unique()
+        .join(theirs.select("patient", "admittime", "dischtime", stay="subject_id"), "patient")
+        .filter(charted.is_between(pl.col("admittime") - BEFORE_ADMISSION, "dischtime"))
+        .sort(charted < pl.col("admittime"), "dischtime", "stay")
+        .unique(keys, keep="first")
+    )
     return (
-        rows.pipe(rename_ids)
-        .sort("charttime")
-        .join_asof(
-            theirs.select("patient", stay="subject_id", opens=opens, closes="dischtime"),
-            left_on="charttime",
-            right_on="closes",
-            by="patient",
-            strategy="forward",
-            check_sortedness=False,
-        )
-        .pipe(note, inside, "no hadm_id, assigned by time")
-        .with_columns(subject_id=pl.when(inside).then("stay").otherwise("subject_id"))
-        .pipe(_hours_from_admission, theirs, pl.col("charttime"))
+        rows.join(found.select(*keys, "stay"), keys, "left")
+        .pipe(note, unassigned & pl.col("stay").is_not_null(), "no hadm_id, assigned by time")
+        .with_columns(subject_id=pl.coalesce("subject_id", "stay"))
+        .pipe(_hours_from_admission, theirs, charted)
     )
 
 
