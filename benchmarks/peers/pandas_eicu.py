@@ -1,6 +1,7 @@
 """The eICU recipe in pandas, as a command: `python -m peers.pandas_eicu RAW OUT`.
 
 It reads only the columns it needs, keeps text as categories and has no loop over rows.
+It reads vital signs too, where RAW has them.
 """
 
 import runpy
@@ -28,6 +29,25 @@ PANEL = {
     "WBC x 1000": "wbc",
     **{name: name for name in ("bicarbonate", "calcium", "chloride", "creatinine", "glucose")},
     **{name: name for name in ("magnesium", "phosphate", "potassium", "sodium")},
+}
+# Each vital sign lies above the first number, and at or below the second.
+LIMITS = {
+    "heart_rate": (0, 299),
+    "systolic_bp": (0, 399),
+    "diastolic_bp": (0, 299),
+    "mean_bp": (0, 299),
+    "respiratory_rate": (0, 69),
+    "spo2": (0, 100),
+    "temperature": (25, 46),
+}
+PRESSURES = ["systolic", "diastolic", "mean"]
+MONITORS = {
+    "vitalPeriodic": {
+        **{"heartrate": "heart_rate", "respiration": "respiratory_rate", "sao2": "spo2"},
+        **{f"systemic{name}": f"{name}_bp" for name in PRESSURES},
+        "temperature": "temperature",
+    },
+    "vitalAperiodic": {f"noninvasive{name}": f"{name}_bp" for name in PRESSURES},
 }
 MG = {"mg": 1, "g": 1000, "mcg": 0.001, "mg/hr": 1, "mcg/min": 0.06}
 # Loaded by path, so that this process does not pay for importing polars.
@@ -60,10 +80,33 @@ def steps(raw: Path) -> pd.DataFrame:
     )
     labs = labs[labs.labname.isin(list(PANEL))]
     labs["value"] = labs.labresult.fillna(by_category(labs.labresulttext, number).astype("float32"))
-    labs = labs.dropna(subset="value").sort_values("labresultrevisedoffset")
-    labs = labs.drop_duplicates([STAY, "offset", "labname"], keep="last")
+    labs = labs.dropna(subset="value")
+    key = [STAY, "offset", "labname"]
+    repeated = labs.duplicated(key, keep=False)
+    versions = labs[repeated].sort_values(["labresultrevisedoffset", "value"])
+    entered, results = versions.labresultrevisedoffset, versions.groupby(key, observed=True)
+    later = entered > results.labresultrevisedoffset.transform("min")
+    changed = versions.value != results.value.shift()
+    versions = versions.assign(offset=versions.offset.mask(later, entered))[changed]
+    labs = pd.concat([labs[~repeated], versions])
     labs["variable"] = labs.labname.map(PANEL).astype("category")
     return labs.groupby([STAY, "offset", "variable"], observed=True).value.median().unstack()
+
+
+def possible(name: str, values: pd.Series) -> pd.Series:
+    if name == "temperature":
+        values = values.mask(values > 70, ((values - 32) / 1.8).round(2))
+    return values.where(values.between(*LIMITS[name], inclusive="right"))
+
+
+def vitals(raw: Path) -> pd.DataFrame:
+    """The monitors' tables are already wide, and stay so."""
+    parts = []
+    for table, names in MONITORS.items():
+        rows = read(raw, table, "observationoffset", **dict.fromkeys(names, "float32"))
+        signs = {name: possible(name, rows[column]) for column, name in names.items()}
+        parts.append(rows[[STAY, "offset"]].assign(**signs).dropna(subset=list(signs), how="all"))
+    return pd.concat(parts).groupby([STAY, "offset"]).median()
 
 
 def coded(
@@ -77,7 +120,11 @@ def coded(
 
 def conditions(raw: Path, patients: pd.DataFrame) -> Iterator[pd.DataFrame]:
     text = ["drugname", "dosage", "drugordercancelled", "prn"]
-    orders = read(raw, "medication", "drugstartoffset", text, drughiclseqno="float32")
+    numbers = dict.fromkeys(["drughiclseqno", "drugorderoffset", "drugstopoffset"], "float32")
+    orders = read(raw, "medication", "drugstartoffset", text, **numbers)
+    orders["offset"] = orders.offset.where(orders.offset != 0, orders.drugorderoffset)
+    withdrawn = (orders.drugstopoffset < orders.offset) & (orders.drugstopoffset != 0)
+    orders = orders[(orders.offset != 0) & ~withdrawn]
     orders["drug"] = orders.drugname.map(generic_name, na_action="ignore")
     commonest = orders.value_counts(["drughiclseqno", "drug"]).reset_index()
     by_code = commonest.drop_duplicates("drughiclseqno").set_index("drughiclseqno").drug
@@ -116,22 +163,23 @@ def lists(
     return pa.LargeListArray.from_arrays(bounds * width, values)
 
 
-def main(raw: Path, out: Path) -> None:
-    patients = read(raw, "patient", "hospitaladmitoffset", ["uniquepid", "gender", "age"])
-    wide = steps(raw)
-    parts = list(conditions(raw, patients))
+def write(
+    out: Path, subjects: pd.DataFrame, wide: pd.DataFrame, parts: Iterable[pd.DataFrame]
+) -> None:
+    """Split and shard. `subjects` has `group, age, sex`. `wide` goes by stay and minute."""
+    parts = list(parts)
     codes = pd.api.types.union_categoricals([part.pop("code") for part in parts])
     given = pd.concat(parts, ignore_index=True).assign(code=codes).sort_values([STAY, "offset"])
 
     owners = wide.index.get_level_values(0).to_numpy()
-    patients = patients[patients[STAY].isin(owners)].sort_values(STAY)
-    given = given[given[STAY].isin(patients[STAY])]
-    ids, receivers = patients[STAY].to_numpy(), given[STAY].to_numpy()
+    subjects = subjects[subjects[STAY].isin(owners)].sort_values(STAY)
+    given = given[given[STAY].isin(subjects[STAY])]
+    ids, receivers = subjects[STAY].to_numpy(), given[STAY].to_numpy()
     table = pa.table(
         {
             "subject_id": ids,
-            "age": by_category(patients.age, number).astype("float64"),
-            "sex": patients.gender.str.lower(),
+            "age": subjects.age,
+            "sex": subjects.sex,
             "steps.time": lists(owners, ids, wide.index.get_level_values(1).to_numpy() / 60),
             "steps.values": lists(owners, ids, wide.to_numpy("float32").ravel(), wide.shape[1]),
             "conditions.time": lists(receivers, ids, given.offset.to_numpy() / 60),
@@ -140,7 +188,7 @@ def main(raw: Path, out: Path) -> None:
         }
     )
     random = np.random.default_rng(0)
-    draw = random.random(len(patients.uniquepid.cat.categories))[patients.uniquepid.cat.codes]
+    draw = random.random(len(subjects.group.cat.categories))[subjects.group.cat.codes]
     subjects_per_shard = max(1, 2_000_000 * len(ids) // wide.size)
     for number_, split in enumerate(["train", "val", "test"]):
         members = random.permutation(np.flatnonzero(np.digitize(draw, [0.7, 0.85]) == number_))
@@ -148,6 +196,19 @@ def main(raw: Path, out: Path) -> None:
         for start in range(0, len(members), subjects_per_shard):
             shard = table.take(members[start : start + subjects_per_shard])
             pq.write_table(shard, out / split / f"{start}.parquet", compression="zstd")
+
+
+def main(raw: Path, out: Path) -> None:
+    patients = read(raw, "patient", "hospitaladmitoffset", ["uniquepid", "gender", "age"])
+    subjects = patients.assign(
+        group=patients.uniquepid,
+        age=by_category(patients.age, number).astype("float64"),
+        sex=patients.gender.str.lower(),
+    )
+    wide = steps(raw)
+    if any(raw.glob("vital*")):
+        wide = wide.join(vitals(raw), how="outer")
+    write(out, subjects, wide, conditions(raw, patients))
 
 
 if __name__ == "__main__":
