@@ -13,6 +13,8 @@ from clef_recipes.registry import SOURCES
 if TYPE_CHECKING:
     from clef.datasets.dataset import Dataset
 
+_MOST_VARIABLES = 60
+
 Out = Annotated[Path | None, typer.Option(help="The dataset to write.", show_default="data/NAME")]
 Demo = Annotated[bool, typer.Option("--demo", help="Download the open demo, and prepare that.")]
 NoDemo = Annotated[bool, typer.Option("--demo", hidden=True)]
@@ -85,6 +87,12 @@ def _print_summary(dataset: "Dataset") -> None:
     print_table("Rows", ["table", "outcome", "rows"], dataset.summary.rows())
     splits = [(name, *sizes.values()) for name, sizes in report["splits"].items()]
     print_table("Splits", ["split", "subjects", "steps"], splits)
+    if dataset.units:
+        shown = dataset.variables[:_MOST_VARIABLES]
+        units = [(name, dataset.units.get(name, "not stated")) for name in shown]
+        if more := len(dataset.variables) - len(shown):
+            units.append((f"and {more:,} more", "see --json"))
+        print_table("Units", ["variable", "unit"], units)
     contents = f"{len(dataset.variables):,} variables, {report['codes']:,} condition codes"
     results.print(f"Wrote {dataset.path}: {contents}, warm-up {dataset.warmup}.", soft_wrap=True)
     results.print(f"Next: clef fit {shlex.quote(str(dataset.path))}", soft_wrap=True)

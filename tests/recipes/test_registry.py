@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
+from clef.datasets.dataset import Dataset
 from clef.errors import ClefError
 from clef_cli.main import app
 from clef_recipes import prepare, registry, sources
@@ -91,3 +93,14 @@ from clef_recipes.meds import cohort_tables
 clef_recipes.eicu.recipe, icu.simulate, simulation.write, table.recipe
 """
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_any_source_merges_codes_and_prints_its_units(raw, tmp_path):
+    files = {
+        "events.csv": "subject_id,time,variable,value,unit\n1,0,weight,70,kg\n1,1,weight,71,kg",
+        "conditions.csv": "subject_id,time,code\n1,0,a\n1,0,b\n1,0,c",
+    }
+    printed = clef("prepare", "table", raw(files), "--out", tmp_path / "d", "--merge", "ab=a,b")
+    assert Dataset.open(tmp_path / "d").codes["code"].to_list() == ["ab", "c"]
+    assert re.search(r"weight\W+kg", printed)
+    assert "--merge" in clef("prepare", "eicu", "--help")

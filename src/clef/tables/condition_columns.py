@@ -10,6 +10,8 @@ from clef.tables import column_names
 from clef.tables.clock import MICROSECONDS_PER_HOUR
 from clef.tables.columns import Table
 from clef.tables.conversions import as_numbers, as_text, as_times, exactly
+from clef.tables.counts import distinct
+from clef.tables.units import is_rate
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +73,29 @@ def end_time(table: Table, start: pl.Expr) -> pl.Expr | None:
         return None
 
 
+def with_interval_doses(conditions: pl.LazyFrame, table: Table) -> pl.LazyFrame:
+    """Beside an end, a dose with no unit per time is the whole amount. A bare rate becomes that."""
+    if "end" not in conditions.collect_schema() or not table.find("value"):
+        return conditions
+    name, length = table.written_as(table.column("value")), pl.col("end") - pl.col("time")
+    if conditions.collect_schema()["time"].is_temporal():
+        length = length.dt.total_hours(fractional=True)
+    units = distinct(conditions.filter(length > 0).drop_nulls("value"), "unit").to_list()
+    if "rate" in _words(name) and units == [None]:
+        log.info(
+            "%r in %s has no unit, so each dose is that rate times its length.", name, table.label
+        )
+        return conditions.with_columns(value=pl.when(length > 0).then(pl.col("value") * length))
+    if "dos" in name.casefold() and not all(map(is_rate, units)):
+        log.warning(
+            "The conditions in %s have ends, so %r is read as the amount given from start to end. "
+            "If it is a daily dose or a rate, give it a unit such as mg/day.",
+            table.label,
+            name,
+        )
+    return conditions
+
+
 def _end(table: Table, clock: pl.DataType) -> pl.Expr | None:
     end = as_times(table.rows, "end", table.label)
     if not table.rows.select(end.is_not_null().any()).collect().item():
@@ -112,5 +137,9 @@ def _duration(table: Table, column: str, clock: pl.DataType) -> pl.Expr:
 
 def _hours_in(column: str) -> list[float]:
     """The unit of time that a column's name states, as in `duration_days`, if any."""
-    words = re.findall("[a-z]+", column.casefold())
+    words = _words(column)
     return [n for unit, n in _HOURS_IN.items() if any(re.fullmatch(unit, w) for w in words)]
+
+
+def _words(column: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column)]

@@ -7,7 +7,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables import column_names
 from clef.tables.columns import Columns, Table
-from clef.tables.condition_columns import end_columns
+from clef.tables.condition_columns import end_columns, not_given
 from clef.tables.conversions import as_numbers, as_text, exactly
 from clef.tables.counts import distinct
 
@@ -28,7 +28,7 @@ def measurements(events: Table, columns: Columns) -> Table:
 
 def conditions_among(events: Table, columns: Columns) -> Table | None:
     """The conditions that an events file names on its rows, or has columns for."""
-    doses = events.find_all(columns.dose)
+    doses = [name for name in events.find_all(columns.dose) if name != events.find("value")]
     if not (events.find(columns.code) or doses):
         return None
     named = [columns.code, columns.description, columns.dose_unit, columns.system]
@@ -41,8 +41,11 @@ def conditions_among(events: Table, columns: Columns) -> Table | None:
     if not table.find("code"):
         table = with_columns_as_codes(table, doses)
     table = table.where(as_text(table.rows, "code", table.label).is_not_null())
-    # A long table repeats a condition beside each variable.
-    return replace(table, rows=table.rows.unique(maintain_order=True).collect().lazy())
+    # A long table repeats a condition beside each variable, whose statuses may differ.
+    status = pl.when(not_given(table)).then(pl.lit("not given"))
+    rows = table.rows.with_columns(status=status)
+    rows = rows.drop(name for name in table.find_all(column_names.STATUSES) if name != "status")
+    return replace(table, rows=rows.unique(maintain_order=True).collect().lazy())
 
 
 def with_columns_as_codes(table: Table, doses: list[str]) -> Table:

@@ -1,6 +1,5 @@
 """A user's own files as checked tables. Preparing a dataset and asking a run both read them so."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,8 +7,8 @@ import polars as pl
 
 from clef.tables import nonmem
 from clef.tables.columns import STANDARD, Columns, Table
-from clef.tables.condition_columns import not_given
-from clef.tables.conversions import as_names, as_text, exactly
+from clef.tables.condition_columns import not_given, with_interval_doses
+from clef.tables.conversions import as_names, exactly, is_partial_date
 from clef.tables.counts import distinct
 from clef.tables.dates import DATED, at_end_of_day, in_one_zone, written_as_date
 from clef.tables.folders import open_table, sources_in
@@ -29,9 +28,7 @@ from clef.tables.standard import (
     same_id_type,
 )
 from clef.tables.subject_ids import with_ids_of
-from clef.tables.summary import Summary, drop_unless, note
-
-log = logging.getLogger(__name__)
+from clef.tables.summary import Summary, drop_unless
 
 _NO_VALUE = "value empty or not finite"
 _TEXT = ("variable", "code", "description", "unit", "system")
@@ -144,41 +141,33 @@ def _conditions(table: Table, columns: Columns, summary: Summary) -> pl.LazyFram
 
     def clean(rows: pl.LazyFrame) -> pl.LazyFrame:
         rows = drop_unless(rows, ~pl.col("withheld"), "not given, by its status").drop("withheld")
-        rows = _drop_unusable(rows, "code")
-        if "end" not in rows.collect_schema():
-            return rows
-        is_backwards = pl.col("end") < pl.col("time")
-        rows = note(rows, is_backwards, "ends before it starts, so read without its end")
-        return rows.with_columns(end=pl.when(~is_backwards).then("end"))
+        return _drop_unusable(rows, "code")
 
     conditions = summary.apply("conditions", parse_conditions(table, **others), clean)
     _require_few_unusable(table, conditions, "conditions", "code", summary)
-    return conditions
+    return with_interval_doses(conditions, table)
 
 
 def _drop_unusable(rows: pl.LazyFrame, item: str) -> pl.LazyFrame:
-    schema, time = rows.collect_schema(), pl.col("time")
-    has_time = time.is_finite() if schema["time"].is_float() else time.is_not_null()
-    return (
-        rows.pipe(drop_unless, pl.col("subject_id").is_not_null(), "no subject_id")
-        .pipe(drop_unless, has_time, "no time")
-        .pipe(drop_unless, pl.col(item).is_not_null(), f"no {item}")
-        .with_columns(pl.col(name).cast(pl.Categorical) for name in _TEXT if name in schema)
-    )
+    schema = rows.collect_schema()
+    for name in ("subject_id", "time", item):
+        is_filled = (
+            pl.col(name).is_finite() if schema[name].is_float() else pl.col(name).is_not_null()
+        )
+        rows = drop_unless(rows, is_filled, f"no usable {name}")
+    return rows.with_columns(pl.col(name).cast(pl.Categorical) for name in _TEXT if name in schema)
 
 
 def _require_few_unusable(
     table: Table, kept: pl.LazyFrame, role: str, item: str, summary: Summary
 ) -> None:
-    lacking = {
-        name: summary.count(role, f"dropped: no {name}") for name in ("subject_id", "time", item)
-    }
+    needed = ("subject_id", "time", item)
+    lacking = {name: summary.count(role, f"dropped: no usable {name}") for name in needed}
     if not any(lacking.values()):
         return
     total = sum(lacking.values()) + kept.select(pl.len()).collect().item()
-    time = table.column("time")
-    if table.rows.collect_schema()[time] == pl.String:
-        # `as_times` has judged the times that are written but can't be read, such as `2015-03`.
-        empty = table.rows.select(as_text(table.rows, time, table.label).is_null().mean())
-        lacking["time"] = min(lacking["time"], round(empty.collect().item() * total))
+    # Trials record old treatments with a year alone, so any number of those may be dropped.
+    partial = is_partial_date(table.rows, table.column("time"), table.label)
+    share = table.rows.select(partial.mean()).collect().item()
+    lacking["time"] = max(0, lacking["time"] - round(share * total))
     drop_or_refuse(lacking, total, table.label)

@@ -11,12 +11,12 @@ from clef import limits
 from clef.errors import ClefError
 from clef.tables import column_names
 from clef.tables.columns import Table, find_column, shown
-from clef.tables.conversions import as_results, as_text, numeric_columns
+from clef.tables.conversions import as_results, as_text, is_identifier, numeric_columns
 from clef.tables.streaming import batches_of, frame_of
 
 log = logging.getLogger(__name__)
 
-_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index|id|.*[ _]id")
+_NOT_A_VARIABLE = re.compile(r"(?i)split|group|index")
 _SAMPLE_ROWS = 100_000
 
 
@@ -26,7 +26,11 @@ def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) 
     taken = [find_column(columns, key) for key in keys]
     others = [name for name in columns if name not in taken]
     limits.require_within(limits.VARIABLES, len(others), label)
-    candidates = [name for name in others if not _NOT_A_VARIABLE.fullmatch(name.strip())]
+    candidates = [
+        name
+        for name in others
+        if not (_NOT_A_VARIABLE.fullmatch(name.strip()) or is_identifier(name))
+    ]
     names = numeric_columns(frame, candidates, bounds=True)
     if len(names) < len(candidates) or not names:  # perhaps a long table under other names
         repeated = frame.head(_SAMPLE_ROWS).select(**keys).collect().is_duplicated()
