@@ -8,7 +8,7 @@ import polars as pl
 from clef.tables import nonmem
 from clef.tables.columns import STANDARD, Columns, Table
 from clef.tables.condition_columns import not_given, with_interval_doses
-from clef.tables.conversions import as_names, exactly, is_partial_date
+from clef.tables.conversions import as_names, exactly
 from clef.tables.counts import distinct
 from clef.tables.dates import DATED, at_end_of_day, in_one_zone, written_as_date
 from clef.tables.folders import open_table, sources_in
@@ -29,6 +29,7 @@ from clef.tables.standard import (
 )
 from clef.tables.subject_ids import with_ids_of
 from clef.tables.summary import Summary, drop_unless
+from clef.tables.time_spellings import _PARTIAL_DATE
 
 _NO_VALUE = "value empty or not finite"
 _TEXT = ("variable", "code", "description", "unit", "system")
@@ -167,7 +168,11 @@ def _require_few_unusable(
         return
     total = sum(lacking.values()) + kept.select(pl.len()).collect().item()
     # Trials record old treatments with a year alone, so any number of those may be dropped.
-    partial = is_partial_date(table.rows, table.column("time"), table.label)
-    share = table.rows.select(partial.mean()).collect().item()
-    lacking["time"] = max(0, lacking["time"] - round(share * total))
+    time = table.column("time")
+    if table.rows.collect_schema()[time] in (pl.String, pl.Categorical):
+        partial = (
+            as_names(table.rows, time, table.label).str.contains(_PARTIAL_DATE).fill_null(False)
+        )
+        share = table.rows.select(partial.mean()).collect().item()
+        lacking["time"] = max(0, lacking["time"] - round(share * total))
     drop_or_refuse(lacking, total, table.label)
