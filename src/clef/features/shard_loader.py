@@ -30,7 +30,8 @@ class ShardLoader:
         conversions, cautions = _variable_conversions(dataset, schema)
         codes = dataset.codes.with_columns(stored="code")
         separated = separate_systems(codes.lazy(), schema.vocabulary.systems)
-        codes, changes, converted, lost = separated.rows.collect(), [], [], []
+        codes, changes = separated.rows.collect(), []
+        converted, lost = list[str](), list[str]()
         for stored, name in codes.select("stored", "code").rows():
             unit, wanted = dataset.dose_units.get(stored), schema.vocabulary.units.get(name)
             factor = conversion(unit, wanted) if unit and wanted else 1.0

@@ -120,7 +120,7 @@ def readings(written: str) -> tuple[Ratio, ...]:
 def registry() -> "pint.UnitRegistry[Any]":
     import pint
 
-    return pint.UnitRegistry(_DEFINITIONS.strip().splitlines())  # type: ignore[arg-type]
+    return pint.UnitRegistry(_DEFINITIONS.strip().splitlines())
 
 
 def _rewritten(text: str, rules: dict[str, str]) -> str:

@@ -121,12 +121,12 @@ def _rates_as_amounts(rows: pl.LazyFrame, wanted: Mapping[str, str]) -> pl.LazyF
     listed = [(*key, *change) for key, change in changes.items()]
     table = pl.LazyFrame(listed, {**columns, "per hour": pl.Float64}, orient="row")
     hours = (pl.col("end") - pl.col("time")).dt.total_hours(fractional=True)
-    amount = pl.when(hours > 0).then(pl.col("value") * pl.col("per hour") * hours)
+    given = pl.when(hours > 0).then(pl.col("value") * pl.col("per hour") * hours)
     return (
         rows.join(table, ["code", "unit"], "left", maintain_order="left")
         .with_columns(
-            value=pl.coalesce(amount, "value"),
-            unit=pl.when(amount.is_null()).then("unit").otherwise("amount unit"),
+            value=pl.coalesce(given, "value"),
+            unit=pl.when(given.is_null()).then("unit").otherwise("amount unit"),
         )
         .drop("amount unit", "per hour")
     )
@@ -172,7 +172,9 @@ class _Choice:
         if not stated:
             return cls(name, wanted, counts, dict.fromkeys(counts, SAME))
         unit = wanted or _commonest(stated, variable)
-        known = {spelling: conversion_between(spelling, unit, variable) for spelling in stated}
+        known: dict[str | None, Conversion | None] = {
+            spelling: conversion_between(spelling, unit, variable) for spelling in stated
+        }
         # Rows with no unit share that of the others, if the others have just one.
         scales = set(filter(None, known.values()))
         unstated = scales.pop() if len(scales) == 1 else None
