@@ -68,3 +68,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if 0 < abs(value) < 0.001 else f"{value:,.3f}"
     return "-" if value is None else str(value)
+
+
+def labelled(variable: str, unit: str | None) -> str:
+    return f"{variable} ({unit})" if unit else variable

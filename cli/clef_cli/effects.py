@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from clef.errors import ClefError, nearest
-from clef_cli.console import notes, print_json, print_table, results, significant
+from clef_cli.console import labelled, notes, print_json, print_table, results, significant
 
 if TYPE_CHECKING:
     from clef.effects.table import EffectTable
@@ -138,7 +138,7 @@ def _print_effects(found: "EffectTable") -> None:
         for (code, variable), rows in shown.group_by("code", "variable", maintain_order=True):
             dose, overlap = _dose(rows["dose"][0], rows["unit"][0]), rows["overlap"][0]
             print_table(
-                f"{code}{f', {dose},' if dose else ''} on {variable}"
+                f"{code}{f', {dose},' if dose else ''} on {labelled(variable, rows['variable_unit'][0])}"
                 + ("" if overlap is None else f" (overlap {overlap:.2f})"),
                 ["at", "treated", "crude", "estimate", "95% from", "to", "E-value", "verdict"],
                 (
@@ -151,7 +151,10 @@ def _print_effects(found: "EffectTable") -> None:
             "One usual dose: the clearest effects, each at one lag",
             ["effect", "at", "treated", "estimate", "95% from", "to", "verdict"],
             (
-                [f"{row['code']} on {row['variable']}", *cells(row, ["estimate", "lower", "upper"])]
+                [
+                    f"{row['code']} on {labelled(row['variable'], row['variable_unit'])}",
+                    *cells(row, ["estimate", "lower", "upper"]),
+                ]
                 for row in shown.iter_rows(named=True)
             ),
         )

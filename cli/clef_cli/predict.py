@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from clef.errors import ClefError
-from clef_cli.console import notes, print_json, print_table, significant
+from clef_cli.console import labelled, notes, print_json, print_table, significant
 
 if TYPE_CHECKING:
     from clef.inference.results import Edited, Prediction
@@ -185,7 +185,7 @@ def _print_summary(result: "Edited") -> None:
             ["variable", "at", "factual", "edited", "difference", "95% from", "to", "verdict"],
             (
                 [
-                    name,
+                    labelled(name, row.get("unit")),
                     row["at"],
                     *(significant(row[f], n) for f, n in _DIGITS.items()),
                     row["verdict"],

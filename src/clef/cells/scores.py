@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from clef.cells.programmes import by_time, own_genes, sample_steps
-from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import ranges
 from clef.features.histories import Histories
-from clef.features.schema import Schema
+from clef.features.shard_loader import ShardLoader
 
 
 @dataclass(frozen=True)
@@ -17,12 +16,11 @@ class TypicalCells:
     typical: dict[str, np.ndarray]  # [D, V] the training split's median and mean
 
     @classmethod
-    def of(cls, dataset: Dataset, schema: Schema) -> "TypicalCells | None":
+    def of(cls, load: ShardLoader) -> "TypicalCells | None":
         """None unless the dataset's steps are cells."""
-        if dataset.extra("cells") is None or not (shards := dataset.shards("train")):
+        if load.dataset.extra("cells") is None or not (shards := load.dataset.shards("train")):
             return None
-        training = (schema.align(shard.load(), dataset.variables) for shard in shards)
-        steps = sample_steps(training)
+        steps = sample_steps(map(load, shards))
         (days, median), (_, mean) = by_time(*steps, np.median), by_time(*steps, np.mean)
         return cls(days, {"day's median": median, "day's mean": mean})
 

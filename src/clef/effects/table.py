@@ -184,7 +184,8 @@ def effect_table(
         "q_value": q,
         "note": pl.Series(note.tolist(), dtype=pl.String).replace("", None),
     }
-    return pl.DataFrame(columns).fill_nan(None)
+    unit = pl.col("variable").replace_strict(schema.units, default=None, return_dtype=pl.String)
+    return pl.DataFrame(columns).fill_nan(None).with_columns(variable_unit=unit)
 
 
 def _figures(response: Response, lags: np.ndarray, is_guess: bool) -> dict[str, np.ndarray | float]:

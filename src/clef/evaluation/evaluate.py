@@ -1,6 +1,6 @@
 """Scoring a run on a split: every value after the warm-up steps is a target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -32,6 +32,7 @@ from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.sampling import scored_rows
+from clef.features.shard_loader import ShardLoader
 from clef.inference.cautions import OutOfRange
 from clef.inference.forecast import forecast
 from clef.inference.request import require_compatible
@@ -60,6 +61,7 @@ class Evaluation:
     zero_shot: pl.DataFrame | None  # MAE along counterfactual branches, a row a task and mode
     genes: pl.DataFrame | None  # for cells: more baselines, and without each factor's own gene
     cautions: list[str]
+    units: Mapping[str, str]
 
     @property
     def relative_mae(self) -> float | None:
@@ -75,6 +77,7 @@ class Evaluation:
             "subjects": self.subjects,
             "variables_left_out": self.left_out,
             "cautions": self.cautions,
+            "units": self.units,
             "models": models,
             "variables": self.variables.to_dicts(),
             "horizons": self.horizons.to_dicts(),
@@ -99,20 +102,21 @@ def evaluate(
 ) -> Evaluation:
     warmup = dataset.warmup if warmup is None else warmup
     _check(trained, dataset, split, warmup)
-    schema, mode = trained.schema.knowing(dataset.codes), trained.options.mode
+    load = ShardLoader.of(dataset, trained.schema)
+    schema, mode = load.schema, trained.options.mode
     autoregression = Autoregression.fit(
-        Histories.of(schema.align(shard.load(), dataset.variables), schema)
+        Histories.of(load(shard), schema)
         for shard in first_shards(dataset, "train", VALUES_FOR_VAR)
     )
     truth, plans = dataset.counterfactuals(), dataset.plans()
     if plans is not None:  # a plan may give a code that no record has
         schema = schema.knowing(plans.select("code", description="code"))
-    typical_cells, seen = TypicalCells.of(dataset, schema), 0
+    typical_cells, seen = TypicalCells.of(load), 0
     of_subjects, of_horizons, of_branches, answers = [], [], [], []
     counts = []
     of_genes: list[pl.DataFrame] = []
     for shard in dataset.shards(split):
-        trajectories = schema.align(shard.load(), dataset.variables)
+        trajectories = load(shard)
         histories = Histories.of(trajectories, schema)
         origins, rows = scored_rows(histories, mode, warmup)
         times = histories.rows.times[rows]
@@ -149,7 +153,8 @@ def evaluate(
         schema.clock.unit.strip(),
         zero_shot_mae(of_branches) if of_branches else None,
         mean_errors(of_genes, ["genes"]).sort("genes", maintain_order=True) if of_genes else None,
-        list(reduce(add, counts).cautions(schema)),
+        [*load.cautions, *reduce(add, counts).cautions(schema)],
+        schema.units,
     )
 
 

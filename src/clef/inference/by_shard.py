@@ -14,12 +14,13 @@ from clef.datasets.dataset import Dataset
 from clef.datasets.splits import SPLITS
 from clef.datasets.trajectories import positions
 from clef.errors import ClefError
-from clef.features.schema import Schema
+from clef.features.shard_loader import ShardLoader
 from clef.inference import queries
 from clef.inference.cautions import log_cautions
+from clef.inference.inputs import features_of
 from clef.inference.queries import QuerySource, TimeLike
 from clef.inference.questions import predict
-from clef.inference.request import Request, features_of, require_compatible
+from clef.inference.request import Request, require_compatible
 from clef.outputs import check_output, write_table
 from clef.tables.standard import same_id_type
 from clef.tables.streaming import frame_of
@@ -29,29 +30,29 @@ from clef.training.trained import Trained
 def predict_by_shard(trained: Trained, dataset: Dataset, at: QuerySource, out: str | Path) -> int:
     """Returns how many rows were written. Subjects come in the order of the shards."""
     out = check_output(out, [dataset.path, at])
-    counts = []
+    require_compatible(dataset, trained.schema)
+    load, counts = ShardLoader.of(dataset, trained.schema), []
 
     def table_of(request: Request) -> pl.DataFrame:
         prediction = predict(trained, request)
         counts.append(prediction.out_of_range)
         return prediction.table
 
-    tables = map(table_of, _requests(trained.schema, dataset, at))
+    tables = map(table_of, _requests(load, at))
     first = next(tables)
     write_table(frame_of(lambda _: chain([first], tables), first.schema), out)
     total = reduce(add, counts)
-    log_cautions(total.cautions(trained.schema))
+    log_cautions([*load.cautions, *total.cautions(trained.schema)])
     return total.queries * len(trained.schema.variables)
 
 
-def _requests(schema: Schema, dataset: Dataset, at: QuerySource) -> Iterator[Request]:
-    require_compatible(dataset, schema)
-    schema, time_type = schema.knowing(dataset.codes), dataset.time_type
+def _requests(load: ShardLoader, at: QuerySource) -> Iterator[Request]:
+    schema, dataset = load.schema, load.dataset
     everyone = dataset.subjects["subject_id"]
     features = features_of(everyone, dataset.subjects, schema)
     wanted = _wanted(at, dataset)
     for shard in (shard for split in SPLITS for shard in dataset.shards(split)):
-        part = shard.load()
+        part = load(shard)
         ids, own = part.subjects["subject_id"], wanted
         part = replace(part, subjects=features[positions(ids, everyone)])
         if isinstance(wanted, pl.DataFrame):
@@ -60,7 +61,7 @@ def _requests(schema: Schema, dataset: Dataset, at: QuerySource) -> Iterator[Req
         else:
             queries.require_within_limits(len(ids) * len(wanted), len(schema.variables))
         if len(part):
-            yield Request.of(schema, schema.align(part, dataset.variables), time_type, own)
+            yield Request.of(schema, part, dataset.time_type, own)
 
 
 def _wanted(at: QuerySource, dataset: Dataset) -> pl.DataFrame | list[TimeLike]:

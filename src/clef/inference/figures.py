@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from clef.datasets.trajectories import Trajectories
 from clef.errors import ClefError, nearest
 from clef.inference.forecast import Forecast
-from clef.inference.request import Request, most_measured, variable_index
+from clef.inference.inputs import variable_index
+from clef.inference.request import Request, most_measured
 from clef.inference.schedule import Schedule
 from clef.plots.cells import plot_paths
 from clef.plots.trajectory import (
@@ -35,7 +36,7 @@ def subject_figure(
 ) -> Figure:
     """`outcomes` holds events that the forecast was not given, to draw beside it.
 
-    `units` labels the axes of variables, and of `time`.
+    `units` labels the axes of `time`, and of variables in place of the run's own units.
     """
     schema, index = request.schema, _subject_index(request, subject)
     record, name = request.trajectories.take(np.array([index])), str(request.ids[index])
@@ -77,14 +78,16 @@ def subject_figure(
     )
     start = request.as_written(np.array([first_edit] if np.isfinite(first_edit) else []))
     frames = SubjectFrames(measured, futures, conditions, edits, start)
-    return plot_subject(name, frames, [schema.variables[c] for c in columns], units or {})
+    return plot_subject(
+        name, frames, [schema.variables[c] for c in columns], {**schema.units, **(units or {})}
+    )
 
 
 def cohort_figure(request: Request, summary: pl.DataFrame, variables: Sequence[str]) -> Figure:
     names = [request.schema.variables[column] for column in _columns(request, variables)]
     places = pl.DataFrame({"at": request.label, "x": request.time}).group_by("at").mean()
     rows = summary.filter(pl.col("variable").is_in(names)).join(places, "at", maintain_order="left")
-    return plot_cohort(rows, names, len(request.ids))
+    return plot_cohort(rows, names, len(request.ids), request.schema.units)
 
 
 def paths_figure(request: Request, arms: Mapping[str, Forecast]) -> Figure:

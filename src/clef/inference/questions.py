@@ -17,11 +17,12 @@ from clef.features.histories import Histories
 from clef.features.scaling import Scaling
 from clef.inference.cautions import OutOfRange, effect_cautions
 from clef.inference.forecast import forecast
+from clef.inference.inputs import variable_index
 from clef.inference.intervals import Interval
 from clef.inference.intervene import Intervention, intervene, scale_concepts
 from clef.inference.plans import Edit
 from clef.inference.queries import TimeLike, read_lag, read_times
-from clef.inference.request import Request, variable_index
+from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
 from clef.inference.rollout import roll_out
 from clef.inference.schedule import Schedule, new_codes
@@ -58,7 +59,8 @@ def edit(
     last_shared = histories.last_rows(np.arange(len(start)), start)
     pairs = Pairs(np.minimum(histories.origins(subject, time), last_shared[subject]), time, time)
     factual = roll_out(trained, request, start) if rollout else forecast(trained, histories, pairs)
-    cautions = list(OutOfRange.of(histories, pairs, trained.options.mode).cautions(schema))
+    out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
+    cautions = [*request.cautions, *out_of_range.cautions(schema)]
 
     queries = EffectQueries(subject, time, request.groups.of_query)
     no_cutoffs = np.full(len(start), np.inf)

@@ -1,6 +1,7 @@
 """A user's tables and query times, checked against a run."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,20 +12,16 @@ from clef.cells.annotated import cell_tables
 from clef.cells.expression import Cells, is_cells, read_cells
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories, positions
-from clef.errors import ClefError, nearest
+from clef.errors import ClefError
 from clef.features.schema import Schema
 from clef.inference import queries
+from clef.inference.inputs import features_of, read_inputs, require_clock
 from clef.inference.queries import QueryGroups, QuerySource, TimeLike, WrittenTime
-from clef.tables.clock import Clock
-from clef.tables.columns import find_column
 from clef.tables.reading import TableSource, label_of
-from clef.tables.spellings import spelled_as
 from clef.tables.standard import (
-    read_conditions,
-    read_events,
-    read_subjects,
     same_id_type,
 )
+from clef.tables.subject_ids import with_ids_of
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +37,7 @@ class Request:
     time: np.ndarray  # [Q]
     label: pl.Series  # [Q] such as "+6": queries with one label are averaged in a summary
     cells: Cells | None = None  # where the events were an expression matrix
+    cautions: Sequence[str] = ()  # about how the tables were read
 
     @classmethod
     def read(
@@ -54,37 +52,37 @@ class Request:
         if cells is not None:
             events, first_days = cell_tables(cells, schema.variables)
             subjects = first_days if subjects is None else subjects
-        measured, label = read_events(events, schema.columns), label_of(events, "events")
-        time_type = measured.collect_schema()["time"]
-        _require_clock(Clock.of(time_type), schema, label)
-        tables = [
-            measured,
-            read_conditions(conditions, measured, schema.columns, events),
-            read_subjects(subjects, measured, schema.columns),
-        ]
+        rows, given, features, cautions = read_inputs(schema, events, conditions, subjects)
+        time_type, asked = rows.schema["time"], []
         if is_table := queries.is_table(at):
-            tables.append(queries.read_queries(at, measured, schema.columns))
-        rows, given, features, *asked = pl.collect_all(same_id_type(*tables))
-        if rows.is_empty():
-            raise ClefError(f"{label} has no measurements.")
-        rows = _with_known_variables(rows, schema.variables, label)
-        given = spelled_as(given, schema.vocabulary.table["code"])
+            table = queries.read_queries(at, rows.lazy(), schema.columns)
+            table = with_ids_of(table, rows["subject_id"].unique(), label_of(at, "queries"))
+            frames = same_id_type(rows.lazy(), given.lazy(), features.lazy(), table)
+            rows, given, features, *asked = pl.collect_all(frames)
         ids = (asked[0] if is_table else rows)["subject_id"].unique().sort()
-        _check_overlap(ids, rows, label)
-        if (
-            conditions is not None
-            and given.height
-            and (positions(given["subject_id"], ids) < 0).all()
-        ):
+        _check_overlap(ids, rows, label_of(events, "events"))
+        if given.height and (positions(given["subject_id"], ids) < 0).all():
             log.warning("No condition belongs to a subject asked about. Check their ids.")
+        elif (
+            conditions is None
+            and cells is None
+            and given.is_empty()
+            and schema.vocabulary.slot_count
+        ):
+            log.warning(
+                "This run was trained with conditions, and none were given, so the subjects are "
+                "taken to have had no treatment. Give theirs with --conditions."
+            )
         wanted = asked[0] if is_table else queries.read_times(at)
         count = len(wanted) * (1 if is_table else len(ids))
         queries.require_within_limits(count, len(schema.variables))
-        trajectories = Trajectories.from_frames(
-            features_of(ids, features, schema), rows, given, schema.variables
-        )
+        features = features_of(ids, features, schema)
+        cautions += schema.statics.cautions(features)
+        trajectories = Trajectories.from_frames(features, rows, given, schema.variables)
         known = schema.knowing(given.select("code", "description"))
-        return replace(cls.of(known, trajectories, time_type, wanted), cells=cells)
+        return replace(
+            cls.of(known, trajectories, time_type, wanted), cells=cells, cautions=cautions
+        )
 
     @classmethod
     def of(
@@ -131,11 +129,16 @@ class Request:
         return pl.DataFrame([self.ids.gather(self.subject), self.as_written(self.time)])
 
     def table(self, **columns: np.ndarray) -> pl.DataFrame:
-        """`subject_id, time, variable`, then these [Q, V] arrays as columns."""
+        """`subject_id, time, variable`, then these [Q, V] arrays, then any `unit`."""
         variables = pl.Series("variable", self.schema.variables)
         query, variable = np.divmod(np.arange(len(self.time) * len(variables)), len(variables))
         values = [pl.Series(name, a.reshape(-1), nan_to_null=True) for name, a in columns.items()]
-        return self.keys[query].hstack([variables.gather(variable), *values])
+        return self.with_units(self.keys[query].hstack([variables.gather(variable), *values]))
+
+    def with_units(self, table: pl.DataFrame) -> pl.DataFrame:
+        if not (units := self.schema.units):
+            return table
+        return table.with_columns(unit=pl.col("variable").replace_strict(units, default=None))
 
 
 def most_measured(trajectories: Trajectories, variables: tuple[str, ...]) -> list[str]:
@@ -153,15 +156,7 @@ def last_measured(trajectories: Trajectories) -> np.ndarray:
 def require_compatible(dataset: Dataset, schema: Schema) -> None:
     if not set(dataset.variables) & set(schema.variables):
         raise ClefError(f"{dataset.path} has none of the run's variables. Name another dataset.")
-    _require_clock(dataset.clock, schema, dataset.path)
-
-
-def _require_clock(clock: Clock, schema: Schema, place: object) -> None:
-    if clock is not schema.clock:
-        raise ClefError(
-            f"Times in {place} are {clock}s, but the run was trained on {schema.clock}s. "
-            "Write them as in the training data."
-        )
+    require_clock(dataset.clock, schema, dataset.path)
 
 
 def _require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -> None:
@@ -170,26 +165,6 @@ def _require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -
             f"Subject {ids[int(lost[0])]} has no measurement to count a time from. "
             "Give an absolute time, or add its events."
         )
-
-
-def variable_index(name: str, variables: tuple[str, ...], place: str) -> int:
-    if name in variables:
-        return variables.index(name)
-    alike = [i for i, known in enumerate(variables) if known.casefold() == name.strip().casefold()]
-    if len(alike) != 1:
-        raise ClefError(
-            f"{place} has the variable {name!r}, which this run was not trained on. "
-            f"The nearest are {nearest(name, variables)}. Rename it or leave it out."
-        )
-    return alike[0]
-
-
-def _with_known_variables(
-    rows: pl.DataFrame, variables: tuple[str, ...], label: str
-) -> pl.DataFrame:
-    others = sorted(set(rows["variable"].unique()) - set(variables))
-    renamed = {name: variables[variable_index(name, variables, label)] for name in others}
-    return rows.with_columns(pl.col("variable").replace(renamed)) if renamed else rows
 
 
 def _check_overlap(ids: pl.Series, rows: pl.DataFrame, label: str) -> None:
@@ -206,16 +181,3 @@ def _check_overlap(ids: pl.Series, rows: pl.DataFrame, label: str) -> None:
             len(unmeasured),
             unmeasured[0],
         )
-
-
-def features_of(ids: pl.Series, features: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    rows = pl.Series(positions(ids, features["subject_id"]))
-    if rows.min() == -1:
-        rows = rows.replace(-1, None)
-    found = {name: find_column(features, name) for name in schema.statics.columns}
-    if absent := [name for name, column in found.items() if column is None]:
-        log.warning(
-            "No subjects table gives %s, so forecasts are a little less exact.", ", ".join(absent)
-        )
-    columns = {name: features[column].gather(rows) for name, column in found.items() if column}
-    return pl.DataFrame({"subject_id": ids, **columns})

@@ -28,7 +28,7 @@ class Prediction:
 
     @cached_property
     def cautions(self) -> list[str]:
-        return list(self.out_of_range.cautions(self.request.schema))
+        return [*self.request.cautions, *self.out_of_range.cautions(self.request.schema)]
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -120,7 +120,7 @@ class Edited:
                 "verdict": verdict,
             }
             tables.append(pl.DataFrame(columns))
-        return pl.concat(tables).fill_nan(None)
+        return self.request.with_units(pl.concat(tables).fill_nan(None))
 
     def to_anndata(self) -> Any:
         """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""

@@ -11,9 +11,10 @@ from clef.effects.arms import Course
 from clef.errors import ClefError
 from clef.features.doses import Doses
 from clef.features.histories import Histories
+from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give, Scale, Withhold
-from clef.inference.request import Request, variable_index
-from clef.tables.dose_units import conversion
+from clef.inference.request import Request
+from clef.tables.units import conversion
 
 LIKELY_UNIT_SLIP = 50  # times the usual dose, or that share of it
 
@@ -70,7 +71,7 @@ class Schedule:
             ones = np.ones_like(subjects)
             given.append(Doses(subjects, at, code * ones, amount * ones))
         recorded, added = Doses.recorded(histories), Doses.joined(given)
-        course = Course.of(recorded, withheld, added)
+        course = Course.of(recorded, withheld, added.as_usually_given(schema))
         return cls(added, recorded.take(withheld), course, factors, start, cautions)
 
     def factors_at(self, request: Request, once: bool) -> np.ndarray:

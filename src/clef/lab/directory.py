@@ -8,6 +8,7 @@ import polars as pl
 from clef.datasets.dataset import Dataset
 from clef.datasets.shards import Shard
 from clef.errors import ClefError
+from clef.features.schema import Schema
 from clef.lab.answers import described
 from clef.report.excerpt import Excerpt
 
@@ -15,8 +16,8 @@ HELD_OUT_FIRST = ("test", "val", "train")
 
 
 class Directory:
-    def __init__(self, dataset: Dataset, variables: tuple[str, ...]) -> None:
-        self.dataset, self._variables = dataset, variables
+    def __init__(self, dataset: Dataset, schema: Schema) -> None:
+        self.dataset, self._schema = dataset, schema
         self.record = lru_cache(32)(self._record)
         self._load, self._ids = lru_cache(1)(Shard.load), cache(_ids_in)
 
@@ -41,7 +42,8 @@ class Directory:
             for shard in self.dataset.shards(split):
                 if (row := self._ids(shard).index_of(subject)) is not None:
                     part = self._load(shard).take(np.array([row]))
-                    return Excerpt.of(self.dataset, part, self._variables), detail
+                    tables = Excerpt.of(self.dataset, part, self._schema.variables)
+                    return tables.in_units(self._schema.units), detail
         raise ClefError(f"{self.dataset.path} has no subject {subject!r}.")
 
 

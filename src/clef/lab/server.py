@@ -26,7 +26,8 @@ def open_sources(
 ) -> list[Source]:
     """With no folders: the newest run, and `study/`.
 
-    `units` labels variables and `time`, over what `recipe_units` knows from a dataset's source.
+    `units` labels variables and `time`, over the run's own units and what `recipe_units` knows
+    from a dataset's source.
     """
     for package in ("starlette", "uvicorn", "plotly"):
         require(package, "The lab")
@@ -43,7 +44,7 @@ def open_sources(
 
         sources.append(run := RunSource(folder, data))
         labelled.update(run.run.variables)
-        run.units = units or {}
+        run.units = {**run.schema.units, **(units or {})}
         try:
             run.overview()  # indexes the subjects now, and not while the page waits
             run.units = {**recipe_units(run.directory.dataset.source), **run.units}

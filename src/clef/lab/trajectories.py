@@ -13,8 +13,9 @@ from pydantic import Field
 
 from clef.errors import ClefError
 from clef.inference.forecast import Forecast
+from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give, Scale, Withhold
-from clef.inference.request import most_measured, variable_index
+from clef.inference.request import most_measured
 from clef.inference.results import Edited, Prediction
 from clef.lab.answers import Answer, Question, Search, View, command, matches
 from clef.lab.directory import Directory
@@ -83,7 +84,7 @@ class RunSource:
         dataset = self.run.dataset(self.data)
         if not set(dataset.variables) & set(self.run.variables):
             raise ClefError(f"{dataset.path} has none of the run's variables. Name other --data.")
-        return Directory(dataset, self.run.variables)
+        return Directory(dataset, self.schema)
 
     def overview(self) -> Answer:
         schema, timestamps = self.schema, self.schema.clock is Clock.TIMESTAMP

@@ -7,7 +7,18 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from clef.plots.style import BLUE, DIVERGING, GREY, INK, VERMILION, Chart, chart, look, shortened
+from clef.plots.style import (
+    BLUE,
+    DIVERGING,
+    GREY,
+    INK,
+    VERMILION,
+    Chart,
+    chart,
+    look,
+    shortened,
+    with_unit,
+)
 
 CURVES_ACROSS = 3
 MOST_CODES, MOST_VARIABLES = 24, 20
@@ -129,6 +140,6 @@ def _draw_curve(panel: Axes, curve: pl.DataFrame, unit: str) -> None:
     dose = "" if row["dose"] is None else f" {row['dose']:.5g} {row['unit'] or ''}".rstrip()
     panel.set_title(shortened(code.split("//")[-1], 30) + dose, fontsize=9.5)
     panel.set(
-        xlabel="Time since the dose" + f" ({unit})" * bool(unit),
-        ylabel=f"Change in {shortened(variable, 22)}",
+        xlabel=with_unit("Time since the dose", unit),
+        ylabel=with_unit(f"Change in {shortened(variable, 22)}", row["variable_unit"]),
     )

@@ -126,3 +126,7 @@ def _spell_out_logarithms(axes: Axes) -> None:
             axis.set_major_formatter("{x:g}")
         if isinstance(axis.get_minor_formatter(), LogFormatterMathtext):
             axis.set_minor_formatter(LogFormatter())
+
+
+def with_unit(label: str, unit: str | None) -> str:
+    return f"{label} ({unit})" if unit else label

@@ -11,7 +11,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from clef.plots.style import BLUE, GREY, INK, PALETTE, chart, shortened
+from clef.plots.style import BLUE, GREY, INK, PALETTE, chart, shortened, with_unit
 
 USUAL_PANELS, MOST_PANELS = 4, 24
 MOST_CODE_ROWS = 6
@@ -63,7 +63,9 @@ def plot_subject(
     return figure
 
 
-def plot_cohort(summary: pl.DataFrame, variables: Sequence[str], subjects: int) -> Figure:
+def plot_cohort(
+    summary: pl.DataFrame, variables: Sequence[str], subjects: int, units: Mapping[str, str]
+) -> Figure:
     """Each plan's mean difference from the factual future, with its 95% interval.
 
     `summary` has `plan, variable, at, difference, lower, upper`, and the place `x` of each `at`.
@@ -86,7 +88,8 @@ def plot_cohort(summary: pl.DataFrame, variables: Sequence[str], subjects: int) 
                 _draw_interval(panel, x, values, style, banded=True)
             panel.set_xticks(ticks["x"], ticks["at"])
             panel.set_xlim(places["x"][0] - span / 6, places["x"][-1] + span / 6)
-            panel.set(title=shortened(name, 36), xlabel="Query", ylabel="Edited minus factual")
+            change = with_unit("Edited minus factual", units.get(name))
+            panel.set(title=shortened(name, 36), xlabel="Query", ylabel=change)
         for unused in axes[len(variables) :]:
             unused.set_axis_off()
         figure.suptitle(f"Means over {subjects:,} subjects, with 95% intervals", x=0.01, ha="left")
@@ -97,7 +100,7 @@ def plot_cohort(summary: pl.DataFrame, variables: Sequence[str], subjects: int) 
 def _time_label(dtype: pl.DataType, units: Mapping[str, str]) -> str:
     if isinstance(dtype, pl.Datetime):
         return "Date and time (UTC)" if dtype.time_zone else "Date and time"
-    return f"Time ({units['time']})" if "time" in units else "Time"
+    return with_unit("Time", units.get("time"))
 
 
 def _plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:

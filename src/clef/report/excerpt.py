@@ -1,5 +1,6 @@
 """A few subjects of a dataset, as the tables that `Run.predict` and `Run.edit` take."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import polars as pl
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories
 from clef.tables.clock import Clock
+from clef.tables.units import harmonise
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Excerpt:
         order = np.random.default_rng(0).permutation(len(part))
         too_short = part.steps.lengths[order] <= dataset.warmup
         return cls.of(dataset, part.take(order[too_short.argsort(stable=True)][:count]), variables)
+
+    def in_units(self, units: Mapping[str, str]) -> "Excerpt":
+        """So that another dataset's measurements can be drawn beside a run's forecasts."""
+        return replace(self, events=harmonise(self.events.lazy(), "variable", units).rows.collect())
 
     def first_steps(self, steps: int) -> "Excerpt":
         """What was known at each subject's step of this number, or at its last if it has fewer."""

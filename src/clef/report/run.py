@@ -31,6 +31,7 @@ _HEADINGS = {
     "coverage": "90% coverage",
     "no_change_rmse": "RMSE of no change",
     "e_value": "E-value",
+    "variable_unit": "unit of the variable",
 }
 
 
@@ -52,6 +53,7 @@ def run_report(
     _counterfactuals(page, scores)
     _effects(page, trained)
     sample = Excerpt.sample(dataset, split, EXAMPLES, trained.schema.variables)
+    sample = sample.in_units(trained.schema.units)
     _examples(page, trained, sample, scores)
     page.write(out)
 
@@ -79,6 +81,10 @@ def _accuracy(page: Page, scores: Evaluation) -> None:
     )
     page.figure(scores.plot(), "Error and calibration, by variable and by horizon.")
     variables = scores.variables.filter(model="clef").drop("model")
+    if scores.units:
+        variables.insert_column(
+            1, pl.col("variable").replace_strict(scores.units, default=None).alias("unit")
+        )
     page.subheading("By variable").table(_headed(variables), "In each variable's own units.")
     if scores.left_out:
         page.paragraph(

@@ -85,7 +85,13 @@ class TrajectoryDataModule(LightningDataModule):
         shards = (shard.load() for shard in dataset.shards("train"))
         embedder = Embedder.chosen(self._options, dataset)
         schema = Schema.fit(
-            shards, dataset.variables, dataset.clock, dataset.codes, embedder, dataset.dose_units
+            shards,
+            dataset.variables,
+            dataset.clock,
+            dataset.codes,
+            embedder,
+            dataset.dose_units,
+            dataset.units,
         )
         if self.options.programmes:
             again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
