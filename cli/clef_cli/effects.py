@@ -137,8 +137,9 @@ def _print_effects(found: "EffectTable") -> None:
     if is_short:
         for (code, variable), rows in shown.group_by("code", "variable", maintain_order=True):
             dose, overlap = _dose(rows["dose"][0], rows["unit"][0]), rows["overlap"][0]
+            outcome = labelled(variable, rows["variable_unit"][0])
             print_table(
-                f"{code}{f', {dose},' if dose else ''} on {labelled(variable, rows['variable_unit'][0])}"
+                f"{code}{f', {dose},' if dose else ''} on {outcome}"
                 + ("" if overlap is None else f" (overlap {overlap:.2f})"),
                 ["at", "treated", "crude", "estimate", "95% from", "to", "E-value", "verdict"],
                 (

@@ -134,7 +134,9 @@ def by_cell(source: TableSource, column: str) -> tuple[pl.Series, np.ndarray]:
     value = require_column(frame, column, label)
     if key == value:
         raise ClefError(f"{label} has no column of cell ids. Name its first column id.")
-    rows = frame.select(id=as_names(frame, key, label), value=as_numbers(frame, value, label))
+    rows = frame.select(
+        id=as_names(frame, key, label), value=as_numbers(frame, value, label, allow_few=False)
+    )
     table = rows.drop_nulls("id").unique(maintain_order=True).collect()
     if len(repeated := table["id"].filter(table["id"].is_duplicated())):
         raise ClefError(f"{label} gives cell {repeated[0]!r} more than one {column}. Keep one.")
@@ -209,7 +211,9 @@ def _with_own_days(data: Any, column: str | None, label: str) -> tuple[Any, np.n
     column = require_column(map(str, data.obs.columns), column, f"obs of {label}", fix)
     written = data.obs[column].astype(str).str.replace(r"(?i)^(day|d)[ _]?", "", regex=True)
     frame = pl.DataFrame({column: written.where(data.obs[column].notna(), "").tolist()})
-    return data, frame.select(as_numbers(frame, column, label)).to_series().to_numpy()
+    return data, frame.select(
+        as_numbers(frame, column, label, allow_few=False)
+    ).to_series().to_numpy()
 
 
 def _with_listed_days(
