@@ -1,14 +1,32 @@
 """`clef seqcf`: sequential counterfactuals for a cohort."""
 
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+from clef_cli.registry_commands import Handler, _LazyCommand, given, with_options
 
 if TYPE_CHECKING:
     import polars as pl
 
+BUILD_HELP = "Build a cohort, with History, Past and Last periods, from dated and coded events."
+
+
+class _Commands(TyperGroup):
+    """`build` takes options from `prepare table`, which is imported only when they are needed."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        build = _LazyCommand("build", BUILD_HELP, _build_handler)
+        self.commands = {"study": self.commands["study"], "build": build, **self.commands}
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Build and audit a cohort, and estimate what earlier treatment would have changed.",
     no_args_is_help=True,
 )
@@ -47,19 +65,37 @@ def study(
     print(study_text(name), end="")
 
 
-@app.command()
+def _build_handler(_name: str) -> Handler:
+    from clef_recipes.sources.table import recipe
+
+    def column_options() -> None:
+        """Stands for the options of `prepare table` that name columns."""
+
+    @wraps(build)
+    def handler(**options: Any) -> None:  # a copy, because `with_options` changes its signature
+        build(**options)
+
+    parameters = signature(recipe, eval_str=True).parameters.values()
+    named = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
+    column_options.__signature__ = Signature(named)  # type: ignore[attr-defined]
+    return with_options(handler, column_options, after="lab")
+
+
 def build(
     source: Annotated[
         Path,
         typer.Argument(
             metavar="SOURCE",
-            help="A table of coded events, or a folder of tables, eICU, MIMIC-IV or MEDS.",
+            help="A table of coded events, or a folder of tables, eICU, MIMIC-IV, OMOP or MEDS.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="F", help="The cohort file to write.")] = Path(
         "cohort.parquet"
     ),
     study: Study = None,
+    conditions: Annotated[
+        Path | None, typer.Option(metavar="F", help="A further table of coded events.")
+    ] = None,
     subjects: Annotated[
         Path | None, typer.Option(metavar="F", help="Baseline covariates, one row per subject.")
     ] = None,
@@ -68,16 +104,16 @@ def build(
         typer.Option(metavar="NAME", help="Add an eICU or MIMIC-IV lab test to the routine panel."),
     ] = None,
     as_json: AsJson = False,
+    **columns: Any,
 ) -> None:
-    """Build a cohort, with History, Past and Last periods, from dated and coded events."""
     from clef.outputs import check_output, write_table
     from clef_cli import seqcf_views as show
     from clef_recipes.coded_events import build_cohort, locate, table_files
 
     # Only a database's recipe knows which of its files are read, so all are protected.
     tables = table_files(found := locate(source)).values() or found.rglob("*")
-    check_output(out, [*tables, subjects])
-    built = build_cohort(source, study, subjects, tuple(lab or ()))
+    check_output(out, [*tables, conditions, subjects])
+    built = build_cohort(source, study, subjects, tuple(lab or ()), conditions, **given(columns))
     write_table(built.cohort, out)
     show.result(built, show.build, as_json, out)
 

@@ -33,6 +33,7 @@ def result(found: Any, view: Callable[[Any], None], as_json: bool, *written: Pat
 
 
 def build(built: "Build") -> None:
+    _table("Events", built.rows)
     _table(built.study.name, built.steps)
     _table("Patients with each concept", built.concepts.rename({"such_as": "such as"}))
     patients, cases = built.cohort.height, built.cohort["outcome"].sum()

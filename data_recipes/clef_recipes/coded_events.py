@@ -1,15 +1,16 @@
 """Any source as the dated, coded events that `clef.seqcf.build` takes."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from clef.errors import ClefError
 from clef.seqcf.cohort.building import Build, build
 from clef.seqcf.cohort.study import StudySource, load_study
+from clef.tables import folders
 from clef.tables.standard import Tables
 from clef_recipes.registry import SIMULATORS, SOURCES
-from clef_recipes.sources import table
 
 
 def build_cohort(
@@ -17,19 +18,25 @@ def build_cohort(
     study: StudySource = None,
     subjects: str | Path | None = None,
     labs: tuple[str, ...] = (),
+    conditions: str | Path | None = None,
+    **columns: Any,
 ) -> Build:
-    """Build from an events file, a folder of tables, or a folder of eICU, MIMIC-IV or MEDS.
+    """Build from an events file, a folder of tables, or a folder of eICU, MIMIC-IV, OMOP or MEDS.
 
     The bare name of a source or simulator, such as `eicu`, means that folder under data/raw.
-    `labs` adds eICU or MIMIC-IV labs to the routine panel.
+    `labs` adds eICU or MIMIC-IV labs to the routine panel. `conditions` is a further table of
+    events, and `columns` are your names for the standard ones, as in `clef prepare table`.
     """
     study, path = load_study(study), locate(source)
     files = table_files(path)
+    further = [conditions] if conditions else []
     try:
-        if events := [files[role] for role in ("events", "conditions") if role in files]:
-            return build(events, subjects or files.get("subjects"), study)
+        if "events" in files or "conditions" in files:
+            own = [files[role] for role in ("events", "conditions") if role in files]
+            return build([*own, *further], subjects or files.get("subjects"), study, **columns)
         tables = _database_tables(path, ("panel", *labs))
-        return build([tables.events, tables.conditions], subjects or tables.subjects, study)
+        events = [tables.events, tables.conditions, *further]
+        return build(events, subjects or tables.subjects, study, **columns)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.
         raise ClefError(f"Can't read {path}: {str(error).splitlines()[0]}") from error
@@ -42,14 +49,14 @@ def locate(source: str | Path) -> Path:
     if not path.exists():
         raise ClefError(
             f"There is nothing at {path}. Name a table of coded events, or a folder of tables, "
-            "eICU, MIMIC-IV or MEDS. `clef simulate longcovid` makes one to try."
+            "eICU, MIMIC-IV, OMOP or MEDS. `clef simulate longcovid` makes one to try."
         )
     return path
 
 
 def table_files(path: Path) -> dict[str, Path]:
     """The tables of a source that is an events file, or a folder of them."""
-    return {"events": path} if path.is_file() else table.table_files(path)
+    return {"events": path} if path.is_file() else folders.table_files(path)
 
 
 def _database_tables(path: Path, labs: tuple[str, ...]) -> Tables:
@@ -60,6 +67,6 @@ def _database_tables(path: Path, labs: tuple[str, ...]) -> Tables:
             tables: Tables = module.cohort_tables(path, labs)
             return tables
     raise ClefError(
-        f"{path} has no events table, nor eICU's patient table, MIMIC-IV's hosp/ or MEDS's data/. "
-        "Name the folder that has one of them, or the events file itself."
+        f"{path} has no events table, nor eICU's patient table, MIMIC-IV's hosp/, OMOP's person "
+        "table or MEDS's data/. Name the folder that has one of them, or the events file itself."
     )

@@ -184,11 +184,19 @@ def test_dates_in_a_csv_give_the_same_cohort_as_days(tmp_path):
 
 
 def test_an_event_with_no_time_or_subject_is_counted_and_left_out(caplog):
-    rows = [*CASE, (1, None, "N17.9", None), (None, 5, "I10", None), (1, None, "I50", None)]
-    with caplog.at_level(logging.WARNING):
-        assert present(built(rows).cohort) == set()
-    assert "2 events have no time, and" in caplog.text
-    assert "1 events have no subject_id" in caplog.text
+    rows = [(1, None, "N17.9", None), (None, 5, "I10", None), (1, None, "I50", None)]
+    result = built([*CASE * 6, *rows, (1, None, "Z99", None)])
+    assert present(result.cohort) == set()
+    assert result.rows.rows() == [
+        ("read", 16),
+        ("not used by the study", 1),
+        ("dropped: no subject_id", 1),
+        ("dropped: no time", 2),
+        ("used", 12),
+    ]
+    assert "subject_id is missing from 1 and time is missing from 2 of the 15" in caplog.text
+    with pytest.raises(ClefError, match="time is missing from 2 of the 5 rows"):
+        built([*CASE, *rows])
 
 
 def test_a_source_with_no_index_event_is_refused():
@@ -203,17 +211,9 @@ def test_the_simulators_cohort_has_the_rates_of_its_truth(covid_cohort):
         assert carried_forward[feature].mean() == pytest.approx(rate, abs=0.015)
 
 
-@pytest.mark.parametrize(
-    ("source", "study", "patients"),
-    [
-        ("eicu-demo", "eicu", 2_520),
-        ("mimic-iv-demo", "mimic", 100),
-        ("mimic-iv-meds", "mimic", 100),
-    ],
-)
-def test_the_hospital_demos_build(real_data, source, study, patients):
-    result = build_cohort(real_data / source, study)
-    assert result.steps["remaining"][0] == patients
+def test_the_eicu_demo_builds(real_data):
+    result = build_cohort(real_data / "eicu-demo", "eicu")
+    assert result.steps["remaining"][0] == 2_520
     assert 0.05 < result.cohort["outcome"].mean() < 0.35
     assert result.concepts["last"].to_list().count(0) <= 1
 

@@ -8,15 +8,15 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.seqcf.cohort.eligibility import enrol, find_timeline
-from clef.seqcf.cohort.events import Events, read_coded_events
+from clef.seqcf.cohort.events import DAY, read_events
 from clef.seqcf.cohort.matching import with_pseudo_intervals
+from clef.seqcf.cohort.opening import open_tables
 from clef.seqcf.cohort.periods import period_bounds, period_features
 from clef.seqcf.cohort.reading import holds_dates
 from clef.seqcf.cohort.study import PERIODS, Study, StudySource, load_study
 from clef.seqcf.cohort.table import ID, OUTCOME
 from clef.tables.columns import column_key, require_column
 from clef.tables.reading import TableSource
-from clef.tables.standard import read_subjects, same_id_type
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,7 @@ class Build:
     cohort: pl.DataFrame
     steps: pl.DataFrame  # step, lost, remaining
     concepts: pl.DataFrame  # the codes that each concept matched, and its patients by period
+    rows: pl.DataFrame  # outcome, rows: what became of the events
     empty_last: int  # patients for whom the buffer leaves no Last period
     study: Study
 
@@ -35,6 +36,7 @@ class Build:
             "patients": self.cohort.height,
             "cases": self.cohort[OUTCOME].sum(),
             "empty_last": self.empty_last,
+            "rows": self.rows.to_dicts(),
             "steps": self.steps.to_dicts(),
             "concepts": self.concepts.to_dicts(),
         }
@@ -44,16 +46,19 @@ def build(
     events: TableSource | list[Any] | tuple[Any, ...],
     subjects: TableSource | None = None,
     study: StudySource = None,
+    **columns: Any,
 ) -> Build:
     """Make a cohort from one or more tables of `subject_id, time, code`.
 
-    `value` and `flag` columns say which lab results count.
-    The columns of `subjects` become covariates.
+    `value`, `unit` and `flag` columns say which lab results count. The columns of `subjects`
+    become covariates. `columns` are your names for the standard ones, as in `time="ONSET"`.
     """
     study = load_study(study)
-    rows = read_coded_events(events if isinstance(events, list | tuple) else [events], study)
-    rows, listed = same_id_type(rows, read_subjects(subjects))
-    coded = Events.scan(rows)
+    if not (study.index and study.outcome):
+        raise ClefError('Building needs the study to have index = ["CODE"] and outcome = ["CODE"].')
+    sources = events if isinstance(events, list | tuple) else [events]
+    tables, listed = open_tables(sources, subjects, columns, study)
+    coded, listed = read_events(tables, listed, study)
     everyone = _all_subjects(coded.subject_ids.to_frame(), listed.collect())
     timeline = find_timeline(coded, study)
 
@@ -74,7 +79,8 @@ def build(
     )
     empty_last = int((bounds["cutoff"] <= bounds["last_index"]).sum())
     _warn(summary, empty_last, cohort.height, study)
-    return Build(cohort, matched.flow(), summary, empty_last, study)
+    _warn_of_short_follow_up(matched.patients, study)
+    return Build(cohort, matched.flow(), summary, coded.counts, empty_last, study)
 
 
 def _all_subjects(with_events: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
@@ -121,4 +127,18 @@ def _warn(summary: pl.DataFrame, empty_last: int, patients: int, study: Study) -
             study.buffer_days,
             empty_last,
             patients,
+        )
+
+
+def _warn_of_short_follow_up(patients: pl.DataFrame, study: Study) -> None:
+    if study.observed_days_after_end is None:
+        return
+    controls = patients.filter(~pl.col(OUTCOME))
+    if short := int((controls["time_to_end"] < study.follow_up_days * DAY).sum()):
+        log.warning(
+            "%d of the %d controls were observed for less than the %g days of follow-up. Each is "
+            "known to be free of the outcome only for as long as its matched case took to have it.",
+            short,
+            controls.height,
+            study.follow_up_days,
         )

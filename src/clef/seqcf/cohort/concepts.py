@@ -1,127 +1,239 @@
-"""Which events count as which concept."""
+"""Which codes belong to which concept."""
 
-from collections.abc import Mapping
-from unicodedata import normalize
+import logging
+import re
 
-import numpy as np
 import polars as pl
 
-from clef.errors import ClefError
-from clef.seqcf.cohort.study import Codes
+from clef.seqcf.cohort.code_systems import (
+    DRUG_SYSTEMS,
+    ICD9,
+    ICD10,
+    LOINC,
+    TREATMENT_SYSTEMS,
+    families,
+    normalised,
+    spelled,
+)
+from clef.seqcf.cohort.study import Codes, Study
+from clef.tables.columns import shown
+
+log = logging.getLogger(__name__)
 
 _HIGH, _LOW = ("h", "hh", "high"), ("l", "ll", "low")
 _FLAGS = {"_h": _HIGH, "_l": _LOW, "_a": ("a", "aa", "abnormal", *_HIGH, *_LOW)}
 _SUFFIX = r"_([hla])$"
-# As in DIAGNOSIS//ICD//10//E119 and ICD10CM:E11.9, but not albumin/creatinine.
-_NAMESPACE = r"^(.*//|(icd[\w-]*|loinc|rxnorm|snomed\w*|atc|dx|rx|lab|med|drug|diagnosis)[/:_]\s*)"
-_OTHER_CODE_SYSTEMS = r"^[^/:]*(procedure|hcpcs|cpt|drg|pcs|proc)"  # E1130 is a wheelchair there
-_ICD9 = r"^\d{3}(\.\d\d?)?$|(diagnos|icd).*[/:]\s*(\d{3}|v\d\d|e\d{3})\.?\d{0,2}$"
-# Values this far from a threshold, nearly all of them, are in another unit.
-_FAR_ABOVE, _FAR_BELOW, _FEWEST_VALUES = 10, 5, 50
+
+_NEGATED = r"(not|non)[ _-]?(given|administered|done|taken|started|applied|performed|dispensed)"
+_WITHHELD = (
+    r"(with)?held|hold|refused|declined|missed|omitted|skipped|cancell?ed|voided|"
+    r"entered[ _-]in[ _-]error"
+)
+NOT_GIVEN = rf"(?i)(^|[\W_])({_NEGATED}|{_WITHHELD})($|[\W_])"
+# In a code, such a word must stand apart from the name: a missed abortion did happen.
+_NOT_GIVEN_CODE = (
+    rf"{_NEGATED}|(//|[(\[|:,]| - )\s*(dose |patient |pt )?({_WITHHELD})\b|"
+    rf"[ _/]({_WITHHELD})( dose| by .*)?$|^({_WITHHELD})\s*(dose|[:/-])"
+)
+
+_DRUG_NAMESPACE = r"^(drug|med|medication|rx|infusion\w*|prescription)[/:_]"
+_OTHER_NAMESPACE = r"^(lab|labs|measurement|diagnosis|dx|allergy)[/:_]"
+_DRUG_BEFORE_STATUS = r"^medication//([^/].*?)//"
+_CONCENTRATION = r"(?i)/d?l$|^([uµμm]i?u|[npuµμ]g|mcg)/ml$"
+# The words that turn a drug's name into that of a test, a diagnosis or a device.
+_BEFORE_NAME = r"\b(pro|(anti|non)[ -]?|(fasting|serum|plasma|allerg\w+ to|resistance to) )"
+_AFTER_NAME = (
+    r"(oma|ism|a?emia|[ _,(\[-]+(like|levels?|trough|peak|random|serum|plasma|fasting|assay|"
+    r"concentration|(auto)?antibod\w+|ab|resistan\w+|dependen\w+|allerg\w+|(units|mass|moles)/vol\w*))"
+    r"($|[\W_])"
+)
+_ICD10_SHAPE = re.compile(r"[a-z]\d(\d.*)?", re.IGNORECASE)
+_UNDOTTED_E_CODE = re.compile(r"e(0[0-3]|[89]\d)\d+", re.IGNORECASE)
+_DOTTED_E_CODE = re.compile(r"e\d{3}\.\d?", re.IGNORECASE)
 
 
-def match_codes(codes: pl.Series, concepts: Mapping[str, Codes], flagged: bool) -> pl.DataFrame:
-    """A row for each code of each concept, with what an event must show to count.
+def match_codes(kinds: pl.DataFrame, study: Study, flagged: bool) -> pl.DataFrame:
+    """A row for each kind of event of each concept, with what an event must show to count.
 
-    `concept` is a position in `concepts`. `flagged` says whether the events have a flag column,
-    and the `by_value` column whether an event of the code counts according to its value.
+    `kinds` has `code` and `measured`, and may have `system`, `unit` and `description`. `flagged`
+    says whether the events have a flag column. In the result, `concept` is a position in
+    `study.sought`, and `by_value` says whether an event counts according to its value.
     """
-    written = pl.col("code").str.normalize("NFKC").str.to_lowercase()
-    whole = written.str.replace_all(".", "", literal=True)
-    other_system = written.str.contains(_OTHER_CODE_SYSTEMS)
-    local = pl.when(other_system).then(whole).otherwise(whole.str.replace(_NAMESPACE, ""))
-    # Each code is compared whole, without its namespace (local), and without its flag too.
-    spellings = pl.DataFrame({"code": codes}).with_columns(
-        whole=whole,
-        local=local,
-        unflagged=local.str.replace(_SUFFIX, ""),
-        suffix=whole.str.extract(_SUFFIX),
-        icd9=written.str.contains(_ICD9) & ~other_system,
-    )
-    return pl.concat(
-        spellings.filter(_matches(name, wanted)).select(
-            "code", concept=pl.lit(position, pl.UInt32), **_criteria(name, wanted, flagged)
+    kinds, roles = _described(kinds), study.roles
+    has_icd10 = bool((kinds["family"] == ICD10).any())
+    found = []
+    for position, (name, wanted) in enumerate(study.sought.items()):
+        treatment = roles.get(name) == "intervention"
+        own = kinds.filter(_matches(name, wanted, treatment, has_icd10))
+        if treatment and own.height:
+            own = _without_tests_of_the_drug(own, name, wanted)
+        _warn_of_several_systems(own, name, wanted)
+        asked_for = any(re.search(NOT_GIVEN, term) for term in wanted.terms or [name])
+        found.append(
+            own.with_columns(
+                concept=pl.lit(position, pl.UInt32),
+                treatment=treatment,
+                must_be_given=not asked_for,
+                **_criteria(name, wanted, flagged),
+            )
         )
-        for position, (name, wanted) in enumerate(concepts.items())
+    return pl.concat(found).with_row_index("match")
+
+
+def _described(kinds: pl.DataFrame) -> pl.DataFrame:
+    absent = [name for name in ("system", "unit", "description") if name not in kinds.columns]
+    kinds = kinds.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+    whole, family = pl.col("whole"), pl.col("family")
+    # A procedure keeps its namespace, so that HCPCS//E1130 does not start with E11.
+    short = pl.when("procedure").then(whole).otherwise("local")
+    drug = whole.str.contains(_DRUG_NAMESPACE) | family.is_in(DRUG_SYSTEMS).fill_null(False)
+    no_drug = family.is_in([LOINC, ICD9, ICD10]) | pl.col("unit").str.contains(_CONCENTRATION)
+    description = pl.col("description").str.normalize("NFKC").str.to_lowercase()
+    words = pl.concat_str(
+        whole, description.str.replace_all(".", "", literal=True), separator=" ", ignore_nulls=True
+    )
+    return spelled(kinds).with_columns(
+        short=short,
+        words=words,
+        drug_name=whole.str.extract(_DRUG_BEFORE_STATUS).fill_null(""),
+        unflagged=short.str.replace(_SUFFIX, ""),
+        suffix=whole.str.extract(_SUFFIX),
+        not_given=whole.str.contains(_NOT_GIVEN_CODE),
+        drug=drug,
+        no_drug=~drug & (whole.str.contains(_OTHER_NAMESPACE) | no_drug.fill_null(False)),
     )
 
 
-def qualifies() -> pl.Expr:
-    """Whether an event, joined to its row of `match_codes`, counts."""
-    value = pl.col("value")
-    outside = ((value > pl.col("above")) | (value < pl.col("below"))).fill_null(False)
-    measured = value.is_not_null() & pl.coalesce("above", "below").is_not_null()
-    flag = pl.col("flags").str.contains("|" + pl.col("flag") + "|", literal=True).fill_null(False)
-    return pl.col("always") | pl.when(measured).then(outside).otherwise(flag)
+def lab_name(name: str) -> str | None:
+    """Glucose, for the concept Glucose_H."""
+    return name[:-2] if name[-2:].lower() in _FLAGS else None
 
 
-def depends_on_value(name: str, wanted: Codes) -> bool:
-    """Whether a concept is about an event's value: it has a threshold, or is named as if it had."""
-    return bool(_thresholds(wanted)) or name[-2:].lower() in ("_h", "_l")
+def _terms(name: str, wanted: Codes) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Prefixes and whole codes. With none listed, E11 finds E11.9, and Glucose_H glucose."""
+    if wanted.terms:
+        return wanted.prefixes, wanted.codes
+    return ((), (lab,)) if (lab := lab_name(name)) else ((name,), ())
 
 
-def require_usable_thresholds(measured: pl.DataFrame, concepts: Mapping[str, Codes]) -> None:
-    """Refuse a lab whose results would all count, or none. `measured` has `concept, value`."""
-    listed = list(concepts.items())
-    for (position,), rows in measured.sort("concept").group_by("concept", maintain_order=True):
-        (name, wanted), values = listed[position], rows["value"]
-        thresholds = _thresholds(wanted)
-        if not thresholds:
-            raise ClefError(
-                f"{name} matches measurements, and has no threshold, so every result would count. "
-                "Give it `above` or `below` in the study's [concepts], or the events a flag column."
-            )
-        if min(thresholds) <= 0 or len(values) < _FEWEST_VALUES:
-            continue
-        low, middle, high = np.quantile(values.to_numpy(), [0.02, 0.5, 0.98])
-        if low > _FAR_ABOVE * max(thresholds) or high < min(thresholds) / _FAR_BELOW:
-            raise ClefError(
-                f"The values of {name} are typically {middle:.3g}, far from its threshold "
-                f"of {thresholds[0]:g}, so their units differ. Set the threshold in the events' "
-                "units, under [concepts] in a --study file."
-            )
-
-
-def _thresholds(wanted: Codes) -> list[float]:
-    return [bound for bound in (wanted.above, wanted.below) if bound is not None]
-
-
-def _normalised(text: str) -> str:
-    return normalize("NFKC", text).lower().replace(".", "").strip()
-
-
-def _matches(name: str, wanted: Codes) -> pl.Expr:
-    whole, local = pl.col("whole"), pl.col("local")
-    listed = wanted.prefixes or wanted.codes or wanted.contains or wanted.icd9
-    # With nothing listed, a concept's name is its prefix: E11 finds E11.9, Glucose_H glucose.
-    stem = name[:-2] if name[-2:].lower() in _FLAGS else None
-    prefixes = wanted.prefixes if listed or stem else (name,)
-    exact = [_normalised(code) for code in (wanted.codes if listed or not stem else (stem,))]
-    return pl.any_horizontal(
-        local == _normalised(name) if stem else pl.lit(False),
-        *(spelling.is_in(exact) for spelling in (whole, local, pl.col("unflagged"))),
-        whole.str.split("//").list.eval(pl.element().is_in(exact)).list.any(),
-        *(
-            part.str.starts_with(_normalised(prefix))
-            for prefix in prefixes
-            for part in (whole, local)
-        ),
-        *(whole.str.contains(_normalised(word), literal=True) for word in wanted.contains),
-        *(pl.col("icd9") & local.str.starts_with(_normalised(prefix)) for prefix in wanted.icd9),
+def _matches(name: str, wanted: Codes, treatment: bool, has_icd10: bool) -> pl.Expr:
+    words, local = pl.col("words"), pl.col("local")
+    prefixes, codes = _terms(name, wanted)
+    system = families([wanted.system])[0] if wanted.system else None
+    # Terms with the same system are sought together, because a concept may list thousands.
+    groups: dict[tuple[bool, str | None, tuple[str, ...]], list[str]] = {}
+    for exact, terms in ((False, prefixes), (True, codes)):
+        for term in terms:
+            barred = () if system else _barred_systems(term, treatment, has_icd10)
+            groups.setdefault((exact, system, barred), []).append(normalised(term))
+        for family, term in _with_own_system(terms):
+            groups.setdefault((exact, family, ()), []).append(term)
+    found = pl.any_horizontal(
+        pl.col("short") == normalised(name) if lab_name(name) else pl.lit(False),
+        *(_has_term(terms, *key) for key, terms in groups.items()),
+        *(words.str.contains(normalised(word), literal=True) for word in wanted.contains),
+        *(pl.col("icd9") & local.str.starts_with(normalised(prefix)) for prefix in wanted.icd9),
     )
+    for word in wanted.excludes:
+        found &= ~words.str.contains(normalised(word), literal=True)
+    if lab_name(name) and not treatment:  # a dose of glucose is no result
+        found &= ~pl.col("drug") | _named_in_full(wanted, _DRUG_NAMESPACE)
+    return found
+
+
+def _has_term(
+    terms: list[str], exact: bool, system: str | None, barred: tuple[str, ...]
+) -> pl.Expr:
+    family = pl.col("family")
+    spellings = [pl.col(name) for name in ("whole", "local" if system else "short", "drug_name")]
+    if exact:
+        found = pl.any_horizontal(
+            *(spelling.is_in(terms) for spelling in (*spellings, pl.col("unflagged"))),
+            pl.col("whole").str.split("//").list.eval(pl.element().is_in(terms)).list.any(),
+        )
+    else:
+        found = pl.any_horizontal(s.str.starts_with(term) for term in terms for s in spellings)
+    if system:
+        return found & (family == system).fill_null(~pl.col("procedure"))
+    return found & ~family.is_in(barred).fill_null(False) if barred else found
+
+
+def _with_own_system(terms: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The system and the bare code of each term that is written as SNOMED:44054006 is."""
+    named = [term for term in terms if re.search("[/:]", term)]
+    if not named:
+        return []
+    parts = spelled(pl.DataFrame({"code": named}).with_columns(system=pl.lit(None, pl.String)))
+    return parts.filter(pl.col("local") != "").select("in_code", "local").drop_nulls().rows()
+
+
+def _barred_systems(term: str, treatment: bool, has_icd10: bool) -> tuple[str, ...]:
+    """A term in the shape of ICD-10 is taken for ICD-10, and not for the codes that resemble it."""
+    if not _ICD10_SHAPE.fullmatch(term):
+        return ()
+    # ICD-9 has V58 too, and E878.1. E876 may be E87.6, unless the events have no ICD-10.
+    may_be_icd9 = (
+        term[0] in "Vv"
+        or _DOTTED_E_CODE.fullmatch(term)
+        or (_UNDOTTED_E_CODE.fullmatch(term) and not has_icd10)
+    )
+    return (
+        *([] if may_be_icd9 else [ICD9]),
+        *([ICD10] if _DOTTED_E_CODE.fullmatch(term) else []),
+        *([] if treatment else TREATMENT_SYSTEMS),
+    )
+
+
+def _named_in_full(wanted: Codes, namespace: str) -> bool:
+    return any(re.search(namespace, normalised(term)) for term in wanted.terms)
+
+
+def _without_tests_of_the_drug(own: pl.DataFrame, name: str, wanted: Codes) -> pl.DataFrame:
+    """Insulin-like growth factor, a serum insulin and insulin resistance are not insulin."""
+    prefixes, codes = _terms(name, wanted)
+    words, other = pl.col("words"), pl.lit(False)
+    terms = map(normalised, (*prefixes, *wanted.contains))
+    if names := "|".join(pl.escape_regex(term) for term in terms if not re.search(r"\d", term)):
+        altered = f"{_BEFORE_NAME}({names})|({names}){_AFTER_NAME}"
+        other = words.str.contains(altered) & ~pl.col("drug")
+        if not _named_in_full(wanted, _OTHER_NAMESPACE):
+            other |= words.str.contains(names) & pl.col("no_drug")
+    other &= ~pl.col("whole").is_in([normalised(code) for code in codes])
+    # Where measurements and conditions have a table each, the drug is among the conditions.
+    other |= pl.col("measured") & (~pl.col("measured") & ~other).any()
+    if left_out := own.filter(other)["code"].unique().sort().to_list():
+        log.info(
+            "Not counted as %s, because they name a test or a diagnosis: %s.", name, shown(left_out)
+        )
+    return own.filter(~other)
+
+
+def _warn_of_several_systems(own: pl.DataFrame, name: str, wanted: Codes) -> None:
+    if wanted.system or own["family"].drop_nulls().n_unique() < 2:
+        return
+    prefixes, codes = _terms(name, wanted)
+    local = pl.col("local")
+    for term in (term for term in (*prefixes, *codes) if re.search(r"\d", term)):
+        bare = normalised(term)
+        same = own.filter(local == bare if term in codes else local.str.starts_with(bare))
+        if len(systems := same["family"].drop_nulls().unique().sort()) > 1:
+            log.warning(
+                "%s of %s matches codes of %s. Give the concept a `system` in the study.",
+                term,
+                name,
+                " and of ".join(systems),
+            )
 
 
 def _criteria(name: str, wanted: Codes, flagged: bool) -> dict[str, pl.Expr]:
     flags = tuple(flag.lower() for flag in wanted.flags) or _FLAGS.get(name[-2:].lower(), ())
-    threshold = bool(_thresholds(wanted))
+    threshold = bool(wanted.thresholds)
     unconditional = not (threshold or wanted.flags or (flags and flagged))
+    named_for_value = name[-2:].lower() in ("_h", "_l")
     suffix = pl.col("suffix")
     by_suffix = pl.when(suffix.is_not_null()).then(suffix.is_in(flags)) if flags else pl.lit(None)
     return {
         "always": pl.coalesce(by_suffix, pl.lit(unconditional)).cast(pl.Boolean),
-        "by_value": by_suffix.is_null()
-        & pl.lit(depends_on_value(name, wanted) and (threshold or unconditional)),
-        "above": pl.lit(wanted.above, pl.Float64),
-        "below": pl.lit(wanted.below, pl.Float64),
+        "by_value": by_suffix.is_null() & pl.lit(threshold or (named_for_value and unconditional)),
         "flags": pl.lit(f"|{'|'.join(flags)}|"),
     }

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from clef.errors import ClefError, nearest
-from clef.seqcf.cohort.events import DAY, Events, warn_left_out
-from clef.seqcf.cohort.study import Codes, Study
+from clef.seqcf.cohort.events import DAY, Events
+from clef.seqcf.cohort.study import END, INDEX, OUTCOME_EVENT, Study
 from clef.seqcf.cohort.table import OUTCOME
 
 log = logging.getLogger(__name__)
@@ -39,23 +39,17 @@ class Timeline:
 
 
 def find_timeline(events: Events, study: Study) -> Timeline:
-    if not (study.index and study.outcome):
-        raise ClefError('Building needs the study to have index = ["CODE"] and outcome = ["CODE"].')
-    required = {"the index": study.index, "the outcome": study.outcome}
-    wanted = required | {"the end": study.end or Codes()}
-    found = events.of(wanted)[0].unique().collect(engine="streaming")
-    warn_left_out(found["time"].null_count(), "time, though they mark the index or the outcome")
-    tables = [found.drop_nulls().filter(concept=i).drop("concept") for i in range(len(wanted))]
-    for (name, codes), table in zip(required.items(), tables, strict=False):
-        if table.is_empty():
-            sought = [*codes.prefixes, *codes.codes, *codes.contains, *codes.icd9]
+    found = {name: events.times_of(name) for name in (INDEX, OUTCOME_EVENT, END)}
+    for name in (INDEX, OUTCOME_EVENT):
+        if found[name].is_empty():
+            terms = study.sought[name].terms
             raise ClefError(
-                f"No event matches {name} of the study {study.name!r}: {', '.join(sought)}. The "
-                f"nearest codes are {nearest(next(iter(sought), ''), events.codes)}.\n"
+                f"No event matches {name} of the study {study.name!r}: {', '.join(terms)}. The "
+                f"nearest codes are {nearest(next(iter(terms), ''), events.codes)}.\n"
                 "Give --study a file of your own (`clef seqcf study` prints one to start from), "
                 "or --study eicu for eICU, or --study mimic for MIMIC-IV and its MEDS form."
             )
-    return Timeline(*tables)
+    return Timeline(*found.values())
 
 
 def enrol(subjects: pl.DataFrame, timeline: Timeline, study: Study) -> Enrolment:
@@ -91,14 +85,23 @@ def _with_follow_up(subjects: pl.DataFrame, timeline: Timeline, study: Study) ->
         return events.join(first, on="subject_id").group_by("subject_id").agg(**columns)
 
     patients = subjects.select("subject_id", *(["group"] if "group" in subjects.columns else []))
+    days_after = study.observed_days_after_end
+    if days_after is None:
+        time_to_end = time_to_event
+    else:
+        time_to_end = elapsed.max().clip(lower_bound=0) + round(days_after * DAY)
     for part in (
         first,
         by_subject(
             timeline.outcome, prior_outcome=(elapsed <= 0).any(), time_to_outcome=time_to_event
         ),
-        by_subject(timeline.end, time_to_end=time_to_event),
+        by_subject(timeline.end, time_to_end=time_to_end),
     ):
         patients = patients.join(part, on="subject_id", how="left", maintain_order="left")
-    follow_up = pl.min_horizontal("time_to_end", round(study.follow_up_days * DAY))
+    follow_up = pl.lit(round(study.follow_up_days * DAY))
+    if days_after is None:
+        follow_up = pl.min_horizontal("time_to_end", follow_up)
+    else:  # any recorded outcome counts, and a patient with no end event is observed from the index
+        patients = patients.with_columns(pl.col("time_to_end").fill_null(round(days_after * DAY)))
     is_case = (pl.col("time_to_outcome") <= follow_up).fill_null(False)
     return patients.with_columns(is_case.alias(OUTCOME))

@@ -68,14 +68,16 @@ def _assign_intervals(
         int
     )
 
-    assigned = np.full(len(follow_up), np.nan)
+    # In plain lists, because NumPy is slow at one element at a time.
+    assigned, candidates = [np.nan] * len(follow_up), by_follow_up.tolist()
     risk_set: list[int] = []
     admitted = 0
-    for interval, eligible, quota in zip(intervals, available, quotas, strict=True):
-        risk_set += by_follow_up[admitted:eligible].tolist()
+    cases = zip(intervals.tolist(), available.tolist(), quotas.tolist(), strict=True)
+    for interval, eligible, quota in cases:
+        risk_set += candidates[admitted:eligible]
         admitted = eligible
-        for draw in rng.random(min(quota, len(risk_set))):
+        for draw in rng.random(min(quota, len(risk_set))).tolist():
             pick = int(draw * len(risk_set))
             risk_set[pick], risk_set[-1] = risk_set[-1], risk_set[pick]
             assigned[risk_set.pop()] = interval
-    return assigned
+    return np.array(assigned)

@@ -6,7 +6,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.limits import require_within
 from clef.seqcf.cohort import limits
-from clef.seqcf.cohort.events import DAY, Events, warn_left_out
+from clef.seqcf.cohort.events import DAY, Events
 from clef.seqcf.cohort.study import PERIODS, Codes, Study
 from clef.seqcf.cohort.table import HISTORY, LAST, PAST
 
@@ -32,7 +32,7 @@ def period_features(
     width = len(concepts) * len(PERIODS)
     require_within(limits.COLUMNS, width, "the study's concepts")
     require_within(limits.BUILT_CELLS, width * bounds.height, "the cohort")
-    events, matched = source.of(concepts)
+    events = source.rows.filter(pl.col("concept") < len(concepts))
     time = pl.col("time")
     period = (
         pl.when(time < pl.col("first_index"))
@@ -43,18 +43,14 @@ def period_features(
     )
     cells = (
         events.join(bounds.with_row_index().lazy(), on="subject_id", build_side="force_right")
-        .filter(time.is_null() | (time < pl.col("cutoff")))
-        .select("index", "time", column=(pl.col("concept") * len(PERIODS) + period).cast(pl.UInt32))
+        .filter(time < pl.col("cutoff"))
+        .select("index", column=(pl.col("concept") * len(PERIODS) + period).cast(pl.UInt32))
     )
     present = np.zeros((width, bounds.height), np.int8)
-    undated = 0
     for batch in cells.collect_batches(engine="streaming"):
-        dated = batch.drop_nulls("time")
-        undated += batch.height - dated.height
-        present[dated["column"].to_numpy(), dated["index"].to_numpy()] = 1
-    warn_left_out(undated, "time")
+        present[batch["column"].to_numpy(), batch["index"].to_numpy()] = 1
     names = [f"{concept}_{period}" for concept in concepts for period in PERIODS]
-    by_concept = dict(matched.group_by("concept").agg("code").iter_rows())
+    by_concept = dict(source.matched.group_by("concept").agg("code").iter_rows())
     codes = [by_concept.get(position, []) for position in range(len(concepts))]
     summary = {
         "concept": list(concepts),

@@ -19,9 +19,9 @@ from clef.seqcf.cohort.table import (
     Cohort,
     Feature,
 )
-from clef.tables.columns import column_key, find_column, require_column
+from clef.tables.columns import Table, column_key, find_column, require_column
 from clef.tables.conversions import as_feature, as_ids, exactly
-from clef.tables.reading import TableSource, label_of, read_table
+from clef.tables.reading import TableSource
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def read_cohort(source: CohortSource, study: StudySource = None) -> Cohort:
         if study is None or load_study(study) == source.study:
             return source
         return replace(read_cohort(source.frame, study), label=source.label)
-    cohort = read_cohort_rows(source, load_study(study), "cohort")
+    cohort = _read_rows(Table.open(source, "cohort"), load_study(study))
     ids = cohort.frame[ID]
     if ids.n_unique() < len(ids):
         repeated = ids.filter(ids.is_duplicated())[0]
@@ -47,9 +47,22 @@ def read_cohort(source: CohortSource, study: StudySource = None) -> Cohort:
     return cohort
 
 
-def read_cohort_rows(source: TableSource, study: Study, name: str) -> Cohort:
-    """Rows in cohort format, any number for each patient."""
-    table, label = read_table(source, name), label_of(source, name)
+def read_counterfactuals(source: TableSource, cohort: Cohort) -> Cohort:
+    """Rows in cohort format, any number for each patient.
+
+    Their outcome is not audited, and other tools write a predicted risk there, so it is not read.
+    Nor is any other column that the cohort lacks, unless it is named as a feature.
+    """
+    table = Table.open(source, "counterfactuals").without([OUTCOME])
+    ids = table.find([ID, "subject_id"])
+    unused = [
+        n for n in table.names if not (n == ids or split_feature(n) or n in cohort.covariates)
+    ]
+    return _read_rows(table.without(unused) if ids else table, cohort.study)
+
+
+def _read_rows(opened: Table, study: Study) -> Cohort:
+    table, label = opened.rows, opened.label
     columns = table.collect_schema().names()
     require_within(limits.COLUMNS, len(columns), label)
     features = _without_text_histories(_features(columns, study, label), table)

@@ -21,6 +21,7 @@ from clef.outputs import read_manifest
 
 PERIODS = ("history", "past", "last")
 ROLES = ("immutable", "controllable", "intervention")
+INDEX, OUTCOME_EVENT, END = "the index", "the outcome", "the end"  # as messages name them
 BUILT_IN = ("longcovid", "eicu", "mimic")
 # A fitted study's folder. Its models name their columns by position, so a change to Design needs
 # a new version.
@@ -41,7 +42,11 @@ def split_feature(name: str) -> tuple[str, int] | None:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    """A list of text. A code such as 44054006 needs no quotes."""
+    items = [value] if type(value) in (str, int) else value
+    if not isinstance(items, list):
+        return items
+    return [str(item) if type(item) is int else item for item in items]
 
 
 def _edge(value: Any) -> Any:
@@ -74,10 +79,27 @@ class Codes(_Section):
     prefixes: Names = ()
     codes: Names = ()
     contains: Names = ()
+    excludes: Names = ()
+    system: str | None = None  # of `prefixes` and `codes`
     icd9: Names = ()
     above: float | None = None
     below: float | None = None
+    unit: str | None = None  # of `above` and `below`
     flags: Names = ()
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return (*self.prefixes, *self.codes, *self.contains, *self.icd9)
+
+    @property
+    def thresholds(self) -> list[float]:
+        return [bound for bound in (self.above, self.below) if bound is not None]
+
+    @model_validator(mode="after")
+    def _unit_is_of_a_threshold(self) -> Self:
+        if self.unit and not self.thresholds:
+            raise ValueError("`unit` is that of a threshold. Add `above` or `below`")
+        return self
 
 
 CodeSet = Annotated[
@@ -124,6 +146,7 @@ class Study(_Section):
     index: CodeSet | None = None
     outcome: CodeSet | None = None
     end: CodeSet | None = None
+    observed_days_after_end: float | None = Field(default=None, ge=0, le=100_000)
     follow_up_days: float = Field(default=365, gt=0, le=100_000)
     buffer_days: float = Field(default=30, ge=0, le=100_000)
     time_unit: Literal["days", "hours", "minutes"] = "days"
@@ -151,6 +174,12 @@ class Study(_Section):
         return dict.fromkeys(self.roles, Codes()) | defined
 
     @property
+    def sought(self) -> dict[str, Codes]:
+        """The codes of all the concepts, and then of the events that set a patient's timeline."""
+        timeline = {INDEX: self.index, OUTCOME_EVENT: self.outcome, END: self.end}
+        return self.all_concepts | {name: codes for name, codes in timeline.items() if codes}
+
+    @property
     def pathway_edges(self) -> list[tuple[str, str]]:
         return [(drug, target) for drug, targets in self.pathways.items() for target in targets]
 
@@ -175,6 +204,12 @@ class Study(_Section):
                     "Reverse or remove it"
                 )
         return rules
+
+    @model_validator(mode="after")
+    def _observed_after_an_end(self) -> Self:
+        if self.observed_days_after_end is not None and not self.end:
+            raise ValueError("observed_days_after_end counts from the last `end` event. Add `end`")
+        return self
 
     @model_validator(mode="after")
     def _without_cycles(self) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from clef.seqcf.cohort.reading import read_cohort_rows
+from clef.seqcf.cohort.reading import read_counterfactuals
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import ID, Cohort, Feature
 from clef.seqcf.models.structural import StructuralModel
@@ -48,7 +48,7 @@ def check_counterfactuals(
     structural_model: StructuralModel, cohort: Cohort, counterfactuals: TableSource
 ) -> Verdicts:
     design = structural_model.design
-    given = read_cohort_rows(counterfactuals, cohort.study, "counterfactuals")
+    given = read_counterfactuals(counterfactuals, cohort)
     patients = cohort.take(cohort.rows_of(given.frame[ID], given.label))
     proposed = _with_changes(patients, given)
     coded, stated = design.encode(patients), design.encode(proposed)
