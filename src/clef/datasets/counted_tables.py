@@ -43,7 +43,7 @@ class CountedTables:
             raise ClefError("The events table has no measurements: no row of it has a value.")
         width = len(tables.dense.variables if tables.dense else variables)
         limits.require_within(limits.VARIABLES, width, "the events")
-        _require_few_enough_steps(events, measured[ROWS], width)
+        _require_few_enough_steps(events, measured, width)
 
         separated = separate_systems(conditions)
         wanted = {
@@ -106,18 +106,29 @@ def _as_items(rows: pl.LazyFrame, column: str, **more: pl.Expr) -> pl.LazyFrame:
     return rows.select("subject_id", "time", item, pl.col("value").cast(pl.Float32), **more)
 
 
-def _require_few_enough_steps(events: pl.LazyFrame, rows: pl.Series, width: int) -> None:
-    def check(steps: pl.Series) -> None:
-        longest, total = int(steps.to_numpy().max()), int(steps.sum())
-        limits.require_within(limits.STEPS, longest, "the events")
-        limits.require_within(limits.SUBJECT_VALUES, longest * width, "the events")
-        limits.require_within(limits.VALUES, total * width, "the events")
+def _require_few_enough_steps(events: pl.LazyFrame, counts: pl.DataFrame, width: int) -> None:
+    """There are never more steps than rows, so steps are counted only where rows are too many."""
+    most = min(limits.STEPS.most, limits.SUBJECT_VALUES.most // width)
+    long = counts.filter(pl.col(ROWS) > most).sort(ROWS, descending=True)["subject_id"]
+    for subjects in (long.head(1), long.tail(-1)):  # the longest alone is quick, and likeliest
+        if len(subjects):
+            own = events.filter(pl.col("subject_id").is_in(subjects.implode()))
+            steps = _most_steps(own) if len(subjects) > 1 else _distinct_times(own)
+            limits.require_within(limits.STEPS, steps, "the events")
+            limits.require_within(limits.SUBJECT_VALUES, steps * width, "the events")
+    if counts[ROWS].sum() * width > limits.VALUES.most:
+        steps = count_by(events, ["subject_id", "time"]).height
+        limits.require_within(limits.VALUES, steps * width, "the events")
 
-    try:
-        check(rows)  # there are never more steps than rows, and rows are far cheaper to count
-    except ClefError:
-        steps = count_by(events, ["subject_id", "time"])
-        check(steps["subject_id"].unique_counts().cast(pl.Int64))
+
+def _distinct_times(events: pl.LazyFrame) -> int:
+    """Sorting takes a small part of the memory that hashing does."""
+    return events.select("time").collect().to_series().sort().n_unique()
+
+
+def _most_steps(events: pl.LazyFrame) -> int:
+    steps = count_by(events, ["subject_id", "time"])["subject_id"].unique_counts()
+    return int(steps.to_numpy().max())
 
 
 def _codes(spellings: pl.DataFrame, systems: dict[str, str]) -> pl.DataFrame:

@@ -22,6 +22,7 @@ from clef.effects.verdicts import (
     q_values,
     verdicts,
 )
+from clef.features.doses import Doses
 from clef.features.schema import Schema
 
 if TYPE_CHECKING:
@@ -140,6 +141,7 @@ def effect_table(
     place[list(variables)] = np.arange(len(variables))
     for index, code in enumerate(codes):
         found = look_up(effects, schema, code)
+        usual = Doses(*map(np.array, ([0], [0.0], [code], [1.0]))).as_usually_given(schema)
         for variable, obstacle in found.obstacles.items():
             if place[variable] >= 0:
                 notes[index, place[variable]] = str(obstacle)
@@ -147,7 +149,7 @@ def effect_table(
         for response in found.responses:
             if (asked := place[response.variables] >= 0).any():
                 cells = index, place[response.variables[asked]]
-                for name, values in _figures(response, lags, found.is_guess).items():
+                for name, values in _figures(response, usual, lags, found.is_guess).items():
                     figures[name][cells] = np.broadcast_to(values, (len(lags), len(asked))).T[asked]
                 notes[cells] = np.where(response.covers(lags), "", str(Obstacle.UNSEEN_LAG))
 
@@ -188,9 +190,14 @@ def effect_table(
     return pl.DataFrame(columns).fill_nan(None).with_columns(variable_unit=unit)
 
 
-def _figures(response: Response, lags: np.ndarray, is_guess: bool) -> dict[str, np.ndarray | float]:
-    """Each broadcasts to [lags, n]."""
-    terms, evidence = response.usual_terms(lags), response.evidence
+def _figures(
+    response: Response, usual: Doses, lags: np.ndarray, is_guess: bool
+) -> dict[str, np.ndarray | float]:
+    """Each broadcasts to [lags, n]. Lags count from the start of the `usual` dose."""
+    terms, evidence = np.zeros((len(lags), response.curve.size)), response.evidence
+    for time, amount in zip(usual.time, usual.amount, strict=True):
+        begun = lags >= time
+        terms[begun] += amount * response.usual_terms(lags[begun] - time)
     weights, covered = interpolation(lags, response.curve.knots), response.covers(lags)[:, None]
     error, degrees = standard_errors([(response, terms)])
     seen = np.where(covered, 1, np.nan)

@@ -125,7 +125,11 @@ def _planned_doses(schema: Schema, planned: pl.DataFrame, plans: pl.DataFrame) -
         given["code"], given["value"].cast(pl.Float64).to_numpy()
     )
     time = shifted(given["start"].to_numpy(), given["delay"].to_numpy(), schema.clock)
-    return Doses(given["owner"].to_numpy(), time, code, amount).take(code >= 0)
+    return (
+        Doses(given["owner"].to_numpy(), time, code, amount)
+        .take(code >= 0)
+        .as_usually_given(schema)
+    )
 
 
 def _distinct(rows: pl.DataFrame, keys: list[str]) -> tuple[pl.DataFrame, np.ndarray]:

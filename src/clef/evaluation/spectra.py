@@ -176,7 +176,8 @@ def _pool(dataset: Dataset) -> Tables:
             pl.DataFrame({"subject_id": first + part.steps.owners, "time": part.steps.times})
         )
         given = {"subject_id": first + part.conditions.owners, "time": part.conditions.times}
-        conditions.append(pl.DataFrame(given | {"code": part.codes, "value": part.doses}))
+        ends = {} if part.ends is None else {"end": pl.Series(part.ends, nan_to_null=True)}
+        conditions.append(pl.DataFrame(given | {"code": part.codes, "value": part.doses} | ends))
         first += len(part)
     if first < FEWEST_SUBJECTS:
         raise ClefError(
@@ -184,7 +185,9 @@ def _pool(dataset: Dataset) -> Tables:
         )
     values = np.concatenate([part.values for part in parts])
     dense = Dense(pl.concat(steps).with_row_index("row"), dataset.variables, values)
-    described = pl.concat(conditions).join(dataset.codes.select("code", "description"), "code")
+    described = pl.concat(conditions, how="diagonal").join(
+        dataset.codes.select("code", "description"), "code"
+    )
     subjects = pl.concat(part.subjects for part in parts).with_columns(subject_id=np.arange(first))
     return Tables(dense.events(), described.lazy(), subjects.lazy(), dense=dense)
 
@@ -202,5 +205,6 @@ def _write(pool: Tables, split: Split, out: Path, dataset: Dataset) -> Dataset:
         pool.subjects.filter(kept).with_columns(split=side),
         dense=dense,
         extras={} if embeddings is None else {"embeddings": embeddings},
+        dose_units=dataset.dose_units,
     )
     return write_dataset(tables, out, source=dataset.source, warmup=dataset.warmup)

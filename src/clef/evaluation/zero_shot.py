@@ -108,6 +108,7 @@ def _spliced(before: Trajectories, start: np.ndarray, after: Trajectories) -> Tr
         conditions,
         pl.concat([before.codes, after.codes]).gather(rows),
         np.append(before.doses, after.doses)[rows],
+        None if before.ends is None else np.append(before.ends, after.doses * np.nan)[rows],
     )
 
 

@@ -68,11 +68,12 @@ class Statics:
         blank = pl.Series([None] * subjects.height, dtype=pl.Float64)
         for name, (centre, spread) in self.numbers.items():
             column = subjects.get_column(name, default=blank)
-            if column.dtype == pl.String and column.null_count() < len(column):
+            numbers = column.cast(pl.Float64, strict=False)  # a column such as site_id is text
+            if numbers.null_count() > column.null_count():
                 raise ClefError(
                     f"The subjects column '{name}' holds text; in training it was numbers."
                 )
-            scaled = (column.cast(pl.Float64).to_numpy() - centre) / spread
+            scaled = (numbers.to_numpy() - centre) / spread
             features.append(np.nan_to_num(scaled).clip(-4, 4))
         for name, kept in self.categories.items():
             folded = _folded(subjects.get_column(name, default=blank))
