@@ -224,6 +224,12 @@ def test_a_wide_table_gives_its_labs_and_treatments():
     assert having(seqcf.build(tables, study=study_of("Insulin", INSULIN, "intervention"))) == [0]
 
 
+def test_one_table_may_hold_a_result_and_a_code_in_each_row():
+    rows = events_of(code=["x", None], test=["glucose"] * 2, result=[5, 11], u=["mmol/L"] * 2)
+    columns = {"code": "code", "variable": "test", "value": "result", "unit": "u"}
+    assert having(seqcf.build(rows, study=study_of("Glucose_H", GLUCOSE), **columns)) == [1]
+
+
 def test_a_named_description_is_searched_for_words():
     events = events_of(code=["106892", "314076"], text=["Insulin isophane", "lisinopril"])
     study = study_of("Insulin", INSULIN, "intervention")

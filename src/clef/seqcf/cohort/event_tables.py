@@ -32,10 +32,10 @@ class EventTable:
         kind = {"code": code, "measured": pl.lit(measured)}
         if (system := code_system(table)) is not None:
             kind["system"] = system
-        units = [_unit_column(table, "unit"), table.find(column_names.DOSE_UNITS)]
+        units = [table.find(_unit_column(table, "unit")), table.find(column_names.DOSE_UNITS)]
         if table.find("value") and any(units):
             kind["unit"] = pl.coalesce(as_text(rows, u, label) for u in units if u)
-        if columns.description and "description" in table.written:
+        if columns.description and "description" in table.written and table.find("description"):
             kind["description"] = as_text(rows, "description", label)
         return cls(replace(table, rows=rows.with_columns(as_ids(rows, "subject_id", label))), kind)
 

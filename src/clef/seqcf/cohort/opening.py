@@ -34,11 +34,15 @@ def open_tables(
     written = [Table.open(source, "events") for source in events]
     people = [] if subjects is None else [Table.open(subjects, "subjects")]
     columns = _checked(options, written + people)
-    tables = [
-        EventTable.of(table, columns, measured)
-        for position, each in enumerate(written)
-        for table, measured in _coded(_applied(each, columns, "events"), columns, study, position)
-    ]
+    tables = []
+    for position, each in enumerate(written):
+        table = _applied(each, columns, "events")
+        coded = _coded(table, columns, study, is_first=position == 0)
+        if not coded and (position or len(written) == 1):
+            _require(table, "code")
+        if not coded:  # a wide table of measurements, beside the conditions
+            log.warning("%s has no codes, and no column that the study uses.", table.label)
+        tables += [EventTable.of(part, columns, measured) for part, measured in coded]
     if not people:
         return tables, pl.LazyFrame(schema={"subject_id": pl.Int64})
     return tables, parse_subjects(_used_columns(_applied(people[0], columns, "subjects"), study))
@@ -78,7 +82,9 @@ def _used_columns(subjects: Table, study: Study) -> Table:
     return replace(subjects, rows=subjects.rows.select(map(exactly, subjects.find_all(wanted))))
 
 
-def _coded(table: Table, columns: Columns, study: Study, position: int) -> list[tuple[Table, bool]]:
+def _coded(
+    table: Table, columns: Columns, study: Study, is_first: bool
+) -> list[tuple[Table, bool]]:
     """One table as tables with a `code`, each with whether its codes are variables."""
     table = table.renamed(value=["value", "numeric_value"])
     if table.find("variable") and (table.find(columns.code) or not table.find("code")):
@@ -92,16 +98,13 @@ def _coded(table: Table, columns: Columns, study: Study, position: int) -> list[
     coded = []
     if has_codes := table.find([*listed(columns.code), "code"]):
         # In the first table, results come before doses.
-        results = position == 0 and table.find("value")
+        results = is_first and table.find("value")
         coded = [
             (replace(columns, dose=None if results else columns.dose).as_conditions(table), False)
         ]
-    if has_codes and (position or not columns.code or table.find("value")):
+    if has_codes and (not is_first or not columns.code or table.find("value")):
         return coded
-    coded += _from_columns(table, [] if has_codes else table.find_all(columns.dose), study)
-    if not coded:
-        _require(table, "code")
-    return coded
+    return coded + _from_columns(table, [] if has_codes else table.find_all(columns.dose), study)
 
 
 def _from_columns(table: Table, doses: list[str], study: Study) -> list[tuple[Table, bool]]:

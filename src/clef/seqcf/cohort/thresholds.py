@@ -91,8 +91,10 @@ def _conversions(
         .agg("match", pl.sum("values"), pl.col("beside").drop_nulls().first())
         .sort("values", "unit", descending=True)
     )
-    own_unit = wanted.unit or units["unit"].drop_nulls().first()
-    found, converted, lost = [], {}, {}
+    own_unit = wanted.unit or next(iter(units["unit"].drop_nulls()), "")
+    found = []
+    converted: dict[str, int] = {}
+    lost: dict[str, int] = {}
     for unit, matches, count, beside in units.rows():
         conversion = conversion_between(own_unit, unit, analyte) if unit else SAME
         if beside and conversion_between(own_unit, beside, analyte) != SAME:
@@ -113,7 +115,7 @@ def _conversions(
         if conversion != SAME:
             (converted if conversion else lost)[unit] = count
         found.append((matches, conversion))
-    _report(name, wanted, str(own_unit), converted, lost, int(units["values"].sum()))
+    _report(name, wanted, own_unit, converted, lost, int(units["values"].sum()))
     return found
 
 
