@@ -18,7 +18,7 @@ from clef.options import Options
 
 class GeneForecaster(Forecaster):
     # A drug moves few labs, but a factor moves most programmes a little, so few responses are zero.
-    sparsity = 0.05
+    response_threshold = 0.05
     floor: Tensor
 
     def __init__(self, schema: Schema, options: Options) -> None:
@@ -51,7 +51,9 @@ class GeneForecaster(Forecaster):
         so_far = self.loadings(conditions.response, batch.last_time_index, batch.variable)
         by_then = self.loadings(conditions.response, batch.time_index[batch.pair], batch.variable)
         by_then = by_then + self.loadings(self.drift(fused[0])[0], batch.pair, batch.variable)
-        inputs = self.gather(batch, *(self.trust * part for part in (fused, so_far, by_then)))
+        inputs = self.combine_inputs(
+            batch, *(self.trust * part for part in (fused, so_far, by_then))
+        )
         # A gate can come to rest exactly on the last value, or on the median of the target's day.
         return inputs._replace(gated=batch.summary[:, [Feature.TO_POPULATION_MEDIAN]])
 

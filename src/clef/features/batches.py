@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     variable: Tensor  # [N]
     summary: Tensor  # [N, len(Feature)] of the variable's past
     last_time_index: Tensor  # [N] when the variable was last measured
-    population: Tensor  # [N, any] the representation's further distances
+    population: Tensor  # [N, any] for genes, distances to other cells' levels; otherwise empty
 
 
 def token_width(schema: Schema) -> int:

@@ -28,7 +28,7 @@ class ForecastLevels(NamedTuple):
 
 
 class Forecaster(nn.Module):
-    sparsity: ClassVar[float] = 1.0  # how much evidence a response needs to leave zero
+    response_threshold: ClassVar[float] = 1.0  # scales what training asks of a response
     typical_change: Tensor
 
     def __init__(self, schema: Schema, options: Options) -> None:
@@ -38,7 +38,7 @@ class Forecaster(nn.Module):
         self.conditions = ConditionEncoder(schema.vocabulary.common, len(schema.channels))
         self.embed = nn.Linear(token_width(schema) + schema.statics.width + 2 * POOLED_WIDTH, width)
         self.encoder = options.encoder.load()(width, options.layers, dropout)
-        self.moment = pretrained_reader(options, len(schema.channels))
+        self.moment = pretrained_reader(options, len(schema.channels))  # MOMENT, or None
         self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
         self.dropout = Dropout(dropout)
         self.head = options.head.load()(self.head_sizes(schema, options))
@@ -74,17 +74,21 @@ class Forecaster(nn.Module):
         tokens = self.embed(self.dropout(inputs))
         if self.moment:
             tokens = tokens + self.moment(steps)
-        place = steps.present.flatten().nonzero()[:, 0]
+        real_steps = steps.present.flatten().nonzero()[:, 0]
         blank = tokens.new_zeros(steps.present.numel(), tokens.shape[1])
-        encoded = self.encoder(blank.index_copy(0, place, tokens).unflatten(0, steps.present.shape))
-        return encoded.flatten(0, 1).index_select(0, place)
+        encoded = self.encoder(
+            blank.index_copy(0, real_steps, tokens).unflatten(0, steps.present.shape)
+        )
+        return encoded.flatten(0, 1).index_select(0, real_steps)
 
     def head_inputs(self, batch: Batch, fused: Tensor, conditions: EncodedConditions) -> HeadInputs:
         so_far = conditions.response_of(batch.variable, batch.last_time_index)
         by_then = conditions.response_of(batch.variable, batch.time_index[batch.pair])
-        return self.gather(batch, fused, so_far, by_then)
+        return self.combine_inputs(batch, fused, so_far, by_then)
 
-    def gather(self, batch: Batch, fused: Tensor, so_far: Tensor, by_then: Tensor) -> HeadInputs:
+    def combine_inputs(
+        self, batch: Batch, fused: Tensor, so_far: Tensor, by_then: Tensor
+    ) -> HeadInputs:
         """The last value already shows the response `so_far` [N]; the target will, `by_then`."""
         summary, to_come = batch.summary, by_then - so_far
         responses = torch.stack([to_come, so_far], dim=1)

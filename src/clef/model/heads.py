@@ -23,7 +23,11 @@ GATE_SCALE = 3
 
 
 class HeadInputs(NamedTuple):
-    """A target is one variable in one pair. Distances and responses are in typical changes."""
+    """A target is one variable in one pair.
+
+    Distances and responses are in typical changes: the variable's mean change in level from one
+    measurement to the next. A distance is positive where its end lies above the last value.
+    """
 
     fused: Tensor  # [M, P, W] the paper's h_x * (delta, h_s)
     pair: Tensor  # [N]
@@ -31,7 +35,7 @@ class HeadInputs(NamedTuple):
     features: Tensor  # [N, F] the variable's past, the gap and the responses, at about unit size
     last_level: Tensor  # [N] the paper's x_i
     typical_change: Tensor  # [N] in levels
-    distances: Tensor  # [N, D] from the last value to earlier values and means
+    distances: Tensor  # [N, D] each `Feature.TO_...` in order, then responses and any of the genes
     gated: Tensor  # [N, G] distances that a value may travel part of, but never past
     response_to_come: Tensor  # [N] to the conditions, from the last measurement to the target
     whole_response: Tensor  # [N] to the conditions, at the target
@@ -39,13 +43,13 @@ class HeadInputs(NamedTuple):
 
 @dataclass(frozen=True)
 class HeadSizes:
-    members: int
+    members: int  # M
     variables: int
-    width: int
-    features: int
-    distances: int
-    gates: int = 0
-    ffn: bool = True
+    width: int  # W
+    features: int  # F
+    distances: int  # D
+    gates: int = 0  # G: only the gene model has one
+    ffn: bool = True  # whether the network has hidden layers
     variable_scale: float = 1.0  # of each variable's embedding at the start
 
 

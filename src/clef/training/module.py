@@ -122,7 +122,7 @@ class ForecastModule(LightningModule):
         """
         super().optimizer_step(*arguments, **keywords)
         optimiser, responses = self.trainer.optimizers[0], self.forecaster.conditions.responses
-        z = self.forecaster.sparsity * RESPONSE_Z
+        z = self.forecaster.response_threshold * RESPONSE_Z
         noise = optimiser.param_groups[0]["lr"] * z / (self.batches_a_pass + z**2) ** 0.5
         squares = optimiser.state[responses.own].get("exp_avg_sq", torch.zeros_like(responses.own))
         responses.shrink(noise, gradient_size=squares.sqrt())
