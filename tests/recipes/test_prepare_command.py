@@ -46,7 +46,7 @@ def test_without_files_it_says_where_they_go_and_offers_the_demo(clef):
 
 
 def test_a_mistake_or_a_full_disk_gives_one_message_and_spares_the_old_dataset(clef, raw, tmp_path):
-    folder = raw({"good.csv": EVENTS, "bad.csv": EVENTS + "1,9,ph,high"})
+    folder = raw({"good.csv": EVENTS, "bad.csv": EVENTS + "1,9,ph,high\n" * 20})
     old = prepare("table", folder / "good.csv", tmp_path / "d", seed=1)
 
     def little_room():

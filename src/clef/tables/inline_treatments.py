@@ -6,7 +6,7 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.tables import column_names
-from clef.tables.columns import Columns, Table
+from clef.tables.columns import Columns, Names, Table
 from clef.tables.condition_columns import end_columns, not_given
 from clef.tables.conversions import as_numbers, as_text, exactly
 from clef.tables.counts import distinct
@@ -31,7 +31,7 @@ def conditions_among(events: Table, columns: Columns) -> Table | None:
     doses = [name for name in events.find_all(columns.dose) if name != events.find("value")]
     if not (events.find(columns.code) or doses):
         return None
-    named = [columns.code, columns.description, columns.dose_unit, columns.system]
+    named: list[Names] = [columns.code, columns.description, columns.dose_unit, columns.system]
     named += [columns.end, columns.duration, columns.status, columns.dose]
     # A plain `unit`, `system` or `duration` in an events file belongs to the measurement.
     usual = [column_names.DOSE_UNITS, column_names.STATUSES, end_columns(events)]

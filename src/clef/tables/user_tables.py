@@ -31,7 +31,7 @@ from clef.tables.subject_ids import with_ids_of
 from clef.tables.summary import Summary, drop_unless
 from clef.tables.time_spellings import _PARTIAL_DATE
 
-_NO_VALUE = "value empty or not finite"
+_NO_VALUE = "no numeric value"
 _TEXT = ("variable", "code", "description", "unit", "system")
 
 
@@ -48,7 +48,7 @@ def read_tables(
     columns read from the subjects table.
     """
     sources = sources_in(events, conditions=conditions, subjects=subjects)
-    opened = {
+    opened: dict[str, Table] = {
         role: columns.applied(open_table(sources[role], role, columns), role)
         for role in ("events", "conditions", "subjects")
         if role in sources
