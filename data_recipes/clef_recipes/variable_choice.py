@@ -29,18 +29,17 @@ def count_repeats(rows: pl.LazyFrame) -> pl.LazyFrame:
 
     The rows hold whole subjects. `add_up` joins the counts of several such batches.
     """
-    value, repeated = pl.col("value"), pl.col("numbers") > 1
+    numbers, value = rows.drop_nulls("value"), pl.col("value")
     return (
-        rows.drop_nulls("value")
-        .group_by("code", "subject_id")
-        .agg(numbers=pl.len().cast(pl.Int64), varies=value.max() > value.min())
+        numbers.group_by("code", "subject_id")
+        .agg(numbers=pl.len(), lowest=value.min(), highest=value.max())
         .group_by("code")
         .agg(
-            repeats=(pl.col("numbers") - 1).sum(),
-            repeating=repeated.sum(),
-            varying=pl.sum("varies"),
+            repeats=pl.sum("numbers").cast(pl.Int64) - pl.len(),
+            repeating=(pl.col("numbers") > 1).sum(),
+            varying=(pl.col("highest") > pl.col("lowest")).sum(),
         )
-        .join(rows.group_by("code").agg(some_values(value)), "code")
+        .join(numbers.group_by("code").agg(some_values(value)), "code")
     )
 
 

@@ -15,6 +15,7 @@ from clef_recipes.variable_choice import number_in
 
 log = logging.getLogger(__name__)
 
+_BATCHES_JOINED = 4  # each batch has a cost for every code in it
 _OPTIONAL_COLUMNS = {  # the standard's own, then those that its converters add
     "number": (["numeric_value"], pl.Float64),
     "text": (["text_value"], pl.String),
@@ -61,10 +62,10 @@ class Shards:
         held: list[pl.DataFrame] = []
         for batch in self.batches(wanted, *columns):
             is_last = pl.col("subject_id") == pl.col("subject_id").last()
-            if (earlier := batch.filter(~is_last)).height:
-                yield pl.concat([*held, earlier])
-                held.clear()
-            held.append(batch.filter(is_last))
+            if len(held) >= _BATCHES_JOINED and (earlier := batch.filter(~is_last)).height:
+                yield pl.concat([*held, earlier], rechunk=True)
+                held, batch = [], batch.filter(is_last)
+            held.append(batch)
         yield pl.concat(held)
 
 
@@ -81,13 +82,14 @@ def _scan(file: Path) -> pl.LazyFrame:
     for role, (spellings, dtype) in _OPTIONAL_COLUMNS.items():
         found = next((name for name in spellings if name in names), None)
         optional[role] = pl.col(found).cast(dtype, strict=False) if found else pl.lit(None, dtype)
-    value = pl.coalesce(pl.col("number").fill_nan(None), number_in(pl.col("text")))
+    number = pl.col("number").fill_nan(None)
+    text = pl.when(number.is_null()).then("text")
     return shard.select(
         pl.col("subject_id").cast(pl.Int64),
         pl.col("time").dt.cast_time_unit("us"),
         pl.col("code").cast(pl.Categorical),
         **optional,
-    ).with_columns(value=value)
+    ).with_columns(text=text, value=pl.coalesce(number, number_in(text)))
 
 
 def _split_of(name: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,15 +14,18 @@ from clef.errors import ClefError
 from clef.tables.blocks import UNREADABLE, blocks, opened
 from clef.tables.columns import find_column, require_column
 from clef.tables.conversions import as_numbers, as_text, as_times
+from clef.tables.parallel import in_parallel
 from clef.tables.reading import READABLE_SUFFIXES, read_table
-from clef.tables.streaming import batches_of
-from clef_recipes.pipeline import DROPPED, Pipeline, Summary
+from clef.tables.streaming import batches_of, store_batches
+from clef_recipes.pipeline import Pipeline, Summary
 
 log = logging.getLogger(__name__)
 
 ID, NUMBER, TEXT, TIME = pl.Int64, pl.Float64, pl.String, pl.Datetime("us")
 # As in MEASUREMENT.csv, cdm.measurement.tsv and measurement_000000000003.csv.gz.
 _TABLE_NAME = re.compile(r"(?:\w+\.|cdm_|omop_)?([a-z_]*[a-z])(?:[_.-]?\d+)*(?:\.snappy)?")
+_BLOCK_BYTES = 6 << 20  # the CDM's rows are long
+_EMPTY = ["", "NULL", "\\N"]  # but not NA, which as a source value is sodium
 _NEVER_IN_TEXT = b"\xff"
 
 
@@ -68,11 +71,16 @@ class Cdm:
         summary = Summary() if _in_vocabulary(table) else self.summary
         files = self.files.get(table, [])
         place = str(files[0].parent / table if len(files) > 1 else next(iter(files), table))
-        empty = [pl.LazyFrame(schema={key: column.dtype for key, column in columns.items()})]
-        batches = (batch for file in files for batch in _batches(file, columns)) if files else empty
-        convert = partial(_converted, columns=columns, place=place)
+        empty = pl.DataFrame(schema={key: column.dtype for key, column in columns.items()})
+        batches = (batch for file in files for batch in _batches(file, columns))
+
+        def kept(load: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+            rows = pl.DataFrame({c.name: _as_type(c, columns[c.name], place) for c in load()})
+            summary.add(table, "read", rows.height)
+            return summary.apply_at_once(table, rows, *pipelines, columns=keep)
+
         try:
-            return summary.apply(table, batches, convert, *pipelines, columns=keep)
+            return store_batches(in_parallel(kept, batches if files else [empty.clone]))
         except UNREADABLE as error:
             raise ClefError(f"Can't read {place}: {str(error).splitlines()[0]}") from error
 
@@ -100,10 +108,11 @@ def _find_tables(folder: Path) -> dict[str, list[Path]]:
     return tables
 
 
-def _batches(path: Path, columns: Mapping[str, Column]) -> Iterator[pl.LazyFrame]:
-    """Text with commas or tabs is read here, and any other file by `read_table`.
+def _batches(path: Path, columns: Mapping[str, Column]) -> Iterator[Callable[[], pl.DataFrame]]:
+    """For each batch, a function that loads it, so that threads share the work.
 
-    That reader keeps every column, and refuses the bare quotes in Athena's concept names.
+    Text with commas or tabs is read here, and any other file by `read_table`. That reader
+    keeps every column, and refuses the bare quotes in Athena's concept names.
     """
     with opened(path) as file:
         header = file.readline(10_000).decode("utf-8-sig", "replace")
@@ -112,21 +121,33 @@ def _batches(path: Path, columns: Mapping[str, Column]) -> Iterator[pl.LazyFrame
         if not all(re.fullmatch(r"\w*", name) for name in names):
             rows = read_table(path, path.name)
             wanted = _selection(rows.collect_schema().names(), path, columns)
-            yield from (batch.lazy() for batch in batches_of(rows.select(wanted)))
+            yield from (batch.clone for batch in batches_of(rows.select(wanted)))
             return
         quoted = separator == "," or '"' in header
         wanted = _selection(names, path, columns)
-        for block in blocks(file, b'"' if quoted else _NEVER_IN_TEXT, b""):
-            yield pl.scan_csv(
+        numeric = {c.name: c.dtype for c in columns.values() if c.dtype.is_numeric()}
+
+        def parse(block: bytes, **options: Any) -> pl.DataFrame:
+            rows = pl.scan_csv(
                 block,
                 has_header=False,
-                schema=dict.fromkeys(names, TEXT),
                 separator=separator,
                 quote_char='"' if quoted else None,
-                null_values=["", "NULL", "NA", "\\N"],
-                encoding="utf8-lossy",
                 raise_if_empty=False,
-            ).select(wanted)
+                **options,
+            )
+            return rows.select(wanted).collect(engine="in-memory").rechunk()
+
+        def load(block: bytes) -> pl.DataFrame:
+            try:
+                return parse(block, schema={n: numeric.get(n.lower(), TEXT) for n in names})
+            except pl.exceptions.ComputeError:
+                # Reading everything as text takes twice as long, so only untidy blocks pay for it.
+                text = dict.fromkeys(names, TEXT)
+                return parse(block, schema=text, null_values=_EMPTY, encoding="utf8-lossy")
+
+        for block in blocks(file, b'"' if quoted else _NEVER_IN_TEXT, b"", _BLOCK_BYTES):
+            yield partial(load, block)
 
 
 def _selection(names: list[str], path: Path, columns: Mapping[str, Column]) -> list[pl.Expr]:
@@ -139,21 +160,17 @@ def _selection(names: list[str], path: Path, columns: Mapping[str, Column]) -> l
     return selected
 
 
-def _converted(rows: pl.LazyFrame, columns: Mapping[str, Column], place: str) -> pl.LazyFrame:
-    batch = rows.collect(engine="in-memory")
-    converted = [_as_type(batch[key], column, place).alias(key) for key, column in columns.items()]
-    return pl.DataFrame([*converted, batch[DROPPED]]).lazy()
-
-
 def _as_type(cells: pl.Series, column: Column, place: str) -> pl.Series:
     """The CDM's own spelling is tried first, because it needs no checks and is the usual one."""
     dtype = column.dtype
+    if cells.dtype == dtype == TEXT:
+        return cells.set(cells.is_in(_EMPTY).fill_null(False), None)
     if cells.dtype == dtype or cells.dtype == pl.Null:
         return cells.cast(dtype)
     if cells.dtype == TEXT:
         layout = "%Y-%m-%d" if column.name.endswith("_date") else "%Y-%m-%d %H:%M:%S"
         if dtype == TIME:
-            plain = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+            plain = cells.str.to_datetime(layout, time_unit="us", strict=False)
         else:
             plain = cells.cast(dtype, strict=False)
         if plain.null_count() == cells.null_count():
