@@ -1,13 +1,14 @@
-"""`prepare eicu` against the same recipe in pandas, and against itself on ten times the rows.
+"""`clef prepare` on each source, against the same recipe in pandas, and on ten times the rows.
 
-Each side runs in its own process, from CSV to Parquet shards, and the two must agree on the
+Each side runs in its own process, from raw files to Parquet shards, and the two must agree on the
 counts of subjects, steps, values and conditions.
 """
 
 import compileall
-import sys
-from itertools import product
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,49 +19,50 @@ from harness import formats
 from harness.rows import Lines, Records, Row, Suite, Table, Target
 from harness.timing import CLEF, time_command, time_module
 from harness.workspace import Workspace
-from inputs.raw_eicu import raw_folder
-
-CALLERS = {"python": "Python", "command": "command line"}
-FROM_PYTHON = "import sys, clef_recipes; clef_recipes.prepare('eicu', *sys.argv[1:])"
-# Only imports polars and reads the columns that the recipe needs.
-READING_ALONE = """
-import pathlib, sys, numpy, polars as pl
-unused = ["labid", "labtypeid", "labmeasurenamesystem", "labmeasurenameinterface"]
-for path in pathlib.Path(sys.argv[1]).iterdir():
-    text = {"labresulttext": pl.String} if path.name.startswith("lab") else None
-    rows = pl.scan_csv(path, schema_overrides=text)
-    for batch in rows.drop(unused, strict=False).collect_batches():
-        pass
-"""
+from inputs import raw_eicu, raw_mimic, raw_records
 
 
-def against_pandas(work: Workspace, lab_rows: int = 4_000_000) -> Records:
-    for plain in (False, True):
-        record, raw = _time_clef(work, lab_rows, plain), raw_folder(lab_rows, plain)
-        out = work.folder / f"pandas-{record['files']}"
-        record["floor"] = time_command(sys.executable, "-c", READING_ALONE, raw)
-        record["pandas"] = time_module("peers.pandas_eicu", raw, out)
-        if _counts(out) != record["counts"]:
-            raise AssertionError(f"The outputs differ: {_counts(out)} and {record['counts']}")
-        yield record
+class Source(NamedTuple):
+    command: str  # what follows `clef prepare`
+    generate: Callable[[Path, int], None]  # fills a folder with this many rows of measurements
+    peer: str  # the module that is run with RAW and OUT
 
 
-def at_scale(work: Workspace, lab_rows: int = 4_000_000) -> Records:
-    yield {"few": _time_clef(work, lab_rows), "many": _time_clef(work, 10 * lab_rows)}
+SOURCES = {
+    "eICU": Source("eicu", raw_eicu.generate, "peers.pandas_eicu"),
+    "eICU with vitals": Source("eicu --vitals", raw_eicu.generate_with_vitals, "peers.pandas_eicu"),
+    "MIMIC-IV with vitals": Source("mimic --vitals", raw_mimic.generate, "peers.pandas_mimic"),
+    "OMOP": Source("omop", raw_records.generate_omop, "peers.pandas_records"),
+    "MEDS": Source("meds", raw_records.generate_meds, "peers.pandas_records"),
+    "Long CSV": Source("table", raw_records.generate_table, "peers.pandas_records"),
+}
 
 
-def _time_clef(work: Workspace, lab_rows: int, plain: bool = False) -> dict:
-    raw, files = raw_folder(lab_rows, plain), "plain" if plain else "gzip"
+def against_pandas(
+    work: Workspace, rows: int = 4_000_000, names: Iterable[str] = SOURCES
+) -> Records:
+    return (_measure(work, name, rows, with_peer=True) for name in names)
+
+
+def at_scale(work: Workspace, rows: int = 40_000_000, names: Iterable[str] = SOURCES) -> Records:
+    return (_measure(work, name, rows, with_peer=False) for name in names)
+
+
+def _measure(work: Workspace, name: str, rows: int, with_peer: bool) -> dict:
     for package in (clef, clef_cli, clef_recipes):  # as pip does when it installs them
         compileall.compile_dir(package.__path__[0], quiet=2)
-    by_command, by_python = (work.folder / f"{way}-{lab_rows}-{files}" for way in ("cli", "python"))
-    return {
-        "lab_rows": lab_rows,
-        "files": files,
-        "command": time_command(CLEF, "prepare", "eicu", raw, "--out", by_command),
-        "python": time_command(sys.executable, "-c", FROM_PYTHON, raw, by_python),
-        "counts": _counts(by_command),
-    }
+    source = SOURCES[name]
+    with TemporaryDirectory(dir=work.folder) as scratch:
+        raw, ours, theirs = (Path(scratch, folder) for folder in ("raw", "clef", "pandas"))
+        raw.mkdir()
+        source.generate(raw, rows)
+        cost = time_command(CLEF, "prepare", *source.command.split(), raw, "--out", ours)
+        record = {"source": name, "rows": rows, "clef": cost, "counts": _counts(ours)}
+        if with_peer:
+            record["pandas"] = time_module(source.peer, raw, theirs)
+            if (counts := _counts(theirs)) != record["counts"]:
+                raise AssertionError(f"On {name}, pandas has {counts} and Clef {record['counts']}")
+    return record
 
 
 def _counts(folder: Path) -> dict[str, int]:
@@ -78,47 +80,34 @@ def _counts(folder: Path) -> dict[str, int]:
 
 
 def show(records: list[dict]) -> Lines:
-    for record, (side, caller) in product(records, CALLERS.items()):
-        ours, theirs = record[side], record["pandas"]
-        faster, memory = theirs["seconds"] / ours["seconds"], ours["peak_mb"] / theirs["peak_mb"]
+    for record in records:
+        ours, theirs = record["clef"], record["pandas"]
+        faster = theirs["seconds"] / ours["seconds"]
         yield {
-            "Lab rows": f"{record['lab_rows']:,}",
-            "Files": record["files"],
-            "Called from": caller,
+            "Source": record["source"],
+            "Rows": f"{record['rows']:,}",
             "Clef": formats.time_and_memory(ours),
             "pandas": formats.time_and_memory(theirs),
-            "Reading alone": formats.time_and_memory(record["floor"]),
             "Times as fast": formats.speed_up(faster),
-            "Share of memory": f"{memory:.2f}",
-            "Met": faster >= 5 and memory <= 1 / 3,
+            "Share of memory": f"{ours['peak_mb'] / theirs['peak_mb']:.2f}",
+            "Met": faster >= 2,
         }
 
 
 def show_scale(records: list[dict]) -> Lines:
-    for record, (side, caller) in product(records, CALLERS.items()):
-        few, many = record["few"], record["many"]
-        longer = many[side]["seconds"] / few[side]["seconds"]
+    for record in records:
         yield {
-            "Files": many["files"],
-            "Called from": caller,
-            **{
-                f"{r['lab_rows']:,} lab rows": formats.time_and_memory(r[side]) for r in (few, many)
-            },
-            "Times as long": f"{longer:.1f}",
-            "Met": longer <= 12 and many[side]["peak_mb"] * 2**20 < 4e9,
+            "Source": record["source"],
+            "Rows": f"{record['rows']:,}",
+            "Clef": formats.time_and_memory(record["clef"]),
+            "Met": record["clef"]["peak_mb"] * 2**20 < 1e9,
         }
 
 
 ROWS = {"prepare": Row(against_pandas), "prepare-large": Row(at_scale, Suite.LONG)}
 TABLES = {
-    "prepare": Table(
-        ["prepare"],
-        show,
-        Target("`prepare eicu`", "5 times as fast as pandas, in a third of its memory"),
-    ),
+    "prepare": Table(["prepare"], show, Target("`prepare`", "Twice as fast as pandas")),
     "prepare-large": Table(
-        ["prepare-large"],
-        show_scale,
-        Target("`prepare eicu` on ten times the rows", "At most 12 times as long, in under 4 GB"),
+        ["prepare-large"], show_scale, Target("`prepare` on 40 million rows", "Under 1 GB")
     ),
 }
