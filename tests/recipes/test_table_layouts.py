@@ -254,6 +254,7 @@ def test_ids_are_matched_where_certain_and_otherwise_reported(read, caplog):
     tables = read(events, "subject_id,time,code\n7,0,x\n8,0,x\n9,0,x", "subject_id,age\n7,60")
     assert rows(tables.conditions, "subject_id") == [("0007",), ("8",), ("9",)]
     assert rows(tables.subjects, "subject_id age") == [("0007", 60)]
+    assert "'7' to '0007'" in caplog.text
     assert "'9' and 'P9'" in caplog.text
 
 

@@ -22,7 +22,7 @@ def with_ids_of(rows: pl.LazyFrame, known: pl.Series, label: str) -> pl.LazyFram
     theirs = known.cast(pl.String).to_frame("subject_id")
     certain = _pairs(ours, theirs, _PLAIN)
     if certain:
-        log.info(
+        log.warning(
             "%d ids of %s are matched to the events' spelling, such as %r to %r.",
             len(certain),
             label,
