@@ -10,8 +10,7 @@ from clef.seqcf.cohort.concepts import NOT_GIVEN
 from clef.tables import column_names
 from clef.tables.columns import Columns, Table
 from clef.tables.condition_columns import code_system, not_given
-from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times
-from clef.tables.counts import distinct
+from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
 from clef.tables.spellings import numbers_from_text
 from clef.tables.standard import _unit_column
 from clef.tables.subject_ids import with_ids_of
@@ -45,19 +44,21 @@ class EventTable:
 
     @cached_property
     def subject_ids(self) -> pl.Series:
-        return distinct(self.table.rows, "subject_id").drop_nulls()
+        ids = self.table.rows.group_by("subject_id").agg().collect(engine="streaming")
+        return ids.to_series().drop_nulls()
 
     @cached_property
     def kinds(self) -> pl.DataFrame:
-        """Each kind of event, with its `rows`, `values`, and whether one is `positive`."""
-        value, varying = pl.col("value"), [name for name in self.kind if name != "measured"]
+        """Each kind of event, with its `rows`, `values`, `words`, and whether one is `positive`."""
+        number, word = self._value()
         return (
-            self.table.rows.select(**self.kind, value=self._written_value())
-            .group_by(varying)
+            self.table.rows.select(**self.kind, number=number, word=word)
+            .group_by(name for name in self.kind if name != "measured")
             .agg(
                 rows=pl.len(),
-                values=value.count(),
-                positive=value.cast(pl.Float64, strict=False).max() > 0,
+                values=pl.count("number") + pl.col("word").str.contains(r"\d").sum(),
+                words=pl.count("word"),
+                positive=pl.max("number") > 0,
             )
             .with_columns(measured=self.kind["measured"])
             .collect(engine="streaming")
@@ -69,35 +70,39 @@ class EventTable:
         Beside the kind, `subject_id`, `time`, `value` and `withheld`, there may be a `flag`, the
         `operator` of a result such as `<0.1`, and whether a value is `unreadable`.
         """
-        code = self.kind["code"]
+        code, label = self.kind["code"], self.table.label
         used = self.table.where(code.is_in(codes.implode()))
-        columns = {"value": self._written_value(), "withheld": not_given(used)}
+        number, word = self._value()
+        columns = {"value": number, "withheld": not_given(used)}
         if flag := used.find("flag"):
-            columns["flag"] = as_text(used.rows, flag, used.label).str.to_lowercase()
-        operators = [as_text(used.rows, c, used.label) for c in used.find_all("operator")]
-        if used.rows.select(text := columns["value"]).collect_schema().dtypes() == [pl.String]:
+            columns["flag"] = as_text(used.rows, flag, label).str.to_lowercase()
+        operators = [as_text(used.rows, name, label) for name in used.find_all("operator")]
+        if self.kinds.filter(pl.col("code").is_in(codes.implode()))["words"].sum():
             needed = code.is_in(by_value.implode())
-            if flag:  # which decides where the result is a word
-                needed &= columns["flag"].is_null() | text.str.contains(r"\d")
-            place = f"Column {used.written_as(used.column('value'))!r} of {used.label}"
+            if flag:  # which decides where the result has no number
+                needed &= columns["flag"].is_null() | word.str.contains(r"\d").fill_null(True)
+            text = as_text(used.rows, value := used.column("value"), label)
             bare = text.str.replace(_OPERATOR + r"\s*", "")
+            place = f"Column {used.written_as(value)!r} of {label}"
             columns["value"] = numbers_from_text(used.rows.filter(needed), bare, place)
             columns["unreadable"] = needed & text.is_not_null() & columns["value"].is_null()
-            columns["withheld"] |= text.str.contains(NOT_GIVEN).fill_null(False)
-            operators.append(text)
+            columns["withheld"] |= word.str.contains(NOT_GIVEN).fill_null(False)
+            operators.append(word.str.strip_chars())
         if operators:
             operator = pl.coalesce(each.str.extract(_OPERATOR, 0) for each in operators)
             columns["operator"] = operator.replace({"\u2264": "<=", "\u2265": ">="})
         return used.rows.select("subject_id", time=self._times(used), **self.kind, **columns)
 
-    def _written_value(self) -> pl.Expr:
-        """Numbers where the column has that type, and otherwise its text."""
-        rows, label = self.table.rows, self.table.label
+    def _value(self) -> tuple[pl.Expr, pl.Expr]:
+        """The value where it is a plain number, and its text where it is not."""
+        rows, no_word = self.table.rows, pl.lit(None, pl.String)
         if not (column := self.table.find("value")):
-            return pl.lit(None, pl.Float64)
-        dtype = rows.collect_schema()[column]
-        typed = dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
-        return (as_numbers if typed else as_text)(rows, column, label)
+            return pl.lit(None, pl.Float64), no_word
+        if rows.collect_schema()[column] not in (pl.String, pl.Categorical, pl.Enum):
+            return as_numbers(rows, column, self.table.label), no_word
+        text = exactly(column).cast(pl.String)
+        number = text.cast(pl.Float64, strict=False)
+        return number.fill_nan(None), pl.when(number.is_null()).then(text)
 
     def _times(self, used: Table) -> pl.Expr:
         column = used.column("time")

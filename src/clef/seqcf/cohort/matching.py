@@ -1,5 +1,7 @@
 """Giving each control a case's index-to-outcome interval, so both are observed equally long."""
 
+from itertools import islice
+
 import numpy as np
 import polars as pl
 
@@ -72,11 +74,14 @@ def _assign_intervals(
     assigned, candidates = [np.nan] * len(follow_up), by_follow_up.tolist()
     risk_set: list[int] = []
     admitted = 0
+    wanted = quotas.cumsum()
+    taken = wanted + np.minimum.accumulate(np.minimum(available - wanted, 0))  # up to each case
+    draws = iter(rng.random(taken[-1]).tolist())
     cases = zip(intervals.tolist(), available.tolist(), quotas.tolist(), strict=True)
     for interval, eligible, quota in cases:
         risk_set += candidates[admitted:eligible]
         admitted = eligible
-        for draw in rng.random(min(quota, len(risk_set))).tolist():
+        for draw in islice(draws, min(quota, len(risk_set))):
             pick = int(draw * len(risk_set))
             risk_set[pick], risk_set[-1] = risk_set[-1], risk_set[pick]
             assigned[risk_set.pop()] = interval
