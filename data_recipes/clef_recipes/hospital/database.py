@@ -129,7 +129,9 @@ class Database:
         with opened(path) as file:
             names = pl.read_csv(file.readline(), encoding="utf8-lossy").columns
             columns = self._columns(names, path, schema, defaults)
-            typed = {find_column(names, c, str(path)): dtype for c, dtype in schema.items()}
+            # The CSV reader takes eight times as long over a time as `_as_times` does.
+            quick = {c: dtype for c, dtype in schema.items() if not dtype.is_temporal()}
+            typed = {find_column(names, c, str(path)): dtype for c, dtype in quick.items()}
 
             def parse(block: bytes, **options: Any) -> pl.DataFrame:
                 rows = pl.scan_csv(block, has_header=False, raise_if_empty=False, **options)
@@ -172,11 +174,7 @@ def _converted(cells: pl.Series, dtype: Any, label: str) -> pl.Series:
         numbers = cells if cells.dtype.is_numeric() else cells.cast(pl.String).str.strip_chars()
         return numbers.cast(pl.Float64, strict=False).cast(dtype, strict=False)
     if dtype.is_temporal():
-        frame = cells.to_frame()
-        times = frame.select(as_times(frame, cells.name, label).alias(cells.name)).to_series()
-        if not times.dtype.is_temporal():
-            raise ClefError(f"In {label}, {cells.name} holds numbers, where it should hold times.")
-        return times.dt.replace_time_zone(None).cast(dtype)
+        return _as_times(cells, label).cast(dtype)
     if cells.dtype.is_numeric() and cells.name == "icd_code":
         raise ClefError(
             f"In {label}, icd_code holds numbers, so codes such as 0389 have lost their zeros. "
@@ -184,6 +182,18 @@ def _converted(cells: pl.Series, dtype: Any, label: str) -> pl.Series:
         )
     text = cells.cast(pl.String)
     return (text.str.strip_suffix(".0") if cells.dtype.is_float() else text).cast(dtype)
+
+
+def _as_times(cells: pl.Series, label: str) -> pl.Series:
+    if cells.dtype == pl.String:
+        published = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
+        if published.count() == cells.count():
+            return published
+    frame = cells.to_frame()
+    times = frame.select(as_times(frame, cells.name, label).alias(cells.name)).to_series()
+    if not times.dtype.is_temporal():
+        raise ClefError(f"In {label}, {cells.name} holds numbers, where it should hold times.")
+    return times.dt.replace_time_zone(None)
 
 
 def count_later_stays(stays: pl.DataFrame, patient: str, summary: Summary, table: str) -> None:
