@@ -68,7 +68,8 @@ def measured(tables, variable):
 
 
 @pytest.fixture(params=["nested", "flat"])
-def tables(raw, request, small_batches):
+def tables(raw, request, small_batches, monkeypatch):
+    monkeypatch.setattr(mimic, "BLOCK_BYTES", 0)
     prefix = "hosp/" if request.param == "flat" else ""
     return mimic.recipe(raw({name.removeprefix(prefix): text for name, text in FILES.items()}))
 

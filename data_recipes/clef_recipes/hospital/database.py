@@ -33,10 +33,13 @@ class Database:
     title: str
     folder: Path
     files: dict[str, Path]
+    block_bytes: int = 0  # of CSV at a time, where that should be more than usual
     summary: Summary = field(default_factory=Summary)  # of every table read so far
 
     @classmethod
-    def open(cls, raw: str | Path, title: str, required: tuple[str, ...]) -> "Database":
+    def open(
+        cls, raw: str | Path, title: str, required: tuple[str, ...], block_bytes: int = 0
+    ) -> "Database":
         """Find tables by name in any letter case, flat or under hosp/ and icu/."""
         folder = Path(raw)
         paths = [
@@ -54,7 +57,7 @@ class Database:
                 "Put PhysioNet's files there (.csv or .csv.gz), name the folder that has them, "
                 "or add --demo to download the open demo."
             )
-        return cls(title, folder, files)
+        return cls(title, folder, files, block_bytes)
 
     def require_any(self, names: Sequence[str], option: str) -> None:
         tables = " and ".join(f"{name}.csv.gz" for name in names)
@@ -145,7 +148,7 @@ class Database:
                     text = dict.fromkeys(names, pl.String)
                     return parse(block, schema=text, encoding="utf8-lossy", null_values=_MISSING)
 
-            for block in blocks(file, b'"', b""):
+            for block in blocks(file, b'"', b"", self.block_bytes):
                 yield partial(load, block)
 
     def _columns(

@@ -42,6 +42,7 @@ DEMO = Demo(
     ),
 )
 VITALS_TABLES = ("icu/chartevents",)
+BLOCK_BYTES = 12 << 20  # few rows of a block are kept, and each block has a fixed cost
 _ICD = {"icd_code": TEXT, "icd_version": TEXT}
 _BILLED = ("subject_id", "time", *_ICD)
 FOLDER_MARKERS = {"hosp", "admissions"}  # names by which `seqcf build` knows its folder
@@ -56,7 +57,7 @@ def recipe(
     conditions, for cohort studies. Forecasting leaves them out, because labs are sometimes filed
     after them.
     """
-    database = Database.open(raw, "MIMIC-IV", required=("patients", "admissions", "labevents"))
+    database = Database.open(raw, "MIMIC-IV", ("patients", "admissions", "labevents"), BLOCK_BYTES)
     if vitals:
         database.require_any(VITALS_TABLES, "--vitals")
     stays = _admissions(database).sort("dischtime", "subject_id")
