@@ -13,7 +13,7 @@ from clef_recipes.cli_option import CliOption
 
 Vitals = Annotated[
     bool,
-    CliOption("Add heart rate, blood pressure, breathing, oxygen saturation and temperature."),
+    CliOption("Add heart rate, blood pressures, respiratory rate, SpO2 and temperature."),
 ]
 
 
