@@ -49,7 +49,7 @@ def additive(*arguments, **options):
 def prepared(tmp_path, request):
     """Prepare one stay of ten days. Returns `time, code, value, unit` rows, and the drops."""
 
-    def prepare(*records, columns=("unit",)):
+    def prepare(*records):
         lab = {"itemid": 50931, "charttime": at(0), "value": "1", "valuenum": 1, "valueuom": None}
         stay = {"admittime": at(0), "dischtime": at(240), "deathtime": None}
         labels = sorted({row["label"] for _, row in records if "label" in row})
@@ -68,7 +68,7 @@ def prepared(tmp_path, request):
             write(tmp_path / f"{name}.{request.param}")
         tables = mimic.recipe(tmp_path)
         doses = tables.conditions.filter(pl.col("code") != "admission//hospital").collect()
-        doses = doses.select("time", "code", pl.col("value").round(3), *columns)
+        doses = doses.select("time", "code", pl.col("value").round(3), "unit")
         dropped = {
             f"{table}: {outcome.removeprefix('dropped: ')}": rows
             for table, outcome, rows in tables.counts().rows()
@@ -197,7 +197,7 @@ def test_a_drip_has_a_row_for_each_new_rate_and_a_bolus_stays_a_dose(prepared):
     }
 
 
-def test_a_drip_ends_with_its_last_bag_and_has_the_unit_that_eicu_gives_it(prepared):
+def test_a_drip_counts_once_in_the_unit_that_eicu_gives_it_and_intake_is_no_drug(prepared):
     doses, dropped = prepared(
         *(chart(time, "Norepinephrine", 4, "mg", hours=5, rate=0.8) for time in (1, 6, 11)),
         chart(16, "Norepinephrine", 4, "mg", hours=2, rate=1.6),
@@ -206,13 +206,12 @@ def test_a_drip_ends_with_its_last_bag_and_has_the_unit_that_eicu_gives_it(prepa
         scan(1, "Amiodarone", 7, "Started"),
         chart(2, "PO Intake", 200, "ml"),
         chart(3, "OR Crystalloid Intake", 2000, "ml"),
-        columns=("unit", "end"),
     )
     assert doses == [
-        (1, "infusion//amiodarone", 60, "mg/h", 7),
-        (1, "infusion//norepinephrine", 0.01, "mg/kg/h", 16),
-        (3, "drug//crystalloid", 2000, "mL", None),
-        (16, "infusion//norepinephrine", 0.02, "mg/kg/h", 18),
+        (1, "infusion//amiodarone", 60, "mg/h"),
+        (1, "infusion//norepinephrine", 0.01, "mg/kg/h"),
+        (3, "drug//crystalloid", 2000, "mL"),
+        (16, "infusion//norepinephrine", 0.02, "mg/kg/h"),
     ]
     assert dropped["emar: also in inputevents"] == 1
 

@@ -192,7 +192,7 @@ def concat_conditions(*parts: pl.LazyFrame) -> pl.LazyFrame:
     """The conditions table, from parts with and without doses."""
     columns = ["subject_id", "time", "code", "description", "value", "unit", "system"]
     whole = pl.concat([part.cast({"subject_id": pl.Int64}) for part in parts], how="diagonal")
-    return whole.select(*columns, "^end$")
+    return whole.select(columns)
 
 
 def with_units(tables: Tables) -> pl.LazyFrame:

@@ -202,8 +202,7 @@ def _doses(summary: Summary, group: list[pl.DataFrame]) -> pl.DataFrame:
     )
     ordered = drop_recorded_orders(summary, ordered, charted, emar=emar, inputs=inputs)
     scanned, charted = drop_double_records(summary, scanned, charted)
-    end = pl.when("infused").then("end")
-    parts = [scanned.select(DOSE), ordered.select(DOSE), charted.select(*DOSE, "weight", end)]
+    parts = [scanned.select(DOSE), ordered.select(DOSE), charted.select(*DOSE, "weight")]
     doses = pl.concat(parts, how="diagonal")
     return doses.cast({pl.String: TEXT})
 

@@ -6,7 +6,6 @@ may be `enteral`. Times are in hours.
 
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from clef_recipes.pipeline import Summary, drop_unless, note
@@ -36,9 +35,7 @@ def drop_double_records(
     scanned = keep("emar", scanned, first, "scanned twice")
     scanned = summary.apply_at_once("emar", scanned, partial(_drop_charted_drips, charted=charted))
     scanned, charted = _numbered(scanned), _numbered(charted)
-    continuations = _at_same_rate(charted)
-    charted = _with_last_ends(charted, continuations)
-    changed = ~_row_in(continuations["row"])
+    changed = ~_row_in(_at_same_rate(charted))
     charted = keep("inputevents", charted, changed, "an infusion running on at the same rate")
     pairs = _pairs(scanned, charted)
     # The ICU's amount is what was given, and emar's only what was ordered.
@@ -58,25 +55,15 @@ def _row_in(rows: pl.Series) -> pl.Expr:
     return pl.col("row").is_in(rows.implode())
 
 
-def _at_same_rate(charted: pl.DataFrame) -> pl.DataFrame:
-    """`earlier_row, row`: a drip gets a new row with each bag, though its rate is the same."""
+def _at_same_rate(charted: pl.DataFrame) -> pl.Series:
+    """A drip gets a new row with each bag, though nothing changes for the patient."""
     keys, infusions = ["subject_id", "name", "unit"], charted.filter("infused")
     ended = infusions.filter(pl.col("end") > _TIME).select(
-        *keys, in_seconds("end"), before="amount", earlier_row="row"
+        *keys, in_seconds("end"), before="amount"
     )
     same = (pl.col("amount") / pl.col("before") - 1).abs() <= SAME_RATE
     following = infusions.with_columns(in_seconds("time")).join(ended, [*keys, "seconds"])
-    pairs = following.filter(same).select("earlier_row", "row").sort("earlier_row", "row")
-    return pairs.filter(pl.all_horizontal(pl.all().is_first_distinct()))
-
-
-def _with_last_ends(charted: pl.DataFrame, continuations: pl.DataFrame) -> pl.DataFrame:
-    """Give each row the `end` of the last row that continues it."""
-    last = np.arange(len(charted))
-    last[continuations["earlier_row"].to_numpy()] = continuations["row"].to_numpy()
-    while (last != last[last]).any():
-        last = last[last]
-    return charted.with_columns(charted["end"].gather(last))
+    return following.filter(same)["row"]
 
 
 def _drop_charted_drips(scanned: pl.LazyFrame, charted: pl.DataFrame) -> pl.LazyFrame:
