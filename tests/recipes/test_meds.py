@@ -200,3 +200,8 @@ def test_every_row_is_counted(folder):
 def test_counts_add_up_over_many_batches(folder, monkeypatch):
     monkeypatch.setattr("clef_recipes.sources.meds.codes._BATCHES_HELD", 1)
     assert set(meds.recipe(folder).events.collect()["variable"]) == {"LAB//pulse//bpm"}
+
+
+def test_times_may_have_a_zone(tmp_path):
+    write(tmp_path, time=pl.col("time").dt.replace_time_zone("UTC"), end=pl.lit("unknown"))
+    assert "INFUSION_START//1" in codes(meds.recipe(tmp_path))

@@ -163,6 +163,10 @@ def test_mistakes_are_named(tmp_path):
         omop.recipe(tmp_path)
     with pytest.raises(ClefError, match="Near it: 'Glucose'"):
         omop.recipe(write(tmp_path), variables=["glucos"])
+    with pytest.raises(
+        ClefError, match="1 of the 1 rows of DRUG_EXPOSURE have no drug_exposure_st"
+    ):
+        omop.recipe(write(tmp_path, drug_exposure="person_id,drug_concept_id\n1,21"))
     with pytest.raises(ClefError, match="no column 'measurement_concept_id'"):
         omop.recipe(write(tmp_path, measurement="person_id,value_as_number\n1,2"))
 
@@ -199,6 +203,7 @@ def test_drugs_become_ingredients_with_amounts_and_ends(tmp_path):
         "1,25,2020-07-06,2020-07-06 10:00:00,,1,,,",  # of no known strength
         "1,21,2020-07-07,2020-07-07 10:00:00,,10,,mg,",  # ten tablets, or ten milligrams
         "1,20,2020-07-08,2020-07-08 10:00:00,,15,,mg,",
+        "1,20,2020-07-08,2020-07-08 11:00:00,,3,,mL,",  # of an unknown solution
         "1,27,2020-07-09,,2020-07-11,1,3,,",  # a patch
     )
     found = conditions(write(tmp_path, drug_exposure=drugs), "drug", "code", "value", "unit", "end")
@@ -212,6 +217,7 @@ def test_drugs_become_ingredients_with_amounts_and_ends(tmp_path):
         ("drug//lisinopril", None, None, None),
         ("drug//lisinopril", None, None, None),
         ("drug//lisinopril", 15, "mg", None),
+        ("drug//lisinopril", None, None, None),
         ("drug//fentanyl", pytest.approx(1.8), "mg", july(12)),
     ]
 
@@ -322,6 +328,14 @@ def test_cohorts_get_standard_and_source_codes_deaths_and_observation_periods(tm
     }
     glucose = tables.events.filter(variable="lab//2345-7").collect()
     assert glucose["system", "unit"].rows() == [("LOINC", "mg/dL")] * 4
+
+
+def test_only_persons_and_measurements_are_needed(tmp_path):
+    others = dict.fromkeys(TABLES.keys() - {"person", "measurement"})
+    write(tmp_path, **others | {"drug_exposure": DRUG})
+    assert omop.recipe(tmp_path).conditions.collect().is_empty()
+    (tmp_path / "measurement.csv").unlink()
+    assert omop.cohort_tables(tmp_path).events.collect().is_empty()
 
 
 def test_seqcf_builds_a_cohort_from_the_folder(tmp_path):

@@ -20,14 +20,13 @@ _OPTIONAL_COLUMNS = {  # the standard's own, then those that its converters add
     "number": (["numeric_value"], pl.Float64),
     "text": (["text_value"], pl.String),
     "unit": (["unit", "units", "valueuom"], pl.Categorical),
-    "end": (["end"], pl.Datetime("us")),
     "table": (["table"], pl.String),
 }
 
 
 @dataclass(frozen=True)
 class Shards:
-    # subject_id, time, code, value, and the optional columns. A subject lies in one scan.
+    # subject_id, time, code, value, end and the optional columns. A subject lies in one scan.
     scans: list[pl.LazyFrame]
     splits: pl.DataFrame  # subject_id, split: every subject
     descriptions: pl.DataFrame  # code, description
@@ -45,7 +44,10 @@ class Shards:
             )
         scans = [_scan(file) for file in files]
         by_folder = pl.concat(
-            scan.select("subject_id").drop_nulls().unique().with_columns(name=pl.lit(name, str))
+            scan.select("subject_id")
+            .drop_nulls()
+            .unique()
+            .with_columns(name=pl.lit(name, pl.String))
             for scan, name in zip(scans, _split_folders(files, data), strict=True)
         )
         splits = _splits(by_folder.collect(), folder / "metadata" / "subject_splits.parquet")
@@ -75,13 +77,15 @@ def _is_shard(path: Path) -> bool:
 
 def _scan(file: Path) -> pl.LazyFrame:
     shard = pl.scan_parquet(file, glob=False)
-    names = shard.collect_schema().names()
+    schema = shard.collect_schema()
+    names = schema.names()
     for column in ("subject_id", "time", "code"):
         require_column(names, column, str(file), "MEDS 0.3.3 and later have it.")
     optional = {}
     for role, (spellings, dtype) in _OPTIONAL_COLUMNS.items():
         found = next((name for name in spellings if name in names), None)
         optional[role] = pl.col(found).cast(dtype, strict=False) if found else pl.lit(None, dtype)
+    end = pl.col("end") if schema.get("end") == schema["time"] else pl.lit(None, schema["time"])
     number = pl.col("number").fill_nan(None)
     text = pl.when(number.is_null()).then("text")
     return shard.select(
@@ -89,6 +93,7 @@ def _scan(file: Path) -> pl.LazyFrame:
         pl.col("time").dt.cast_time_unit("us"),
         pl.col("code").cast(pl.Categorical),
         **optional,
+        end=end.dt.cast_time_unit("us"),
     ).with_columns(text=text, value=pl.coalesce(number, number_in(text)))
 
 

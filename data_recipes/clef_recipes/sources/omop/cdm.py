@@ -97,9 +97,9 @@ def _find_tables(folder: Path) -> dict[str, list[Path]]:
     """Each table's files. Where it is there in two formats, one of them is read."""
     found: dict[str, list[Path]] = {}
     for path in sorted(folder.glob("*")):
-        if name := _TABLE_NAME.fullmatch(path.name.lower().removesuffix(_suffix(path) or "")):
+        if match := _TABLE_NAME.fullmatch(path.name.lower().removesuffix(_suffix(path) or "")):
             parts = sorted(path.rglob("[!._]*")) if path.is_dir() else [path]
-            found.setdefault(name[1], []).extend(p for p in parts if p.is_file() and _suffix(p))
+            found.setdefault(match[1], []).extend(p for p in parts if p.is_file() and _suffix(p))
     tables = {}
     for name, paths in found.items():
         if paths := [path for path in paths if path.stat().st_size]:

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from clef.tables.units import conversion
+from clef.tables.units import conversion, is_rate
 from clef_recipes.pipeline import note
 from clef_recipes.sources.omop.records import CODING, at_hour
 from clef_recipes.sources.omop.vocabulary import Vocabulary
@@ -24,7 +24,9 @@ def by_ingredient(codings: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame
     rows = rows.join(vocabulary.ingredients, "concept", "left").sort("ingredient")
     stated = pl.col("dose_unit").cast(pl.String).str.strip_chars().replace("", None)
     spellings = rows.select(stated.drop_nulls().unique()).to_series()
-    amounts = [s for s in spellings if any(conversion(s, u) for u in ("mg", "units", "mEq"))]
+    amounts = [
+        s for s in spellings if is_rate(s) or any(conversion(s, u) for u in ("mg", "units", "mEq"))
+    ]
     in_amounts = stated.is_in(amounts).fill_null(False)
     alone = pl.len().over(*CODING, "dose_unit") == 1
     is_product = pl.col("ingredient") != pl.col("concept")
@@ -42,11 +44,11 @@ def by_ingredient(codings: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame
         .when(per == _MG)  # the quantity is in grams
         .then(numerator * _MG_IN_A_GRAM)
     )
-    strength_unit = pl.when(pl.col("amount").is_null()).then("numerator_unit")
-    strength_unit = vocabulary.look_up(strength_unit.otherwise("amount_unit"), "code")
+    unit_id = pl.when(pl.col("amount").is_null()).then("numerator_unit").otherwise("amount_unit")
+    strength_unit = vocabulary.look_up(unit_id, "code")
     # A bare quantity of an ingredient could be tablets or milligrams.
     is_certain = stated.is_not_null() | pl.col("ingredient").is_null()
-    return rows.with_columns(
+    rows = rows.with_columns(
         name=pl.coalesce(vocabulary.look_up("ingredient", "name"), "name"),
         unit=pl.when(as_stated).then(stated).otherwise(strength_unit),
         per_quantity=pl.when(as_stated & is_certain).then(1.0).when(~in_amounts).then(per_quantity),
@@ -54,6 +56,22 @@ def by_ingredient(codings: pl.DataFrame, vocabulary: Vocabulary) -> pl.DataFrame
             numerator / pl.col("denominator").fill_null(1)
         ),
         further=pl.int_range(pl.len()).over(*CODING, "dose_unit") > 0,
+    )
+    return _without_odd_units(rows)
+
+
+def _without_odd_units(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leave no dose where the unit can't be converted to the drug's commonest, as mL to units.
+
+    Products of one ingredient often differ so, and the user can't be asked to convert them.
+    """
+    dosed = pl.coalesce("per_quantity", "per_hour").is_not_null()
+    unit, name = pl.col("unit"), pl.col("name").str.to_lowercase()
+    rows = rows.with_columns(dosed_rows=(pl.col("rows") * dosed).sum().over(name, unit))
+    pairs = rows.select(unit, usual=unit.sort_by("dosed_rows", unit).last().over(name)).rows()
+    fits = [own == usual or bool(own and usual and conversion(own, usual)) for own, usual in pairs]
+    return rows.with_columns(
+        pl.when(pl.Series(fits, dtype=pl.Boolean)).then(pl.col("per_quantity", "per_hour"))
     )
 
 

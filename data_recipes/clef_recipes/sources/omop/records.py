@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import polars as pl
 
+from clef.errors import ClefError
 from clef.tables.parallel import in_parallel
 from clef.tables.streaming import batches_of, store_batches
+from clef.tables.unusable import are_few
 from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.sources.omop.cdm import ID, NUMBER, TEXT, TIME, Cdm, Column
 from clef_recipes.variable_choice import number_in
@@ -99,6 +101,12 @@ def read_records(cdm: Cdm, layout: Layout) -> Records:
     }
     clean = {MEASUREMENTS.table: _clean_measurements, VISITS.table: _clean_visits}
     rows = cdm.read(layout.table, columns, clean.get(layout.table, _clean))
+    undated = cdm.summary.count(layout.table, "dropped: no date")
+    if not are_few(undated, read := cdm.summary.count(layout.table, "read")):
+        raise ClefError(
+            f"{undated:,} of the {read:,} rows of {layout.table.upper()} have no "
+            f"{layout.start}_date or {layout.start}_datetime. Fill them in, or remove those rows."
+        )
     keys = CODING + [key for key in (*UNIT_CODING, "dose_unit") if key in layout.more]
     return Records(layout, rows, _count_codings(rows, keys))
 
@@ -159,8 +167,8 @@ def _clean(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _clean_measurements(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Older exports keep the time of day in a column of its own."""
-    parts = pl.when(at_hour("time", 0).fill_null(True)).then("clock")
-    parts = parts.str.extract_groups(r"^(\d\d?):(\d\d)(?::(\d\d))?[.\d]*$")
+    untimed = pl.when(at_hour("time", 0).fill_null(True)).then("clock")
+    parts = untimed.str.extract_groups(r"^(\d\d?):(\d\d)(?::(\d\d))?[.\d]*$")
     hours, minutes, seconds = (parts.struct[n].cast(pl.Int64) for n in range(3))
     clock = pl.duration(hours=hours, minutes=minutes, seconds=seconds.fill_null(0))
     timed = pl.coalesce(pl.coalesce("time", "date") + clock, "time")

@@ -53,8 +53,8 @@ class Vocabulary:
         ids = pl.concat(column for table in used for column in table.select("^.*concept$"))
         is_ingredient = pl.col("class") == "Ingredient"
         wanted = pl.col("id").is_in(ids.unique().implode()) | (pl.col("system") == "UCUM")
-        concepts = cdm.read("concept", _CONCEPT, lambda rows: rows.filter(wanted | is_ingredient))
-        concepts = concepts.filter(pl.col("id") != 0).unique("id").collect()
+        used_rows = cdm.read("concept", _CONCEPT, lambda rows: rows.filter(wanted | is_ingredient))
+        concepts = used_rows.filter(pl.col("id") != 0).unique("id").collect()
         if "concept" not in cdm.files:
             log.warning(
                 "%s has no CONCEPT table, so things are named by their source values. Name "
