@@ -248,8 +248,10 @@ class Vocabulary:
         One large dose is enough. Small ones are ordinary, unless most of a code's doses are.
         """
         rows = positions(codes, self.table["code"])
-        ratio = pl.col("ratio")
-        ratios = pl.DataFrame({"row": rows, "ratio": np.abs(doses / self._usual_doses(rows))})
+        sizes = np.abs(doses / self._usual_doses(rows))
+        if not ((sizes >= FAR_FROM_USUAL) | (sizes <= 1 / FAR_FROM_USUAL)).any():
+            return []
+        ratio, ratios = pl.col("ratio"), pl.DataFrame({"row": rows, "ratio": sizes})
         far = pl.coalesce(
             pl.when(ratio.max() >= FAR_FROM_USUAL).then(ratio.max()),
             pl.when(ratio.median() <= 1 / FAR_FROM_USUAL).then(ratio.median()),

@@ -46,6 +46,8 @@ def read_inputs(
     if given.height:
         codes = separate_systems(given.lazy(), vocabulary.systems)
         given = spelled_as(codes.rows.collect(), vocabulary.table["code"])
+        if not given["unit"].count():
+            given = given.drop("unit")
         doses = harmonise(given.lazy(), "code", vocabulary.units, refuse=False)
         given = doses.rows.collect()
         cautions += codes.cautions + doses.cautions

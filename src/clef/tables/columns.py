@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import polars as pl
 
@@ -19,6 +19,7 @@ _TIME_OF_DAY = r"(?i)^\s*(1899-12-3\d[ T])?\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?\
 _SAMPLE_ROWS = 1000
 
 
+@lru_cache(1024)
 def column_key(name: str) -> str:
     """A column's name without its case, spaces and separators."""
     return re.sub(r"[\s_.-]+", "", name).casefold()

@@ -101,10 +101,18 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
         return cell.dt.total_hours(fractional=True)
     if isinstance(dtype, pl.Extension) and dtype.ext_name() == "pandas.period":
         return _period_starts(cell, dtype, _place(column, label)).alias(column)
+    if dtype.is_numeric() and not _may_be_digit_dates(frame, cell):
+        return as_numbers(frame, column, label)
     text = _cells(frame, column, label, MISSING)
     if dtype.is_numeric() and not has_digit_dates(frame.lazy(), text):
         return as_numbers(frame, column, label)
     return times_from_text(frame.lazy(), text, _place(column, label)).alias(column)
+
+
+def _may_be_digit_dates(frame: Frame, numbers: pl.Expr) -> bool:
+    """Far quicker than writing numbers out to look at their digits."""
+    largest = frame.lazy().head(SAMPLE_ROWS).select(numbers.max()).collect(engine="in-memory")
+    return largest.item() is None or largest.item() >= 10_000_000
 
 
 def _period_starts(cell: pl.Expr, dtype: pl.Extension, place: str) -> pl.Expr:
