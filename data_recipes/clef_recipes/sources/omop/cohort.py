@@ -54,7 +54,7 @@ def cohort_tables(raw: str | Path, _labs: tuple[str, ...] = ()) -> Tables:
     subjects = persons.static_features(people, vocabulary)
     subjects = subjects.join(people.lazy().select("subject_id", year_of_birth="year"), "subject_id")
     return Tables(
-        events.select("subject_id", "time", "value", "unit", "system", variable="code"),
+        events.select("subject_id", "time", "value", "unit", "system", "operator", variable="code"),
         conditions.with_columns(value=pl.lit(None, pl.Float64)),
         add_age(subjects, persons.births(people), first),
         summary=cdm.summary.lines(),

@@ -17,7 +17,7 @@ from clef_recipes.variable_choice import number_in
 CODING = ["concept", "source_concept", "source"]  # together they say what a row records
 UNIT_CODING = ["unit_concept", "unit_source"]
 TO_END_OF_DAY = timedelta(days=1, seconds=-1)
-_BOUNDING_OPERATORS = [4171754, 4171755, 4171756, 4172704]  # <=, >=, < and >
+_BOUNDING_OPERATORS = {4171754: "<=", 4171755: ">=", 4171756: "<", 4172704: ">"}
 _HOUR = 3_600_000_000  # microseconds
 
 
@@ -174,15 +174,16 @@ def _clean_measurements(rows: pl.LazyFrame) -> pl.LazyFrame:
     timed = pl.coalesce(pl.coalesce("time", "date") + clock, "time")
 
     written = pl.when(pl.col("value").is_null()).then("written")
-    bounded = pl.col("operator").is_in(_BOUNDING_OPERATORS) | written.str.contains("[<>]")
+    coded = pl.col("operator").replace_strict(_BOUNDING_OPERATORS, default=None)
+    operator = pl.coalesce(coded, written.str.extract("[<>]=?", 0)).cast(pl.Categorical)
     # The CDM blanks a negative result on purpose, where it stands for a missing one.
     value = pl.coalesce("value", pl.when(number_in(written) >= 0).then(number_in(written)))
     return (
-        rows.with_columns(time=timed, value=value, bounded=bounded)
+        rows.with_columns(time=timed, value=value, operator=operator)
         .pipe(_clean)
         .pipe(drop_unless, pl.col("value").is_finite(), "no numeric value")
-        .pipe(note, pl.col("bounded"), "a limit such as <0.1, read as that number")
-        .drop("clock", "written", "operator", "bounded")
+        .pipe(note, pl.col("operator").is_not_null(), "a limit such as <0.1, read as that number")
+        .drop("clock", "written")
     )
 
 
