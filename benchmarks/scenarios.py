@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from clef.tables.standard import Tables, read_conditions
+from clef.tables.standard import Tables, no_conditions
 from clef_recipes.simulators.simulation import (
     NO_TREATMENT,
     Dose,
@@ -37,7 +37,7 @@ def _tables(times: np.ndarray, values: Grids, doses: Grids, **features: np.ndarr
     binary = [code for code, grid in doses.items() if np.isin(grid, (0, 1)).all()]
     return Tables(
         events,
-        conditions_table(times, doses, binary).lazy() if doses else read_conditions(None, events),
+        conditions_table(times, doses, binary).lazy() if doses else no_conditions(events),
         subjects_table(len(next(iter(values.values()))), HELD_OUT, **features).lazy(),
     )
 

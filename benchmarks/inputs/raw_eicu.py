@@ -1,10 +1,8 @@
 """Random tables in the shape of the raw eICU database, of any size."""
 
 import gzip
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import polars as pl
@@ -170,15 +168,3 @@ def write_tables(
         text = part.write_csv(include_header=not path.exists(), datetime_format="%F %T")
         with path.open("ab") if plain else gzip.open(path, "ab", 1) as file:
             file.write(text.encode())
-
-
-def raw_folder(lab_rows: int, plain: bool) -> Path:
-    """The generated tables, which stay in the system's temporary folder for the next run."""
-    version = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
-    folder = Path(gettempdir(), f"clef-eicu-{version}-{lab_rows}-{'plain' if plain else 'gzip'}")
-    if not folder.exists():
-        with TemporaryDirectory() as scratch:
-            Path(scratch, "raw").mkdir()
-            generate(Path(scratch, "raw"), lab_rows, plain)
-            Path(scratch, "raw").rename(folder)
-    return folder

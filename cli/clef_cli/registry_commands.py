@@ -25,12 +25,12 @@ def command_group(
         def __init__(self, **settings: Any) -> None:
             super().__init__(**settings)
             for name, entry in registry.items():
-                self.add_command(_LazyCommand(name, entry.help, make_handler))
+                self.add_command(LazyCommand(name, entry.help, make_handler))
 
     return Group
 
 
-class _LazyCommand(TyperCommand):
+class LazyCommand(TyperCommand):
     """Listed by its name and help alone. Its module is imported when its options are needed."""
 
     def __init__(self, name: str, help: str, make_handler: Callable[[str], Handler]) -> None:

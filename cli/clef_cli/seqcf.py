@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from clef_cli.registry_commands import Handler, _LazyCommand, given, with_options
+from clef_cli.registry_commands import Handler, LazyCommand, given, with_options
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,7 +21,7 @@ class _Commands(TyperGroup):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        build = _LazyCommand("build", BUILD_HELP, _build_handler)
+        build = LazyCommand("build", BUILD_HELP, _build_handler)
         self.commands = {"study": self.commands["study"], "build": build, **self.commands}
 
 

@@ -13,7 +13,7 @@ from clef.datasets.dataset import Dataset
 from clef.datasets.splits import assign_splits
 from clef.datasets.writing import write_dataset
 from clef.errors import ClefError
-from clef.tables.standard import Tables, read_conditions, read_subjects
+from clef.tables.standard import Tables, no_conditions
 from clef_recipes import prepare
 from clef_recipes.simulators import cells
 
@@ -25,14 +25,14 @@ def cohort(subjects=40, steps=6):
     events = events.with_columns(value=random.normal(size=len(keys)).round(2))
     events = events.filter(pl.Series(random.random(len(keys)) < 0.6) | (events["variable"] == "a"))
     given = [(s, 1.5, code, code.upper(), 2.0) for s in range(0, subjects, 2) for code in "xy"]
-    schema = read_conditions(None).collect_schema()
+    schema = no_conditions(None).collect_schema()
     listed = pl.LazyFrame({"subject_id": range(subjects), "age": np.arange(subjects) + 0.5})
     return Tables(events.lazy(), pl.LazyFrame(given, schema, orient="row"), listed)
 
 
 def from_events(*rows):
     events = pl.LazyFrame(list(rows), ["subject_id", "time", "variable", "value"], orient="row")
-    return Tables(events, read_conditions(None, events), read_subjects(None, events))
+    return Tables(events, no_conditions(events), events.select("subject_id").unique())
 
 
 @pytest.fixture

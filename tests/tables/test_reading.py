@@ -8,8 +8,9 @@ from polars.testing import assert_frame_equal
 
 from clef.errors import ClefError
 from clef.tables import blocks, csv_and_excel, streaming
-from clef.tables.standard import read_conditions, read_events, read_subjects, same_id_type
+from clef.tables.standard import same_id_type
 from clef.tables.unusable import are_few
+from clef.tables.user_tables import read_tables
 
 HEADER = "subject_id,time,variable,value\n"
 CLEAN = HEADER + "1,0,glucose,1234.5\n1,2.5,créatinine,0.95\n2,0,glucose,-2.25\n"
@@ -59,7 +60,7 @@ def read(tmp_path):
     def events_in(content, name="events.csv"):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_events(path).collect()
+        return read_tables(path).events.collect()
 
     return events_in
 
@@ -88,7 +89,7 @@ def test_workbooks_parquet_and_pandas_frames_give_the_same_result(tmp_path):
     EXPECTED.write_parquet(tmp_path / "events [1].parquet")
     indexed = EXPECTED.to_pandas().set_index("subject_id")
     for source in (tmp_path / "events.xlsx", tmp_path / "events [1].parquet", indexed):
-        assert_frame_equal(read_events(source).collect(), EXPECTED)
+        assert_frame_equal(read_tables(source).events.collect(), EXPECTED)
 
 
 def test_a_wide_table_gives_its_numeric_columns_and_no_ids_or_notes(read):
@@ -100,7 +101,7 @@ def test_a_wide_frame_may_hold_numbers_beside_text_with_decimal_commas():
     wide = pl.DataFrame(
         {"subject_id": 1, "time": [0, 1], "ph": 7.5, "on": True, "crp": ["5,7", "<1"]}
     )
-    found = read_events(wide).sort("variable", "time").collect()
+    found = read_tables(wide).events.sort("variable", "time").collect()
     assert found["value"].to_list() == [5.7, 1, 1, 1, 7.5, 7.5]
 
 
@@ -141,13 +142,17 @@ def test_identifiers_are_categories_and_other_numbers_are_quantities():
     identifiers = ["race_concept_id", "ZIP", "Site Code", "hospitalid", "wardID", "zip3"]
     quantities = ["lipid", "opioid", "cd4", "age", "COVID"]
     table = pl.DataFrame({"subject_id": [1], **dict.fromkeys(identifiers + quantities, 8527.0)})
-    assert read_subjects(table).collect().row(0) == (1, *["8527"] * 6, *[8527] * 5)
+    assert read_tables(EXPECTED, subjects=table).subjects.collect().row(0) == (
+        1,
+        *["8527"] * 6,
+        *[8527] * 5,
+    )
 
 
 def test_a_stray_word_leaves_a_quantity_numeric_and_a_graded_scale_as_categories():
     ages, stages = [*map(str, range(50, 68)), ">89", "unsure"], [*"1234" * 4, *"123", "3b"]
     table = pl.DataFrame({"subject_id": range(20), "age": ages, "stage": stages})
-    subjects = read_subjects(table).collect()
+    subjects = read_tables(EXPECTED, subjects=table).subjects.collect()
     assert subjects["age"].to_list() == [*range(50, 68), 89, None]
     assert subjects["stage"].to_list() == stages
 
@@ -238,20 +243,23 @@ def test_a_damaged_file_is_named(read, name):
 def test_conditions_on_another_clock_than_the_events_are_refused():
     dated = pl.DataFrame({"subject_id": [1], "time": [datetime(2024, 1, 1)], "code": ["x"]})
     with pytest.raises(ClefError, match=r"timestamps .* in the conditions table, but numbers"):
-        read_conditions(dated, EXPECTED.lazy())
+        read_tables(EXPECTED, dated)
 
 
 def test_codes_that_look_like_numbers_stay_as_written(tmp_path):
     (tmp_path / "c.csv").write_text("subject_id,time,code\n1,0,250.10\n1,0,0389\n")
-    assert read_conditions(tmp_path / "c.csv").collect()["code"].to_list() == ["250.10", "0389"]
+    assert read_tables(EXPECTED, tmp_path / "c.csv").conditions.collect()["code"].to_list() == [
+        "250.10",
+        "0389",
+    ]
 
 
 def test_static_features_are_numbers_or_text_with_gaps_as_null(tmp_path):
     (tmp_path / "s.csv").write_text("Subject_ID,age,sex,Group\n1,60,f,01\n2,NA,NA,NA\n1,60,f,01\n")
-    subjects = read_subjects(tmp_path / "s.csv").collect()
+    subjects = read_tables(EXPECTED, subjects=tmp_path / "s.csv").subjects.collect()
     assert subjects.rows() == [(1, "01", 60.0, "f"), (2, None, None, None)]
 
 
 def test_a_subject_with_two_different_rows_is_refused():
     with pytest.raises(ClefError, match="different rows for subject 1"):
-        read_subjects(pl.DataFrame({"subject_id": [1, 1], "age": [60, 61]}))
+        read_tables(EXPECTED, subjects=pl.DataFrame({"subject_id": [1, 1], "age": [60, 61]}))

@@ -8,7 +8,7 @@ import pytest
 from clef.errors import ClefError
 from clef.tables import statistical_files
 from clef.tables.reading import read_table
-from clef.tables.standard import read_events
+from clef.tables.user_tables import read_tables
 
 WRITERS = {
     ".xpt": pyreadstat.write_xport,
@@ -53,7 +53,7 @@ def test_a_stata_file_gives_the_events_of_its_csv(tmp_path):
     ).astype({"time": "datetime64[ns]"}).to_stata(
         tmp_path / "e.dta", convert_dates={"time": "td"}, write_index=False
     )
-    assert read_events(tmp_path / "e.dta").collect()[
+    assert read_tables(tmp_path / "e.dta").events.collect()[
         "subject_id", "time", "variable", "value"
     ].rows() == [
         (1, datetime(2020, 1, 31), "ph", 7.4),

@@ -22,7 +22,7 @@ from clef.tables.conversions import (
     numeric_columns,
 )
 from clef.tables.counts import ROWS, count_by, distinct
-from clef.tables.folders import ROLES, is_folder, open_table, sources_in, table_files
+from clef.tables.folders import ROLES, is_folder, open_table, sources_in
 from clef.tables.reading import TableSource
 from clef.tables.spellings import respellings
 from clef.tables.standard import Tables, is_long, parse_subjects, same_id_type
@@ -30,8 +30,6 @@ from clef.tables.summary import Summary
 from clef.tables.user_tables import checked_tables
 from clef_recipes.cli_option import CliOption
 from clef_recipes.sources import table_checks as checks
-
-__all__ = ["recipe", "table_files"]
 
 log = logging.getLogger(__name__)
 

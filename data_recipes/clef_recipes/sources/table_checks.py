@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from clef.errors import ClefError, nearest
-from clef.tables.columns import Columns, Names, Table, listed, shown
+from clef.tables.columns import Columns, Names, Table, require_named_columns, shown
 from clef.tables.conversions import as_names
 from clef.tables.counts import distinct
 from clef.tables.standard import is_long
@@ -45,13 +45,7 @@ def require_columns(
 
 def require_options_used(columns: Columns, written: Mapping[str, Table]) -> None:
     """Each named column must be in some table, and be read there."""
-    tables = list(written.values())
-    for option, names in asdict(replace(columns, keep=())).items():
-        for name in listed(names):
-            if not any(table.find(name) for table in tables):
-                near = nearest(name, [column for table in tables for column in table.names])
-                flag = option.replace("_", "-")
-                raise ClefError(f"No table has the column {name!r} of --{flag}. Near it: {near}.")
+    require_named_columns(asdict(replace(columns, keep=())), list(written.values()))
     timed = [table for role, table in written.items() if role != "subjects"]
     for option in ("time", "end"):
         _require_one_time(getattr(columns, option), option, timed)

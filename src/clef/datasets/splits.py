@@ -16,7 +16,7 @@ _SPELLINGS = {
     "val": ("val", "valid", "validation", "tune", "tuning", "dev"),
     "test": ("test", "testing", "heldout", "holdout"),
 }
-_SPLIT_OF = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
+SPLIT_OF = {spelling: split for split, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
 def assign_splits(subjects: pl.DataFrame, seed: int) -> pl.DataFrame:
@@ -50,7 +50,7 @@ def group_numbers(subjects: pl.DataFrame) -> np.ndarray:
 
 def _given_splits(subjects: pl.DataFrame, groups: np.ndarray) -> np.ndarray:
     spelled = subjects["split"].cast(pl.String).str.to_lowercase().str.replace_all("[ _-]", "")
-    splits = spelled.replace_strict(_SPLIT_OF, default=None, return_dtype=pl.String)
+    splits = spelled.replace_strict(SPLIT_OF, default=None, return_dtype=pl.String)
     unknown = subjects["split"].filter(splits.is_null()).drop_nulls()
     if len(unknown):
         raise ClefError(f"The subjects table has the split {unknown[0]!r}. Use train, val or test.")

@@ -53,7 +53,8 @@ class Request:
             events, first_days = cell_tables(cells, schema.variables)
             subjects = first_days if subjects is None else subjects
         rows, given, features, cautions = read_inputs(schema, events, conditions, subjects)
-        time_type, asked = rows.schema["time"], []
+        time_type = rows.schema["time"]
+        asked: list[pl.DataFrame] = []
         if is_table := queries.is_table(at):
             table = queries.read_queries(at, rows.lazy(), schema.columns)
             table = with_ids_of(table, rows["subject_id"].unique(), label_of(at, "queries"))

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import polars as pl
 
-from clef.errors import ClefError
+from clef.errors import ClefError, nearest
 from clef.tables.conversions import Frame, as_ids, as_timestamps_from, exactly, holds_only_dates
 from clef.tables.reading import TableSource, label_of, read_table
 
@@ -234,3 +234,13 @@ STANDARD = Columns()
 
 def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def require_named_columns(options: Mapping[str, Names], tables: Sequence[Table]) -> None:
+    """Each column that an option names must be in one of the tables."""
+    for option, names in options.items():
+        for name in listed(names):
+            if not any(table.find(name) for table in tables):
+                near = nearest(name, [column for table in tables for column in table.names])
+                flag = option.replace("_", "-")
+                raise ClefError(f"No table has the column {name!r} of --{flag}. Near it: {near}.")

@@ -11,15 +11,12 @@ from clef.tables.clock import MICROSECONDS_PER_HOUR
 from clef.tables.columns import Table
 from clef.tables.conversions import as_numbers, as_text, as_times, exactly
 from clef.tables.counts import distinct
+from clef.tables.statuses import NOT_GIVEN
 from clef.tables.units import is_rate
 
 log = logging.getLogger(__name__)
 
-_NOT_GIVEN = (
-    r"(?i)\bnot[ _-]?(given|admin|done|started|applied|taken|performed|dispensed)"
-    r"|\b(held|hold|withheld|refused|declined|cancel+ed|voided|missed|omitted|rewritten|refuted)\b"
-    r"|in[ _-]error|ruled[ _-]out|^(n|no|false)$"
-)
+_DID_NOT_HAPPEN = rf"{NOT_GIVEN}|refuted|ruled[ _-]out|^(n|no|false)$"
 # `status` 0 may mean anything, but these columns answer a question.
 _YES_OR_NO = re.compile(r"(?i)given|administered|taken|occur")
 _HOURS_IN = {"min(s|utes?)?": 1 / 60, "h(rs?|ours?)?": 1, "days?": 24, "weeks?": 168}
@@ -31,7 +28,7 @@ def not_given(table: Table) -> pl.Expr:
     named = ["status"] if "status" in table.written else column_names.STATUSES
     for column in table.find_all(named):
         status = as_text(table.rows, column, table.label)
-        withheld |= status.str.contains(_NOT_GIVEN).fill_null(False)
+        withheld |= status.str.contains(_DID_NOT_HAPPEN).fill_null(False)
         if column in table.written or _YES_OR_NO.search(column):
             withheld |= status.eq_missing("0")
     return withheld

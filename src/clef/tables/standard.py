@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import polars as pl
 
@@ -24,8 +23,6 @@ from clef.tables.conversions import (
 )
 from clef.tables.counts import distinct
 from clef.tables.dense import Dense
-from clef.tables.inline_treatments import conditions_among, measurements
-from clef.tables.reading import TableSource
 from clef.tables.unusable import are_few
 from clef.tables.wide import unpivoted, variable_columns
 
@@ -70,63 +67,6 @@ def summary_table(parts: list[pl.DataFrame]) -> pl.DataFrame:
     return lines.filter(pl.col("rows") > 0)
 
 
-def read_events(source: TableSource, columns: Columns = STANDARD) -> pl.LazyFrame:
-    """`subject_id, time, variable, value` from a long or wide table; every value is finite."""
-    table = measurements(columns.open(source, "events"), columns)
-    parsed = parse_events(table, table.find_all(columns.wide))
-    events = parsed.drop_nulls("value").drop("unit", strict=False).collect(engine="in-memory")
-    require_filled(events.lazy(), "variable", table.label)
-    if has_text_ids(source, table):
-        return events.lazy().cast({"subject_id": pl.String})
-    return events.lazy()
-
-
-def has_text_ids(source: TableSource, table: Table) -> bool:
-    """Whether the source has types and its ids are text, so that "7" should come back as text."""
-    has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
-    return has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String
-
-
-def read_conditions(
-    source: TableSource | None,
-    like: pl.LazyFrame | None = None,
-    columns: Columns = STANDARD,
-    events: TableSource | None = None,
-) -> pl.LazyFrame:
-    """`subject_id, time, code, description, value`, on the same clock as the events in `like`.
-
-    Without a source, they are those that the file of `events` holds, if any.
-    """
-    table = None
-    if source is not None:
-        table = columns.open(source, "conditions")
-    elif columns.code and events is not None:
-        table = conditions_among(columns.open(events, "events"), columns)
-    if table is None:
-        return no_conditions(like)
-    parsed = parse_conditions(table).select(no_conditions(like).collect_schema().names()).collect()
-    if parsed.is_empty():
-        return no_conditions(like)
-    require_filled(parsed.lazy(), "code", table.label)
-    if like is not None:
-        require_same_clock(parsed.lazy(), table.label, like, "the events")
-    return parsed.lazy()
-
-
-def read_subjects(
-    source: TableSource | None, like: pl.LazyFrame | None = None, columns: Columns = STANDARD
-) -> pl.LazyFrame:
-    """`subject_id`, then any of `split`, `group` and static features (Float64 or text).
-
-    Without a source, these are the subjects of the events in `like`.
-    """
-    if source is not None:
-        return parse_subjects(columns.open(source, "subjects"))
-    if like is None:
-        return pl.LazyFrame(schema={"subject_id": pl.Int64})
-    return distinct(like.lazy(), "subject_id").sort().to_frame().lazy()
-
-
 def is_long(events: Table) -> bool:
     return events.find(["variable", "value"]) is not None
 
@@ -141,7 +81,7 @@ def parse_events(table: Table, wide: Sequence[str] = ()) -> pl.LazyFrame:
     if is_long(table):
         variable = _variable(distinct(rows, table.column("variable")).to_frame(), label)
         value = as_results(rows, table.column("value"), label)
-        unit = {"unit": _unit(table, found)} if (found := _unit_column(table, "unit")) else {}
+        unit = {"unit": _unit(table, found)} if (found := unit_column(table, "unit")) else {}
         events = rows.select(**keys, variable=variable, value=value, **unit)
     else:
         names = list(dict.fromkeys(wide)) or variable_columns(rows, keys, label)
@@ -158,7 +98,7 @@ def parse_conditions(table: Table, **others: pl.Expr) -> pl.LazyFrame:
     table = with_end(table)
     rows, label, no_text = table.rows, table.label, pl.lit(None, pl.String)
     description, value = map(table.find, ("description", "value"))
-    unit = value and _unit_column(table, "dose_unit", column_names.DOSE_UNITS)
+    unit = value and unit_column(table, "dose_unit", column_names.DOSE_UNITS)
     keys = _keys(table)
     optional = {"system": code_system(table), "end": end_time(table, keys["time"])}
     parsed = rows.select(
@@ -175,7 +115,7 @@ def parse_conditions(table: Table, **others: pl.Expr) -> pl.LazyFrame:
     )
 
 
-def _unit_column(table: Table, role: str, usual: Sequence[str] = ()) -> str | None:
+def unit_column(table: Table, role: str, usual: Sequence[str] = ()) -> str | None:
     """The column that the user named, or else the one that goes with the values in use."""
     if role in table.written:
         return role
@@ -251,20 +191,6 @@ def _keys(table: Table) -> dict[str, pl.Expr]:
         "subject_id": as_ids(table.rows, table.column("subject_id"), table.label),
         "time": as_times(table.rows, table.column("time"), table.label),
     }
-
-
-def require_filled(rows: pl.LazyFrame, column: str, label: str) -> None:
-    """Each row must have a subject, a time and a value in `column`."""
-    time = pl.col("time")
-    if rows.collect_schema()["time"].is_float():
-        time = pl.when(time.is_finite()).then(time)
-    absent = rows.select("subject_id", time, column).select(pl.all().null_count()).collect()
-    for name, count in absent.row(0, named=True).items():
-        if count:
-            raise ClefError(
-                f"In {label}, {name} is missing from {count:,} of the rows. Fill it in, or remove "
-                "those rows."
-            )
 
 
 def drop_or_refuse(lacking: Mapping[str, int], total: int, label: str) -> None:

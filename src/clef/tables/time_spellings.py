@@ -32,7 +32,7 @@ _ELAPSED = (
     r"^(?:(?<days>-?\d+) days?,? )?(?<sign>[-+]?)(?<hours>\d+):(?<minutes>[0-5]\d)"
     r"(?::(?<seconds>[0-5]\d(?:\.\d+)?))?$"
 )
-_PARTIAL_DATE = "(?i)^({})$".format(
+PARTIAL_DATE = "(?i)^({})$".format(
     "|".join(
         [
             rf"{_YEAR}([-/]?(0\d|1[0-2]))?",  # 2020, 2020-03, 202003
@@ -171,7 +171,7 @@ class _Survey:
 
     def add(self, written: pl.Series) -> None:
         written = written.unique(maintain_order=True)
-        is_partial = written.str.contains(_PARTIAL_DATE)
+        is_partial = written.str.contains(PARTIAL_DATE)
         self.partial_date = self.partial_date or next(iter(written.filter(is_partial)), None)
         cells = written = written.filter(~is_partial)
         for rewrite in _REWRITES:
@@ -203,7 +203,7 @@ def _timestamps(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
         log.warning(
             "%s has partial dates like %r. They count as empty.", place, survey.partial_date
         )
-        text = pl.when(~text.str.contains(_PARTIAL_DATE)).then(text)
+        text = pl.when(~text.str.contains(PARTIAL_DATE)).then(text)
     order, zoned = _date_format(survey.days, place), _is_zoned(survey.endings, place)
     tidy = _rewritten(text, [rewrite for rewrite in _REWRITES if rewrite in survey.rewrites])
     readings = [_timestamp(tidy, order + ending) for ending in survey.endings or [""]]

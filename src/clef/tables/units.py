@@ -17,7 +17,7 @@ from clef.tables.unit_spellings import Ratio, readings, registry
 FEW_OF_A_VARIABLE = 0.05
 FEW_OF_A_TABLE = 0.01
 MOST_NAMED = 5
-_NO_UNIT = {"", "-", "?", "0", "n/a", "na", "none", "null", "unk", "unknown", "no matching concept"}
+NO_UNIT = {"", "-", "?", "0", "n/a", "na", "none", "null", "unk", "unknown", "no matching concept"}
 
 
 class Conversion(NamedTuple):
@@ -168,7 +168,7 @@ class _Choice:
     def of(
         cls, name: str, counts: dict[str | None, int], wanted: str | None, variable: str
     ) -> "_Choice":
-        stated = {u: n for u, n in counts.items() if u and u.strip().lower() not in _NO_UNIT}
+        stated = {u: n for u, n in counts.items() if u and u.strip().lower() not in NO_UNIT}
         if not stated:
             return cls(name, wanted, counts, dict.fromkeys(counts, SAME))
         unit = wanted or _commonest(stated, variable)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
@@ -18,7 +19,6 @@ from clef.tables.reading import TableSource
 from clef.tables.standard import (
     Tables,
     drop_or_refuse,
-    has_text_ids,
     is_long,
     no_conditions,
     parse_conditions,
@@ -29,7 +29,7 @@ from clef.tables.standard import (
 )
 from clef.tables.subject_ids import with_ids_of
 from clef.tables.summary import Summary, drop_unless
-from clef.tables.time_spellings import _PARTIAL_DATE
+from clef.tables.time_spellings import PARTIAL_DATE
 
 _NO_VALUE = "no numeric value"
 _TEXT = ("variable", "code", "description", "unit", "system")
@@ -59,7 +59,7 @@ def read_tables(
     summary = Summary()
     tables = checked_tables(opened, columns, summary)
     measured = tables.events
-    if has_text_ids(sources["events"], opened["events"]):
+    if _has_text_ids(sources["events"], opened["events"]):
         measured = measured.cast({"subject_id": pl.String})
     frames = same_id_type(measured, merged(tables.conditions, columns.merge), tables.subjects)
     plain = (f.with_columns(pl.selectors.categorical().cast(pl.String)).collect() for f in frames)
@@ -84,6 +84,12 @@ def checked_tables(opened: Mapping[str, Table], columns: Columns, summary: Summa
     if listed := opened.get("subjects"):
         subjects = with_ids_of(parse_subjects(listed), ids, listed.label)
     return Tables(events, conditions, subjects, columns=columns)
+
+
+def _has_text_ids(source: TableSource, table: Table) -> bool:
+    """Whether the source has types and its ids are text, so that "7" should come back as text."""
+    has_types = not isinstance(source, str | Path) or Path(source).suffix.lower() == ".parquet"
+    return has_types and table.rows.collect_schema()[table.column("subject_id")] == pl.String
 
 
 def _events(table: Table, columns: Columns, summary: Summary) -> pl.LazyFrame:
@@ -171,7 +177,7 @@ def _require_few_unusable(
     time = table.column("time")
     if table.rows.collect_schema()[time] in (pl.String, pl.Categorical):
         partial = (
-            as_names(table.rows, time, table.label).str.contains(_PARTIAL_DATE).fill_null(False)
+            as_names(table.rows, time, table.label).str.contains(PARTIAL_DATE).fill_null(False)
         )
         share = table.rows.select(partial.mean()).collect().item()
         lacking["time"] = max(0, lacking["time"] - round(share * total))

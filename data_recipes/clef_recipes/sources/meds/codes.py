@@ -7,11 +7,12 @@ import polars as pl
 
 from clef.errors import ClefError, nearest
 from clef.tables.parallel import in_parallel
+from clef.tables.statuses import WITHHELD
 from clef_recipes.sources.meds.shards import Shards
 from clef_recipes.variable_choice import FEWEST_LEVELS, add_up, count_repeats, some_values
 
 ROUTINE_RECORDS = 3  # records a subject, above which a leftover measurement is routine charting
-NOT_GIVEN = r"(?i)(^|/)\s*(not[ _-]|hold\b|held\b|withheld|refused|missed|omitted|cancel)[^/]*$"
+NOT_GIVEN = rf"(?i)(^|/)\s*(not[ _-]|({WITHHELD})\b)[^/]*$"  # as a code's last part
 _TREATMENT = (
     r"(?i)^(INFUSION|MEDICATION|MED[/_]|DRUG|PRESCRI|DOSE|INPUT|RX|NDC|ATC|CVX|PROCEDURE"
     r"|MIMIC_IV_Drug/|MIMIC_IV_ITEM/\d+/)"  # meds_etl gives only an input's code a third part

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from clef.datasets.splits import _SPLIT_OF
+from clef.datasets.splits import SPLIT_OF
 from clef.errors import ClefError
 from clef.tables.columns import require_column
 from clef.tables.streaming import batches_of
@@ -98,7 +98,7 @@ def _scan(file: Path) -> pl.LazyFrame:
 
 
 def _split_of(name: str) -> str | None:
-    return _SPLIT_OF.get("".join(filter(str.isalpha, name.lower())))
+    return SPLIT_OF.get("".join(filter(str.isalpha, name.lower())))
 
 
 def _split_folders(files: list[Path], data: Path) -> list[str | None]:

@@ -17,6 +17,7 @@ from clef.seqcf.cohort.code_systems import (
 )
 from clef.seqcf.cohort.study import Codes, Study
 from clef.tables.columns import shown
+from clef.tables.statuses import NEGATED, NOT_GIVEN, WITHHELD
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +25,10 @@ _HIGH, _LOW = ("h", "hh", "high"), ("l", "ll", "low")
 _FLAGS = {"_h": _HIGH, "_l": _LOW, "_a": ("a", "aa", "abnormal", *_HIGH, *_LOW)}
 _SUFFIX = r"_([hla])$"
 
-_NEGATED = r"(not|non)[ _-]?(given|administered|done|taken|started|applied|performed|dispensed)"
-_WITHHELD = (
-    r"(with)?held|hold|refused|declined|missed|omitted|skipped|cancell?ed|voided|"
-    r"entered[ _-]in[ _-]error"
-)
-NOT_GIVEN = rf"(?i)(^|[\W_])({_NEGATED}|{_WITHHELD})($|[\W_])"
 # In a code, such a word must stand apart from the name: a missed abortion did happen.
 _NOT_GIVEN_CODE = (
-    rf"{_NEGATED}|(//|[(\[|:,]| - )\s*(dose |patient |pt )?({_WITHHELD})\b|"
-    rf"[ _/]({_WITHHELD})( dose| by .*)?$|^({_WITHHELD})\s*(dose|[:/-])"
+    rf"{NEGATED}|(//|[(\[|:,]| - )\s*(dose |patient |pt )?({WITHHELD})\b|"
+    rf"[ _/]({WITHHELD})( dose| by .*)?$|^({WITHHELD})\s*(dose|[:/-])"
 )
 
 _DRUG_NAMESPACE = r"^(drug|med|medication|rx|infusion\w*|prescription)[/:_]"

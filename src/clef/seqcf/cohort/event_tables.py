@@ -6,13 +6,13 @@ from functools import cached_property
 import polars as pl
 
 from clef.errors import ClefError
-from clef.seqcf.cohort.concepts import NOT_GIVEN
 from clef.tables import column_names
 from clef.tables.columns import Columns, Table
 from clef.tables.condition_columns import code_system, not_given
 from clef.tables.conversions import as_ids, as_names, as_numbers, as_text, as_times, exactly
 from clef.tables.spellings import numbers_from_text
-from clef.tables.standard import _unit_column
+from clef.tables.standard import unit_column
+from clef.tables.statuses import NOT_GIVEN
 from clef.tables.subject_ids import with_ids_of
 
 _OPERATOR = r"^[<>\u2264\u2265]=?"
@@ -31,7 +31,7 @@ class EventTable:
         kind = {"code": code, "measured": pl.lit(measured)}
         if (system := code_system(table)) is not None:
             kind["system"] = system
-        units = [table.find(_unit_column(table, "unit")), table.find(column_names.DOSE_UNITS)]
+        units = [table.find(unit_column(table, "unit")), table.find(column_names.DOSE_UNITS)]
         if table.find("value") and any(units):
             kind["unit"] = pl.coalesce(as_text(rows, u, label) for u in units if u)
         if columns.description and "description" in table.written and table.find("description"):

@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from clef.errors import ClefError, nearest
+from clef.errors import ClefError
 from clef.seqcf.cohort.concepts import match_codes
 from clef.seqcf.cohort.event_tables import EventTable
 from clef.seqcf.cohort.study import Study
 from clef.seqcf.cohort.table import ID
 from clef.tables import column_names
-from clef.tables.columns import Columns, Table, listed, require_column
+from clef.tables.columns import Columns, Table, listed, require_column, require_named_columns
 from clef.tables.conversions import exactly
 from clef.tables.inline_treatments import conditions_among, with_columns_as_codes
 from clef.tables.reading import TableSource
@@ -50,12 +50,7 @@ def open_tables(
 
 def _checked(options: Mapping[str, Any], tables: list[Table]) -> Columns:
     columns = Columns(**options)
-    for option, names in options.items():
-        for name in listed(names):
-            if not any(table.find(name) for table in tables):
-                near = nearest(name, [column for table in tables for column in table.names])
-                flag = option.replace("_", "-")
-                raise ClefError(f"No table has the column {name!r} of --{flag}. Near it: {near}.")
+    require_named_columns(options, tables)
     in_parts = all(len(table.find_all(columns.subject)) > 1 for table in tables)
     return replace(columns, joined_ids=in_parts)
 

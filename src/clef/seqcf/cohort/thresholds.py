@@ -11,7 +11,7 @@ from clef.seqcf.cohort.concepts import lab_name
 from clef.seqcf.cohort.study import Codes
 from clef.tables.analytes import Analyte, analyte_of
 from clef.tables.unit_spellings import readings
-from clef.tables.units import _NO_UNIT, SAME, Conversion, conversion_between
+from clef.tables.units import NO_UNIT, SAME, Conversion, conversion_between
 from clef.tables.unusable import are_few
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ def _analyte(name: str, wanted: Codes, codes: list[str]) -> str:
 
 def _stated_unit(code: str, unit: str | None, wanted: Codes) -> str | None:
     """From the unit column, or else from a code such as LAB//50931//mg/dL or weight (lb)."""
-    if unit and unit.lower() not in _NO_UNIT:
+    if unit and unit.lower() not in NO_UNIT:
         return unit
     if not (found := _UNIT_IN_CODE.search(code)):
         return None
