@@ -44,7 +44,7 @@ def prepare(
     if demo:
         from clef_recipes.hospital.download import fetch_demo
 
-        fetch_demo(source, Path(str(raw)))
+        fetch_demo(source, Path(str(raw)), options.get("vitals", False))
     if "seed" in signature(recipe).parameters:
         options["seed"] = seed
     try:

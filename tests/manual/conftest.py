@@ -58,7 +58,7 @@ def room(tmp_path, monkeypatch, request, tiny_esm):
     def hub_file(name, file):
         return (tiny_esm() if "esm2" in name else request.getfixturevalue("tiny_moment")) / file
 
-    def demo(source, folder):
+    def demo(source, folder, vitals=False):
         real = request.getfixturevalue("real_data") / DEMOS[source]
         return shutil.copytree(real, folder, dirs_exist_ok=True)
 

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from clef_recipes.pipeline import Summary, drop_unless, note
+from clef.tables.summary import Summary, drop_unless, note
 
 VALUE = pl.col("value")
 ROWS = pl.LazyFrame({"value": [None, -2, -1, 1, 2, 200] * 5, "ward": "a"})

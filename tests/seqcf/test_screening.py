@@ -39,10 +39,11 @@ def test_the_study_has_the_last_word_on_covariates(cohort):
     assert screen_cohort(seqcf.read_cohort(table, study)).covariates == ("age", "arm")
 
 
-def test_a_stray_word_does_not_turn_age_into_categories(cohort):
+def test_a_stray_word_does_not_turn_age_into_categories(cohort, caplog):
     age = pl.when(ROW == 7).then(pl.lit("about 60")).otherwise(pl.col("age").cast(str))
-    with pytest.raises(ClefError, match="'about 60'"):
-        seqcf.fit(cohort.with_columns(age=age))
+    read = seqcf.read_cohort(cohort.with_columns(age=age)).covariates
+    assert (read["age"].dtype, read["age"].null_count()) == (pl.Float64, 1)
+    assert "'about 60'" in caplog.text
 
 
 def test_a_history_told_in_words_is_a_covariate(cohort):

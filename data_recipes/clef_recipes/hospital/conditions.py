@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from clef.tables.counts import ROWS, count_by
-from clef.tables.dose_units import UNITS
 from clef.tables.drug_names import FLUSH, generic_name
 from clef.tables.standard import Tables
 from clef.tables.streaming import batches_of, store_batches
-from clef_recipes.pipeline import Pipeline, Summary, drop_unless, note
+from clef.tables.summary import Pipeline, Summary, drop_unless, note
+from clef_recipes.hospital.dose_units import UNITS
 
 TEXT = pl.Categorical()
 

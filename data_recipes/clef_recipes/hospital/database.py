@@ -16,8 +16,8 @@ from clef.tables.columns import find_column, require_column
 from clef.tables.conversions import as_times
 from clef.tables.parallel import in_parallel
 from clef.tables.streaming import batches_of, store_batches
+from clef.tables.summary import Pipeline, Summary
 from clef.tables.unusable import are_few
-from clef_recipes.pipeline import Pipeline, Summary
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import polars as pl
 
 from clef.errors import ClefError
+from clef.tables.summary import drop_unless, note
 from clef_recipes.cli_option import CliOption
 from clef_recipes.hospital.conditions import parse_amount
-from clef_recipes.pipeline import drop_unless, note
 
 Labs = Annotated[
     Sequence[str],

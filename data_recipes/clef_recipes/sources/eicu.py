@@ -14,6 +14,7 @@ import polars as pl
 from clef.errors import ClefError, nearest
 from clef.tables.drug_names import FLUSH
 from clef.tables.standard import Tables
+from clef.tables.summary import Summary, drop_unless, note
 from clef_recipes.hospital.conditions import (
     TEXT,
     add_dose,
@@ -32,7 +33,6 @@ from clef_recipes.hospital.conditions import (
 from clef_recipes.hospital.database import Database, count_later_stays
 from clef_recipes.hospital.panel import Lab, Labs, chosen_labs, only_unit, parse_results, units_of
 from clef_recipes.hospital.vitals import VITAL_UNITS, VITALS, Vitals, in_celsius, is_fahrenheit
-from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.registry import Demo
 
 DEMO = Demo(

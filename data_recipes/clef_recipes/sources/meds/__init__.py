@@ -9,9 +9,9 @@ from typing import Annotated
 import polars as pl
 
 from clef.tables.standard import Tables
+from clef.tables.summary import Summary, drop_unless, note
 from clef_recipes.ages import add_age
 from clef_recipes.cli_option import CliOption
-from clef_recipes.pipeline import Summary, drop_unless, note
 from clef_recipes.sources.meds.codes import NOT_GIVEN, describe_codes
 from clef_recipes.sources.meds.shards import Shards
 from clef_recipes.variable_choice import (

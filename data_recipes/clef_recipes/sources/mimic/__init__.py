@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from clef.tables.standard import Tables
+from clef.tables.summary import Pipeline, drop_unless, note
 from clef_recipes.hospital.conditions import (
     TEXT,
     coded_conditions,
@@ -21,7 +22,6 @@ from clef_recipes.hospital.conditions import (
 from clef_recipes.hospital.database import Database, count_later_stays
 from clef_recipes.hospital.panel import Labs, units_of
 from clef_recipes.hospital.vitals import VITAL_UNITS, Vitals
-from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.registry import Demo
 from clef_recipes.sources.mimic.drugs import doses_and_infusions
 from clef_recipes.sources.mimic.measurements import find_labs, read_labs, read_vitals

@@ -8,9 +8,9 @@ from functools import partial
 
 import polars as pl
 
-from clef.tables.dose_units import UNITS
 from clef.tables.parallel import in_parallel
 from clef.tables.streaming import store_batches
+from clef.tables.summary import Summary, drop_unless
 from clef_recipes.hospital.conditions import (
     BLOOD_PRODUCTS,
     TEXT,
@@ -22,7 +22,7 @@ from clef_recipes.hospital.conditions import (
     parse_amount,
 )
 from clef_recipes.hospital.database import Database
-from clef_recipes.pipeline import Summary, drop_unless
+from clef_recipes.hospital.dose_units import UNITS
 from clef_recipes.sources.mimic.overlaps import DOSE, drop_double_records, drop_recorded_orders
 from clef_recipes.sources.mimic.stays import (
     IDS,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from clef.errors import ClefError, nearest
+from clef.tables.summary import drop_unless, note
 from clef_recipes.hospital.conditions import TEXT
 from clef_recipes.hospital.database import Database, Schema
 from clef_recipes.hospital.panel import BOUND, Lab, chosen_labs, only_unit, parse_results
 from clef_recipes.hospital.vitals import VITALS, Vital, in_celsius, is_fahrenheit
-from clef_recipes.pipeline import drop_unless, note
 from clef_recipes.sources.mimic.stays import IDS, TIME, place_by_charttime, place_in_stay
 
 _EVENT = ["subject_id", "time", "variable", "value"]

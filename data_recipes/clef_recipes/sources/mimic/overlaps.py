@@ -8,7 +8,7 @@ from functools import partial
 
 import polars as pl
 
-from clef_recipes.pipeline import Summary, drop_unless, note
+from clef.tables.summary import Summary, drop_unless, note
 from clef_recipes.sources.mimic.stays import in_seconds
 
 DOSE = ["subject_id", "time", "drug", "amount", "unit", "infused"]

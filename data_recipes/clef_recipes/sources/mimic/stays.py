@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from clef_recipes.pipeline import drop_unless, note
+from clef.tables.summary import drop_unless, note
 
 TIME = pl.Datetime("us")
 IDS = {"subject_id": pl.Int64, "hadm_id": pl.Int64}

@@ -10,9 +10,9 @@ from typing import Annotated
 import polars as pl
 
 from clef.tables.standard import Tables
+from clef.tables.summary import Pipeline, drop_unless, note
 from clef_recipes.ages import add_age
 from clef_recipes.cli_option import CliOption
-from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.sources.omop import persons
 from clef_recipes.sources.omop.cdm import NUMBER, TIME, Cdm
 from clef_recipes.sources.omop.cohort import cohort_tables

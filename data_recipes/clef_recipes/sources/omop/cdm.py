@@ -17,7 +17,7 @@ from clef.tables.conversions import as_numbers, as_text, as_times
 from clef.tables.parallel import in_parallel
 from clef.tables.reading import READABLE_SUFFIXES, read_table
 from clef.tables.streaming import batches_of, store_batches
-from clef_recipes.pipeline import Pipeline, Summary
+from clef.tables.summary import Pipeline, Summary
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from clef.tables.summary import note
 from clef.tables.units import conversion, is_rate
-from clef_recipes.pipeline import note
 from clef_recipes.sources.omop.records import CODING, at_hour
 from clef_recipes.sources.omop.vocabulary import Vocabulary
 

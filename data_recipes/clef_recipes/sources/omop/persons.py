@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from clef_recipes.pipeline import Pipeline, drop_unless
+from clef.tables.summary import Pipeline, drop_unless
 from clef_recipes.sources.omop.cdm import ID, TEXT, TIME, Cdm, Column
 from clef_recipes.sources.omop.vocabulary import Vocabulary
 

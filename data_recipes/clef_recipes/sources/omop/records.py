@@ -9,8 +9,8 @@ import polars as pl
 from clef.errors import ClefError
 from clef.tables.parallel import in_parallel
 from clef.tables.streaming import batches_of, store_batches
+from clef.tables.summary import Pipeline, drop_unless, note
 from clef.tables.unusable import are_few
-from clef_recipes.pipeline import Pipeline, drop_unless, note
 from clef_recipes.sources.omop.cdm import ID, NUMBER, TEXT, TIME, Cdm, Column
 from clef_recipes.variable_choice import number_in
 

@@ -1,8 +1,4 @@
-"""The units that doses are written in, and the factors between them."""
-
-from clef.tables.units import conversion
-
-__all__ = ["UNITS", "conversion"]
+"""The spellings of dose units in eICU and MIMIC-IV, and the unit that each is stored in."""
 
 _AMOUNTS = {
     ("mg", 1e-6): "ng nanogram nanograms",
