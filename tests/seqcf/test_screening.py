@@ -41,7 +41,7 @@ def test_the_study_has_the_last_word_on_covariates(cohort):
 
 def test_a_stray_word_does_not_turn_age_into_categories(cohort, caplog):
     age = pl.when(ROW == 7).then(pl.lit("about 60")).otherwise(pl.col("age").cast(str))
-    read = seqcf.read_cohort(cohort.with_columns(age=age)).covariates
+    read = seqcf.read_cohort(cohort.with_columns(age=age)).frame
     assert (read["age"].dtype, read["age"].null_count()) == (pl.Float64, 1)
     assert "'about 60'" in caplog.text
 
