@@ -216,17 +216,16 @@ def test_mimics_textbook_effects_are_found_and_its_controls_are_not(
     monkeypatch.setattr(estimate.Cohort, "outcomes", np.array(labs)[:, None])
     schema, effects = schema_and_effects(dataset)
 
-    def verdicts(drug, variables):
+    def effects_of(drug, variables):
         code = schema.vocabulary.find(f"drug//{drug}")
-        return effect_table(effects, schema, [code], variables, np.array([11.0]))[
-            "verdict"
-        ].to_list()
+        return effect_table(effects, schema, [code], variables, np.array([11.0]))
 
-    right = [
-        verdicts(drug, [lab]) == [sign]
-        for (drug, _, sign), lab in zip(mimic_effects.TEXTBOOK, labs, strict=True)
-    ]
-    controls = [
-        verdict for drug in mimic_effects.NEGATIVE_CONTROLS for verdict in verdicts(drug, labs)
-    ]
-    assert sum(right) >= 6 and controls.count("not detected") >= 0.9 * len(controls)
+    for (drug, _, sign), lab in zip(mimic_effects.TEXTBOOK, labs, strict=True):
+        found = effects_of(drug, [lab]).row(0, named=True)
+        assert (found["estimate"] > 0) == (sign == "raises")
+        if drug in ("furosemide", "neutra phos"):  # 100 patients only just show these
+            assert found["p_value"] < 0.1
+        else:
+            assert found["verdict"] == sign
+    controls = pl.concat(effects_of(drug, labs) for drug in mimic_effects.NEGATIVE_CONTROLS)
+    assert (controls["verdict"] == "not detected").mean() >= 0.9
