@@ -45,6 +45,7 @@ def answers(folder):
     return {
         "events": _totals(tables.events, "variable"),
         "conditions": _totals(tables.conditions, "code"),
+        "ends": tables.conditions.select(pl.col("^end$").sum()).collect(),
         "predictions": run.predict(**asked).table,
         "edits": run.edit(**asked, give="insulin@+0", scale="creatinine=0.5").table,
         "evaluation": run.evaluate(data=data).summary.select(
@@ -68,7 +69,10 @@ def write():
     shutil.rmtree(CURRENT, ignore_errors=True)
     CURRENT.mkdir()
     with chdir(CURRENT):
-        stays = replace(icu.simulate(100), counterfactuals=None, plans=None)
+        stays = replace(icu.simulate(80), counterfactuals=None, plans=None)
+        end = pl.when(pl.col("code").str.ends_with("fluid bolus")).then(pl.col("time") + 1)
+        conditions = stays.conditions.with_columns(end=end, system=pl.lit("local"))
+        stays = replace(stays, conditions=conditions, units={"glucose": "mg/dL"})
         data = prepare("table", stays, "dataset")
         clef.fit(data, out="run", max_steps=400, **TINY)
         clef.tune(data, out="tuned", trials=2, devices=1, max_steps=5, **TINY)
