@@ -16,8 +16,8 @@ from clef.datasets.trajectories import offsets, offsets_of
 from clef.errors import ClefError
 from clef.tables.clock import Clock
 from clef.tables.parallel import in_parallel
-from clef.tables.streaming import batches_of
 
+_ROWS_A_BATCH = 200_000  # each batch makes a write for every bucket
 _FIELDS = [("subject", "u4"), ("time", "f8"), ("item", "u4"), ("value", "f4")]
 
 
@@ -78,7 +78,7 @@ class Buckets:
         numbered = places.lazy().select("subject_id").with_row_index("place")
         placed = rows.join(numbered, "subject_id", build_side="force_right").drop("subject_id")
         filled = bounds[:-1].tolist()
-        for pieces in in_parallel(by_bucket, batches_of(placed)):
+        for pieces in in_parallel(by_bucket, placed.collect_batches(chunk_size=_ROWS_A_BATCH)):
             for bucket, piece in enumerate(pieces):
                 if len(piece):
                     file.seek(filled[bucket] * record.itemsize)

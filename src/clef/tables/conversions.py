@@ -22,6 +22,7 @@ from clef.tables.streaming import batches_of
 from clef.tables.time_spellings import (
     SAMPLE_ROWS,
     has_digit_dates,
+    iso_timestamps,
     times_from_text,
     times_of_day,
 )
@@ -66,6 +67,8 @@ def as_numbers(frame: Frame, column: str, label: str, allow_few: bool = True) ->
     """Float64, null where missing. Without `allow_few`, even one word is refused."""
     if _holds_numbers(frame.collect_schema()[column]):
         return exactly(column).cast(pl.Float64).fill_nan(None)
+    if (bare := _bare_numbers(frame, column)) is not None:
+        return bare
     text = _cells(frame, column, label, MISSING)
     return numbers_from_text(frame.lazy(), text, _place(column, label), allow_few).alias(column)
 
@@ -74,6 +77,8 @@ def as_results(frame: Frame, column: str, label: str) -> pl.Expr:
     """Measurements. One beyond a test's range, such as `<0.1`, counts as that limit."""
     if _holds_numbers(frame.collect_schema()[column]):
         return as_numbers(frame, column, label)
+    if (bare := _bare_numbers(frame, column)) is not None:
+        return bare
     rows, text = frame.lazy(), _cells(frame, column, label, MISSING)
     if (plain := plain_numbers(rows, text)) is not None:
         return plain.alias(column)
@@ -103,10 +108,23 @@ def as_times(frame: Frame, column: str, label: str) -> pl.Expr:
         return _period_starts(cell, dtype, _place(column, label)).alias(column)
     if dtype.is_numeric() and not _may_be_digit_dates(frame, cell):
         return as_numbers(frame, column, label)
+    if dtype == pl.String and (bare := iso_timestamps(frame.lazy(), cell)) is not None:
+        return bare.alias(column)
     text = _cells(frame, column, label, MISSING)
     if dtype.is_numeric() and not has_digit_dates(frame.lazy(), text):
         return as_numbers(frame, column, label)
     return times_from_text(frame.lazy(), text, _place(column, label)).alias(column)
+
+
+def _bare_numbers(frame: Frame, column: str) -> pl.Expr | None:
+    """The numbers, if no cell needs trimming or marks a gap. That halves the time to read them."""
+    if frame.collect_schema()[column] != pl.String:
+        return None
+    rows, cell = frame.lazy(), exactly(column)
+    if plain_numbers(rows.head(SAMPLE_ROWS), cell) is None:
+        return None
+    numbers = plain_numbers(rows, cell)
+    return None if numbers is None else numbers.fill_nan(None)
 
 
 def _may_be_digit_dates(frame: Frame, numbers: pl.Expr) -> bool:

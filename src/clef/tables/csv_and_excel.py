@@ -150,9 +150,11 @@ def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
 
 
 def _separator(lines: list[str]) -> str:
+    sample = "".join(line[:300].rstrip("\n") + "\n" for line in lines)
+    if set(sample).isdisjoint(_SEPARATORS.replace(",", "")):
+        return ","  # which spares half a second of importing
     from clevercsv import Detector  # csv.Sniffer gives up on titles, and on rows of unequal length
 
-    sample = "".join(line[:300].rstrip("\n") + "\n" for line in lines)
     dialect = Detector().detect(sample, list(_SEPARATORS))
     return (dialect and dialect.delimiter) or ","
 

@@ -77,7 +77,7 @@ _REWRITES = [
 
 def times_from_text(frame: pl.LazyFrame, text: pl.Expr, place: str) -> pl.Expr:
     """Numbers, elapsed hours or timestamps, whichever most of the first cells are."""
-    if (iso := _iso_timestamps(frame, text)) is not None:
+    if (iso := iso_timestamps(frame, text)) is not None:
         return iso
     digit_dates = has_digit_dates(frame, text)
     if not digit_dates and (plain := plain_numbers(frame, text)) is not None:
@@ -123,13 +123,16 @@ def _sample(frame: pl.LazyFrame, text: pl.Expr) -> pl.Series:
     return start.to_series()
 
 
-def _iso_timestamps(frame: pl.LazyFrame, text: pl.Expr) -> pl.Expr | None:
+def iso_timestamps(frame: pl.LazyFrame, text: pl.Expr) -> pl.Expr | None:
     """The timestamps, if all are in one ISO 8601 format, which a quick scan can confirm."""
-    first = first_where(frame, text.is_not_null(), text)
+    first = _sample(frame, text).first()
     for format in _ISO if first else []:
         if pl.select(_timestamp(pl.lit(first), format)).item() is not None:
             read = _timestamp(text, format)
-            if first_where(frame, text.is_not_null() & read.is_null(), text) is None:
+            unread = text.is_not_null() & read.is_null()
+            if all(
+                first_where(rows, unread, text) is None for rows in (frame.head(SAMPLE_ROWS), frame)
+            ):
                 return read
     return None
 
