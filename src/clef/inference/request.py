@@ -57,7 +57,7 @@ class Request:
         asked: list[pl.DataFrame] = []
         if is_table := queries.is_table(at):
             table = queries.read_queries(at, rows.lazy(), schema.columns)
-            table = with_ids_of(table, rows["subject_id"].unique(), label_of(at, "queries"))
+            table = with_ids_of(table, rows["subject_id"].unique(), "the queries")
             frames = same_id_type(rows.lazy(), given.lazy(), features.lazy(), table)
             rows, given, features, *asked = pl.collect_all(frames)
         ids = (asked[0] if is_table else rows)["subject_id"].unique().sort()
