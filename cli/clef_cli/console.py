@@ -1,7 +1,7 @@
 """Printing. Results go to standard output; notes and progress go to standard error."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -72,3 +72,9 @@ def _cell(value: Any) -> str:
 
 def labelled(variable: str, unit: str | None) -> str:
     return f"{variable} ({unit})" if unit else variable
+
+
+def print_units(variables: Iterable[str], units: Mapping[str, str]) -> None:
+    """Below a table, which has no room for them."""
+    if known := [labelled(name, units[name]) for name in variables if name in units]:
+        results.print(printable(f"Units: {', '.join(known)}\n"))

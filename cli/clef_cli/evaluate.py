@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from clef_cli.console import labelled, notes, print_json, print_table
+from clef_cli.console import notes, print_json, print_table, print_units
 
 if TYPE_CHECKING:
     from clef.evaluation.evaluate import Evaluation
@@ -82,11 +82,9 @@ def _print_variables(scores: "Evaluation") -> None:
     print_table(
         "By variable",
         ["variable", "targets", "rel. MAE", "MAE", "last MAE", "VAR MAE", "RMSE", "R²", "cover"],
-        (
-            (labelled(name, scores.units.get(name)), *rest)
-            for name, *rest in ours.select(columns).head(MOST_ROWS).rows()
-        ),
+        ours.select(columns).head(MOST_ROWS).rows(),
     )
+    print_units(ours["variable"].head(MOST_ROWS), scores.units)
     if ours.height > MOST_ROWS:
         notes.print(f"--json has the other {ours.height - MOST_ROWS:,} variables.")
     if scores.left_out:

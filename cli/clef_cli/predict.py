@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from clef.errors import ClefError
-from clef_cli.console import labelled, notes, print_json, print_table, significant
+from clef_cli.console import notes, print_json, print_table, print_units, significant
 
 if TYPE_CHECKING:
     from clef.inference.results import Edited, Prediction
@@ -185,7 +185,7 @@ def _print_summary(result: "Edited") -> None:
             ["variable", "at", "factual", "edited", "difference", "95% from", "to", "verdict"],
             (
                 [
-                    labelled(name, row.get("unit")),
+                    name,
                     row["at"],
                     *(significant(row[f], n) for f, n in _DIGITS.items()),
                     row["verdict"],
@@ -194,3 +194,4 @@ def _print_summary(result: "Edited") -> None:
                 for row in rows.filter(variable=name).head(MOST_ROWS).iter_rows(named=True)
             ),
         )
+        print_units(result.most_affected[:room], result.request.schema.units)

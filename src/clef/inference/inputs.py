@@ -108,5 +108,5 @@ def _with_known_variables(
         if len(unknown) == len(written) or get_close_matches(name.casefold(), lacking, 1, 0.8):
             variable_index(name, variables, label)  # refuses it
     kept = rows.filter(~pl.col("variable").is_in(unknown))
-    caution = f"Left out {shown(unknown)} from {label}, as this run was not trained on them."
+    caution = f"Left out {shown(unknown)} from {label}: this run has no such variable."
     return kept.with_columns(pl.col("variable").replace(renamed)), [caution] * bool(unknown)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
+from math import ceil
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -61,7 +62,7 @@ def train(
         callbacks = [*callbacks, _EachEpoch(checkpoint)]
     trainer = Trainer(
         max_steps=model.options.max_steps,
-        max_epochs=-1,
+        max_epochs=ceil(model.options.max_steps / ROUND),
         reload_dataloaders_every_n_epochs=1,  # the last round may be short
         num_sanity_val_steps=0,
         callbacks=list(callbacks),
