@@ -4,9 +4,12 @@ import pytest
 
 from clef.datasets.trajectories import Trajectories
 from clef.datasets.writing import write_dataset
+from clef.effects.arms import GIVEN, Course, EffectQueries
+from clef.effects.differences import differences
 from clef.effects.estimate import estimate_effects
 from clef.effects.lookup import look_up
 from clef.effects.records import Cohort
+from clef.effects.table import effect_table
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.schema import Schema
@@ -57,6 +60,10 @@ def schema(tmp_path_factory):
 
 
 def doses_of(schema, *rows):
+    return Doses.recorded(history_of(schema, *rows))
+
+
+def history_of(schema, *rows):
     """Each row is a code, its start, its end, and its value as a multiple of the usual one."""
     usual = dict(schema.vocabulary.table["code", "dose"].rows())
     listed = [
@@ -66,7 +73,7 @@ def doses_of(schema, *rows):
     events = pl.DataFrame({"subject_id": 1, "time": 0.0, "variable": "pressure", "value": 90.0})
     given = pl.DataFrame(listed, columns, orient="row")
     subject = Trajectories.from_frames(events.select("subject_id"), events, given, ("pressure",))
-    return Doses.recorded(Histories.of(subject, schema))
+    return Histories.of(subject, schema)
 
 
 def test_a_planted_infusion_acts_while_it_runs_and_stops_after_its_end(tmp_path):
@@ -111,6 +118,26 @@ def test_a_planned_dose_runs_for_the_usual_duration(schema):
     planned = Doses(*map(np.array, ([0], [1.0], [0], [2.0]))).as_usually_given(schema)
     recorded = doses_of(schema, ("drip", 1.0, 1 + schema.vocabulary.durations[0], 2.0))
     assert np.array(planned) == pytest.approx(np.array(recorded))
+
+
+def test_an_effect_before_the_first_part_is_unknown_and_not_zero(tmp_path):
+    dataset, schema = fitted(ward(300)[0], tmp_path / "data")
+    effects, usual = estimate_effects(Cohort(dataset, schema)), Doses.usual(0, schema)
+    times = np.array([0, usual.time[0] / 2, 6])
+    table = effect_table(effects, schema, [0], [0], times[1:])
+    assert table["verdict"][0] == "cannot be estimated" != table["verdict"][1]
+
+    course = Course(usual, np.full(len(usual.time), GIVEN))
+    queries = EffectQueries(np.zeros(3, int), times, np.arange(3))
+    change = differences(
+        effects,
+        history_of(schema),
+        np.zeros(1, int),
+        course,
+        queries,
+        lambda owners, _: np.full((len(owners), 1), 90.0),
+    ).mean[:, 0]
+    assert change.tolist() == pytest.approx([0, np.nan, table["estimate"][1]], nan_ok=True, rel=0.3)
 
 
 def test_the_unit_of_time_changes_nothing(schema, tmp_path):

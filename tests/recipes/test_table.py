@@ -80,6 +80,18 @@ def test_a_spreadsheets_day_counts_are_refused_unless_they_are_said_to_be_number
     assert table.recipe(folder, numeric_time=True).events.collect()["time"][0] == 45322.5
 
 
+@pytest.mark.parametrize("times", [("28022024", "01032024"), ("240331", "240401")])
+def test_dates_in_digits_are_not_taken_for_numbers(raw, times):
+    folder = raw({"events.csv": f"subject_id,time,ph\n1,{times[0]},7.4\n1,{times[1]},7.3"})
+    with pytest.raises(ClefError, match=r"dates written as digits.*--numeric-time"):
+        table.recipe(folder)
+
+
+def test_large_elapsed_times_are_numbers(raw):
+    folder = raw({"events.csv": "subject_id,time,ph\n1,86400,7.4\n1,172800,7.3"})
+    assert table.recipe(folder).events.collect()["time"].to_list() == [86_400, 172_800]
+
+
 def test_codes_that_differ_only_in_case_stay_apart_and_are_pointed_out(raw, caplog):
     files = {"events.csv": EVENTS, "conditions.csv": "subject_id,time,code\n1,0,C10E\n1,0,c10E"}
     assert set(table.recipe(raw(files)).conditions.collect()["code"]) == {"C10E", "c10E"}

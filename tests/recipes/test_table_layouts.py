@@ -47,6 +47,7 @@ def read(raw):
         ("value_as_number,x,unit_source_value,y", {"value": "value_as_number"}, "kg"),
         ("LBSTRESN,LBORRES,LBSTRESU,LBORRESU", {"value": "LBSTRESN"}, "kg"),
         ("LBSTRESN,LBORRES,LBSTRESU,LBORRESU", {"value": "LBORRES"}, "lb"),
+        ("ORD_NUM_VALUE,x,REFERENCE_UNIT,y", {"value": "ORD_NUM_VALUE"}, "kg"),
         ("value,x,unit,scale", {"unit": "scale"}, "lb"),
     ],
 )
@@ -202,6 +203,36 @@ def test_merged_codes_are_stored_and_remembered(raw, tmp_path):
 def test_a_date_and_a_time_of_day_make_one_timestamp(read, header, time):
     events = read(f"subject_id,{header},g\n1,2024-03-14,1:30 PM,5", time=time).events
     assert rows(events, "time variable") == [(datetime(2024, 3, 14, 13, 30), "g")]
+
+
+@pytest.mark.parametrize(("day", "early"), [("2024-03-14", "0805"), ("20240314", "805")])
+def test_a_time_of_day_may_be_four_digits(read, day, early):
+    events = read(f"subject_id,date,time,k\n1,{day},{early},4\n1,{day},1405,5").events
+    assert set(rows(events, "time variable")) == {
+        (datetime(2024, 3, 14, 8, 5), "k"),
+        (datetime(2024, 3, 14, 14, 5), "k"),
+    }
+
+
+def test_elapsed_minutes_beside_a_date_stay_numbers(read):
+    lines = [f"1,2024-03-14,{minutes},4,9" for minutes in (1080, 1200, 1320)]
+    events = read("\n".join(["subject_id,date,time,k,na", *lines])).events
+    assert set(rows(events, "time")) == {(1080,), (1200,), (1320,)}
+
+
+@pytest.mark.parametrize("header", ["weight,weight_unit", "WEIGHT,WEIGHTU"])
+def test_a_single_variable_may_have_its_unit_beside_it(read, header):
+    events = read(f"subject_id,time,{header}\n1,0,70,kg\n1,1,154,lb").events
+    assert rows(events, "value unit") == [(154, "lb"), (70, "kg")]
+
+
+@pytest.mark.parametrize("answers", [("Y", "N", "Held"), ("Given", "Not Given", "Unknown")])
+def test_a_treatment_column_may_answer_in_words(read, answers):
+    lines = [f"1,{time},4,{answer}" for time, answer in enumerate(answers)]
+    text = "\n".join(["subject_id,time,k,heparin", *lines])
+    assert rows(read(text, dose="heparin").conditions, "time") == [(0,)]
+    with pytest.raises(ClefError, match="'later', which is neither"):
+        read(f"{text}\n1,3,4,later", dose="heparin")
 
 
 def test_two_time_columns_that_make_no_timestamp_are_refused(read):

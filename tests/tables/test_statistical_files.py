@@ -96,6 +96,14 @@ def test_categories_take_their_labels_and_flags_and_scores_stay_numbers(saved, s
     ]
 
 
+def test_an_ordinal_scale_stays_numbers_but_a_no_is_never_a_two(saved):
+    labels = {"grade": {1: "mild", 2: "severe"}, "drug": {1: "Yes", 2: "No"}}
+    measures = dict.fromkeys(labels, "ordinal")
+    columns = {"grade": [1, 2], "drug": [1, 2]}
+    path = saved(".sav", columns, variable_value_labels=labels, variable_measure=measures)
+    assert rows_of(path) == [(1, "Yes"), (2, "No")]
+
+
 def test_declared_missing_values_are_null(saved):
     spss = saved(".sav", {"hb": [12.0, 999.0]}, missing_ranges={"hb": [999.0]})
     stata = saved(".dta", {"hb": [12.0, "a"]}, missing_user_values={"hb": ["a"]})

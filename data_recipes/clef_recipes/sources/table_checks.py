@@ -14,6 +14,8 @@ from clef.tables.standard import is_long
 
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
+_DIGIT_DATES = (10_100, 31_122_099)
+_DIGIT_FORMATS = {"%d%m%Y": 8, "%m%d%Y": 8, "%y%m%d": 6, "%d%m%y": 6, "%m%d%y": 6}  # and widths
 
 
 def require_columns(
@@ -104,7 +106,7 @@ def require_overlap(events: pl.LazyFrame, **others: pl.LazyFrame) -> None:
 
 
 def refuse_serial_dates(events: pl.LazyFrame, label: str) -> None:
-    """A spreadsheet saves a date that has lost its format as a count of days."""
+    """Dates that have lost their format: a spreadsheet's count of days, or digits as in 310124."""
     time = pl.col("time")
     first, last = events.select(first=time.min(), last=time.max()).collect().row(0)
     if isinstance(first, float) and _SPREADSHEET_DAYS[0] <= first <= last < _SPREADSHEET_DAYS[1]:
@@ -113,3 +115,13 @@ def refuse_serial_dates(events: pl.LazyFrame, label: str) -> None:
             f"{_SPREADSHEET_EPOCH + timedelta(first):%Y-%m-%d}. Format the column as dates and "
             "save it again, or add --numeric-time if they are plain numbers."
         )
+    if isinstance(first, float) and _DIGIT_DATES[0] <= first <= last <= _DIGIT_DATES[1]:
+        digits = distinct(events, "time").cast(pl.String).str.strip_suffix(".0")
+        for format, width in _DIGIT_FORMATS.items():
+            dates = digits.str.zfill(width).str.to_date(format, strict=False)
+            if dates.dt.year().is_between(1900, 2099).fill_null(False).all():
+                raise ClefError(
+                    f"The times in {label} look like dates written as digits, such as "
+                    f"{digits[0]}. Write them like 2024-01-31, or add --numeric-time if they are "
+                    "plain numbers."
+                )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.effects.arms import Arms, Course, EffectQueries, Levels
+from clef.effects.arms import GIVEN, Arms, Course, EffectQueries, Levels
 from clef.effects.fitted import Effects
 from clef.effects.lookup import CodeEffects, look_up
 from clef.effects.responses import Response, standard_errors
@@ -56,18 +56,21 @@ def differences(
     changed = course.changed
     for code in np.unique(changed.code):
         shortest, longest = _lag_ranges(changed.take(changed.code == code), queries, len(origins))
-        if not (reached := longest > 0).any():
+        given = course.doses.take((course.change == GIVEN) & (course.doses.code == code))
+        lead = float(Doses.usual(code, histories.schema).time[0])
+        too_early = _before_first_part(given, lead, queries, len(origins))
+        if not (reached := (longest > 0) | too_early).any():
             continue
         codes.append(found := look_up(effects, histories.schema, int(code)))
         is_guess[queries.group[reached]] |= found.is_guess
         mean[np.ix_(reached, np.fromiter(found.obstacles, int))] = np.nan
         for response in found.responses:
             by_outcome[response.variables.tobytes()].append(response)
-            if (unseen := reached & ~(response.covers(shortest) & response.covers(longest))).any():
+            is_seen = response.covers(shortest) & response.covers(longest) & ~too_early
+            if (unseen := reached & ~is_seen).any():
                 mean[np.ix_(unseen, response.variables)] = np.nan
-                gaps.append(
-                    Gap(int(code), response.variables, (response.shortest, response.longest))
-                )
+                reach = max(response.shortest, lead), response.longest
+                gaps.append(Gap(int(code), response.variables, reach))
 
     arms = Arms(effects, histories, origins, course, queries, levels)
     for outcomes in _batches(effects, list(by_outcome.values())):
@@ -91,6 +94,16 @@ def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[
             plain.append(responses)
     for start in range(0, len(plain), OUTCOMES_A_BATCH):
         yield plain[start : start + OUTCOMES_A_BATCH]
+
+
+def _before_first_part(
+    given: Doses, lead: float, queries: EffectQueries, owner_count: int
+) -> np.ndarray:
+    """[Q] whether a lasting treatment has begun, but not its first part, `lead` later."""
+    first = np.full(owner_count, np.inf)
+    np.minimum.at(first, given.owner, given.time)
+    wait = first[queries.owner] - queries.time
+    return (wait >= 0) & (wait < 0.999 * lead)
 
 
 def _lag_ranges(

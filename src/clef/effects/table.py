@@ -141,7 +141,7 @@ def effect_table(
     place[list(variables)] = np.arange(len(variables))
     for index, code in enumerate(codes):
         found = look_up(effects, schema, code)
-        usual = Doses(*map(np.array, ([0], [0.0], [code], [1.0]))).as_usually_given(schema)
+        usual = Doses.usual(code, schema)
         for variable, obstacle in found.obstacles.items():
             if place[variable] >= 0:
                 notes[index, place[variable]] = str(obstacle)
@@ -151,7 +151,9 @@ def effect_table(
                 cells = index, place[response.variables[asked]]
                 for name, values in _figures(response, usual, lags, found.is_guess).items():
                     figures[name][cells] = np.broadcast_to(values, (len(lags), len(asked))).T[asked]
-                notes[cells] = np.where(response.covers(lags), "", str(Obstacle.UNSEEN_LAG))
+                notes[cells] = np.where(
+                    _is_known(response, usual, lags), "", str(Obstacle.UNSEEN_LAG)
+                )
 
     treated, crude, estimate, error, degrees, noise, overlap, imbalance = (
         figures[name].ravel() for name in _FIGURES
@@ -190,6 +192,10 @@ def effect_table(
     return pl.DataFrame(columns).fill_nan(None).with_columns(variable_unit=unit)
 
 
+def _is_known(response: Response, usual: Doses, lags: np.ndarray) -> np.ndarray:
+    return response.covers(lags) & (lags >= usual.time[0])
+
+
 def _figures(
     response: Response, usual: Doses, lags: np.ndarray, is_guess: bool
 ) -> dict[str, np.ndarray | float]:
@@ -198,7 +204,8 @@ def _figures(
     for time, amount in zip(usual.time, usual.amount, strict=True):
         begun = lags >= time
         terms[begun] += amount * response.usual_terms(lags[begun] - time)
-    weights, covered = interpolation(lags, response.curve.knots), response.covers(lags)[:, None]
+    weights = interpolation(lags, response.curve.knots)
+    covered = _is_known(response, usual, lags)[:, None]
     error, degrees = standard_errors([(response, terms)])
     seen = np.where(covered, 1, np.nan)
     return {

@@ -29,6 +29,11 @@ class Doses(NamedTuple):
         doses = cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
         return doses.take(np.lexsort((doses.time, doses.owner)))
 
+    @classmethod
+    def usual(cls, code: int, schema: Schema) -> "Doses":
+        """One usual dose from time 0. Before its first part, a lasting one's effect is unknown."""
+        return cls(*map(np.array, ([0], [0.0], [code], [1.0]))).as_usually_given(schema)
+
     def as_usually_given(self, schema: Schema) -> "Doses":
         """Planned doses, with those of a treatment that usually lasts spread over its duration."""
         vocabulary = schema.vocabulary

@@ -10,6 +10,7 @@ UNITS = (
     "valueuom",  # MIMIC
     "unit_source_value",  # OMOP
     "labmeasurenamesystem",  # eICU
+    "reference_unit",  # Epic
 )
 DOSE_UNITS = ("dose_unit", "dose_units", "dose_uom", "dose_unit_source_value")
 SYSTEMS = ("system", "code_system", "coding_system", "vocabulary_id", "vocabulary", "icd_version")
@@ -30,7 +31,7 @@ DURATIONS = (
 _UNIT_SUFFIXES = {
     "stres[nc]$": "stresu",  # CDISC: LBSTRESN and LBSTRESU
     "dos(e|tot|txt)$": "dosu",  # CDISC: CMDOSE and CMDOSU
-    "(?<=orres)$|(?<=^aval)$": "u",  # CDISC: LBORRES and LBORRESU
+    r"(?<=\w{3})$": "u",  # CDISC: LBORRES and LBORRESU, WEIGHT and WEIGHTU
     "_val_rx$": "_unit_rx",  # MIMIC
     "[._]value$": "_unit",  # FHIR: valueQuantity.value and valueQuantity.unit
 }

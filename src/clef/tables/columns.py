@@ -16,6 +16,7 @@ from clef.tables.reading import TableSource, label_of, read_table
 Names = str | Sequence[str] | None  # of several, each table takes the first that it has
 # A workbook puts a time of day on its own day zero.
 _TIME_OF_DAY = r"(?i)^\s*(1899-12-3\d[ T])?\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?\s*$"
+_HHMM = r"^\s*(([01]?\d|2[0-4])?[0-5])?\d\s*$"
 _SAMPLE_ROWS = 1000
 
 
@@ -146,10 +147,12 @@ class Table:
 
     def _holds_times_of_day(self, column: str) -> bool:
         dtype = self.rows.collect_schema()[column]
-        if dtype not in (pl.String, pl.Datetime):
+        if dtype not in (pl.String, pl.Datetime) and not dtype.is_integer():
             return dtype == pl.Time
         cells = self.rows.head(_SAMPLE_ROWS).select(exactly(column).cast(pl.String)).collect()
         written = cells.to_series().filter(cells.to_series().str.contains(r"\d"))
+        if written.str.contains(_HHMM).all():  # elapsed times soon pass a minute of 59
+            return 4 * written.str.contains(r"\d{4}").sum() > len(written)
         return 2 * written.str.contains(_TIME_OF_DAY).sum() > len(written)
 
 

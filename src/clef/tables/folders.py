@@ -54,7 +54,9 @@ def _subject_files(folder: Path, role: str, columns: Columns) -> Table:
     files = [file for file in _readable_files(folder) if file not in named]
     tables = [Table.open(file, role) for file in files]
     fault = f"{folder} has no {role}.csv or {role}.parquet"
-    fix = f"Add one, or name the {role} file itself."
+    fix = (
+        f"Add one, or name the {role} file itself. A database's export needs `clef prepare` first."
+    )
     if len(files) < 2 and not (files and columns.file_per_subject):
         raise ClefError(f"{fault}. {fix}")
     for table in tables[1:]:

@@ -10,8 +10,10 @@ from clef.tables.columns import Columns, Names, Table
 from clef.tables.condition_columns import end_columns, not_given
 from clef.tables.conversions import as_numbers, as_text, exactly
 from clef.tables.counts import distinct
+from clef.tables.statuses import NOT_GIVEN
 
-_YES, _NO = ["yes", "y", "true", "t"], ["no", "n", "false", "f"]
+_YES = r"^(yes|y|true|t|given|administered|taken)$"
+_NO = rf"{NOT_GIVEN}|^(no|n|false|f|unknown)$"
 
 
 def measurements(events: Table, columns: Columns) -> Table:
@@ -73,8 +75,14 @@ def _doses_in(table: Table, column: str) -> tuple[pl.Expr, pl.Expr]:
     """Whether each cell gives the treatment, and how much of it."""
     answer = as_text(table.rows, column, table.label).str.to_lowercase()
     answers = distinct(table.rows, column).to_frame().select(answer).to_series().drop_nulls()
-    if answers.is_in(_YES + _NO).all():
-        return answer.is_in(_YES), pl.lit(None, pl.Float64)
+    others = answers.filter(~answers.str.contains(_YES) & ~answers.str.contains(_NO))
+    if others.is_empty():
+        return answer.str.contains(_YES), pl.lit(None, pl.Float64)
+    if answers.str.contains(_YES).any() and not others.str.contains(r"\d").any():
+        raise ClefError(
+            f"Column {column!r} of {table.label} holds {others[0]!r}, which is neither a yes nor "
+            "a no. Write it as one, or leave the cell empty."
+        )
     try:
         amount = as_numbers(table.rows, column, table.label)
     except ClefError as error:

@@ -134,6 +134,8 @@ def _labelled(table: pl.LazyFrame, name: str, labels: dict[Any, str], is_ordinal
     codes = exactly(name).cast(pl.Float64)
     is_flag = levels == {0, 1} and _FLAG_IS_OFF.match(labels[0])
     all_labelled = table.select(codes.is_in(list(labels)).all()).collect().item()
-    if levels and all_labelled and not is_flag and not is_ordinal:
+    # As a number, the no of 1 = Yes and 2 = No would be a dose of 2.
+    is_answer = len(levels) == 2 and any(_FLAG_IS_OFF.match(labels[level]) for level in levels)
+    if levels and all_labelled and not is_flag and (is_answer or not is_ordinal):
         return codes.replace_strict(labels, default=None, return_dtype=pl.String)
     return pl.when(~codes.is_in(missing)).then(exactly(name))

@@ -32,7 +32,10 @@ def variable_columns(frame: pl.LazyFrame, keys: dict[str, pl.Expr], label: str) 
         if not (_NOT_A_VARIABLE.fullmatch(name.strip()) or is_identifier(name))
     ]
     names = numeric_columns(frame, candidates, bounds=True)
-    if len(names) < len(candidates) or not names:  # perhaps a long table under other names
+    units = {
+        find_column(others, unit) for name in names[:1] for unit in column_names.units_of(name)
+    }
+    if set(candidates) - {*names, *units} or not names:  # perhaps a long table under other names
         repeated = frame.head(_SAMPLE_ROWS).select(**keys).collect().is_duplicated()
         if len(names) < 2 or 2 * repeated.sum() > len(repeated):
             raise ClefError(
