@@ -12,12 +12,12 @@ import polars as pl
 from clef.errors import ClefError, nearest
 from clef.tables.conversions import Frame, as_ids, as_timestamps_from, exactly, holds_only_dates
 from clef.tables.reading import TableSource, label_of, read_table
+from clef.tables.time_spellings import SAMPLE_ROWS
 
 Names = str | Sequence[str] | None  # of several, each table takes the first that it has
 # A workbook puts a time of day on its own day zero.
 _TIME_OF_DAY = r"(?i)^\s*(1899-12-3\d[ T])?\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)?\s*$"
 _HHMM = r"^\s*(([01]?\d|2[0-4])?[0-5])?\d\s*$"
-_SAMPLE_ROWS = 1000
 
 
 @lru_cache(1024)
@@ -134,7 +134,7 @@ class Table:
             return None
         date = next(name for name in found if name not in clocks)
         is_date = self.rows.collect_schema()[date] == pl.Date or holds_only_dates(
-            self.rows.head(_SAMPLE_ROWS), date, self.label
+            self.rows.head(SAMPLE_ROWS), date, self.label
         )
         return (date, clocks[0]) if is_date else None
 
@@ -149,7 +149,7 @@ class Table:
         dtype = self.rows.collect_schema()[column]
         if dtype not in (pl.String, pl.Datetime) and not dtype.is_integer():
             return dtype == pl.Time
-        cells = self.rows.head(_SAMPLE_ROWS).select(exactly(column).cast(pl.String)).collect()
+        cells = self.rows.head(SAMPLE_ROWS).select(exactly(column).cast(pl.String)).collect()
         written = cells.to_series().filter(cells.to_series().str.contains(r"\d"))
         if written.str.contains(_HHMM).all():  # elapsed times soon pass a minute of 59
             return 4 * written.str.contains(r"\d{4}").sum() > len(written)
