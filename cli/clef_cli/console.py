@@ -60,6 +60,13 @@ def significant(number: float | None, digits: int = 3) -> Figure | None:
     return Figure(f"{number:,.0f}" if abs(number) >= 10**digits - 0.5 else f"{number:.{digits}g}")
 
 
+def percent(share: float | None) -> Figure | None:
+    """No forecast is certain, so a chance never reads 0% or 100%."""
+    if share is None:
+        return None
+    return Figure("<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}")
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"

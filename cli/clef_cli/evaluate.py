@@ -1,14 +1,16 @@
 """`clef evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from clef_cli.console import notes, print_json, print_table, print_units
+from clef_cli.console import Figure, notes, percent, print_json, print_table, print_units
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from clef.evaluation.evaluate import Evaluation
 
 app = typer.Typer()
@@ -33,12 +35,35 @@ def evaluate(
         ),
     ] = None,
     data: OtherData = None,
+    event: Annotated[
+        list[str] | None,
+        Option(
+            "--event",
+            metavar="EVENT",
+            help="Also score the chance of this event, such as 'potassium<3.5'. May be repeated.",
+        ),
+    ] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="FEATURE", help="Also score each subgroup of this static feature."),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(help="Also save a picture of the errors or, with --event, of the calibration."),
+    ] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Score a run's forecasts against simple baselines, and its edits against any known truth."""
     import clef
+    from clef.outputs import check_output
 
-    scores = clef.Run.load(run).evaluate(split, warmup=warmup, data=data)
+    if plot:
+        check_output(plot, [run, data], (".png", ".svg", ".pdf"))
+    scores = clef.Run.load(run).evaluate(split, warmup=warmup, data=data, event=event or (), by=by)
+    if plot:
+        from clef.plots.style import save
+
+        save(scores.plot_calibration() if event else scores.plot(), plot)
     if json:
         print_json(scores.to_json())
         return
@@ -50,15 +75,54 @@ def evaluate(
         )
     if scores.genes is not None:
         print_table("Cells", ["genes", "model", "targets", "MAE", "RMSE"], scores.genes.rows())
-    print_table(
+    if scores.subgroups is not None:
+        groups = [(f"{r['subgroup']} ({r['subjects']:,})", r) for r in scores.subgroups.to_dicts()]
+        _print_scores(f"Clef by {by}", "group (subjects)", groups)
+    if scores.events is not None:
+        _print_events(scores.events)
+    models = [(row["model"], row) for row in scores.summary.to_dicts()]
+    if scores.usual_care is not None:
+        models.insert(1, ("clef, usual care", scores.usual_care.row(0, named=True)))
+    _print_scores(
         f"{scores.mode.capitalize()} forecasts of {scores.summary['targets'][0]:,} values "
         f"from {scores.subjects:,} {scores.split} subjects",
-        ["model", "relative MAE", "95% interval", "MAE", "RMSE", "R²", "90% coverage"],
+        "model",
+        models,
+    )
+    if scores.usual_care is not None:
+        notes.print("Clef is told of the treatment up to each value. For usual care it is not.")
+
+
+def _print_scores(title: str, heading: str, rows: list[tuple[str, dict[str, Any]]]) -> None:
+    print_table(
+        title,
+        [heading, "relative MAE", "95% interval", "MAE", "CRPS", "RMSE", "R²", "90% coverage"],
         (
-            (model, relative, None if low is None else f"{low:.3f} to {high:.3f}", *rest)
-            for model, relative, low, high, *rest in scores.summary.select(
-                "model", "relative_mae", "lower", "upper", "mae", "rmse", "r2", "coverage"
-            ).rows()
+            (
+                name,
+                row["relative_mae"],
+                None if row["lower"] is None else f"{row['lower']:.3f} to {row['upper']:.3f}",
+                *(row[figure] for figure in ("mae", "crps", "rmse", "r2", "coverage")),
+            )
+            for name, row in rows
+        ),
+    )
+
+
+def _print_events(events: "pl.DataFrame") -> None:
+    print_table(
+        "Events, under usual care",
+        ["event", "targets", "happened", "mean chance", "Brier", "Brier of a constant", "AUROC"],
+        (
+            (
+                f"  {row['subgroup']}" if row.get("subgroup") else row["event"],
+                row["targets"],
+                Figure(f"{row['observed']:.1%}"),
+                percent(row["chance"]),
+                *(Figure(f"{row[name]:.4f}") for name in ("brier", "constant_brier")),
+                row["auroc"],
+            )
+            for row in events.to_dicts()
         ),
     )
 

@@ -1,5 +1,6 @@
 """`clef fit`."""
 
+from pathlib import Path
 from shlex import quote
 from typing import Annotated
 
@@ -23,6 +24,14 @@ def fit(
     programmes: shared.Programmes = None,
     seed: shared.Seed = Options.seed,
     out: shared.Out = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option(
+            "--from",
+            metavar="RUN",
+            help="Start from another cohort's run, matching variables and codes by name and unit.",
+        ),
+    ] = None,
     max_steps: shared.MaxSteps = None,
     batch_size: shared.BatchSize = None,
     dropout: Annotated[

@@ -18,6 +18,7 @@ from clef_cli import (
     predict,
     prepare,
     report,
+    risk,
     seqcf,
     simulate,
     spectra,
@@ -37,6 +38,7 @@ app.add_typer(fit.app)
 app.add_typer(tune.app)
 app.add_typer(evaluate.app)
 app.add_typer(predict.app)
+app.add_typer(risk.app)
 app.add_typer(effects.app)
 app.add_typer(report.app)
 app.add_typer(lab.app)

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from clef.errors import ClefError
+from clef_cli import question_options as shared
 from clef_cli.console import notes, print_json, print_table, print_units, significant
 
 if TYPE_CHECKING:
@@ -16,49 +17,40 @@ app = typer.Typer()
 MOST_ROWS = 30
 _DIGITS = {"factual": 4, "edited": 4, "difference": 3, "lower": 3, "upper": 3}
 
-RunFolder = Annotated[Path, Argument(help="The folder of a fitted run.")]
-Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
-At = Annotated[
-    list[str],
-    Option(
-        metavar="QUERIES",
-        help="A table of subject_id and time, or times for every subject: 24,48 or +6,+24 "
-        "(with timestamps +6h,+3d).",
-    ),
-]
-Conditions = Annotated[
-    Path | None, Option(help="The subjects' conditions, such as drugs, both past and planned.")
-]
-Subjects = Annotated[Path | None, Option(help="The subjects' static features, such as age.")]
-Codes = Annotated[
-    Path | None,
-    Option(help="Codes unseen in training: FASTA, or a table of code and description or vector."),
-]
-Out = Annotated[Path, Option(help="The table to write: .csv, .tsv, .parquet or .h5ad.")]
-Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
-
 
 @app.command()
 def predict(
-    run: RunFolder,
+    run: shared.RunFolder,
     events: Annotated[
         Path, Argument(help="The subjects' measurements, cells as .h5ad, or a prepared dataset.")
     ],
-    at: At,
-    out: Out,
-    conditions: Conditions = None,
-    subjects: Subjects = None,
-    codes: Codes = None,
-    plot: Plot = None,
+    at: shared.At,
+    out: shared.Out,
+    conditions: shared.Conditions = None,
+    subjects: shared.Subjects = None,
+    codes: shared.Codes = None,
+    samples: Annotated[
+        int | None,
+        Option(help="Write this many possible futures of each subject, in place of the summary."),
+    ] = None,
+    seed: shared.Seed = 0,
+    plot: shared.Plot = None,
 ) -> None:
-    """Forecast every variable at the queries, with 90% intervals."""
+    """Forecast every variable at the queries: its median, its mean and a 90% interval."""
     import clef
     from clef.outputs import kind_of
 
-    _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
+    shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at], ".h5ad")
     loaded = clef.Run.load(run).with_codes(codes)
     if kind_of(events) != "dataset":
-        result = loaded.predict(events, _queries(at), conditions=conditions, subjects=subjects)
+        result = loaded.predict(
+            events,
+            _queries(at),
+            conditions=conditions,
+            subjects=subjects,
+            samples=samples,
+            seed=seed,
+        )
         _write(result, out, plot)
     elif conditions or subjects or plot:
         raise ClefError(
@@ -66,62 +58,33 @@ def predict(
             "plotted. Leave out --conditions, --subjects and --plot."
         )
     else:
-        notes.print(f"Wrote {loaded.predict_dataset(events, _queries(at), out):,} rows to {out}")
+        count = loaded.predict_dataset(events, _queries(at), out, samples=samples, seed=seed)
+        notes.print(f"Wrote {count:,} rows to {out}")
 
 
 @app.command()
 def edit(
-    run: RunFolder,
-    events: Events,
-    at: At,
-    out: Out,
-    conditions: Conditions = None,
-    subjects: Subjects = None,
-    codes: Codes = None,
-    give: Annotated[
-        list[str] | None,
-        Option(
-            metavar="CODE@TIME[=DOSE]", help="Give a code. A dose may have a unit, as in =40mEq."
-        ),
-    ] = None,
-    withhold: Annotated[
-        list[str] | None,
-        Option(metavar="CODE[@TIME]", help="Remove a code's doses from that time on."),
-    ] = None,
-    scale: Annotated[
-        list[str] | None,
-        Option(
-            metavar="VARIABLE[@TIME]=FACTOR",
-            help="Multiply the variable's concept, which is its forecast over its last value.",
-        ),
-    ] = None,
-    plan: Annotated[
-        list[str] | None,
-        Option(
-            metavar="EDITS",
-            help="One of several plans to compare: 'give insulin@+0; withhold dextrose'.",
-        ),
-    ] = None,
-    only: Annotated[
-        list[str] | None,
-        Option(
-            metavar="VARIABLE", help="Let the edits change only this variable. Repeat it for more."
-        ),
-    ] = None,
-    rollout: Annotated[
-        bool,
-        Option(
-            "--rollout",
-            help="Forecast query by query, each forecast becoming history for the next.",
-        ),
-    ] = False,
-    plot: Plot = None,
-    json: Annotated[bool, Option("--json", help="Print the summary as one JSON document.")] = False,
+    run: shared.RunFolder,
+    events: shared.Events,
+    at: shared.At,
+    out: shared.Out,
+    conditions: shared.Conditions = None,
+    subjects: shared.Subjects = None,
+    codes: shared.Codes = None,
+    give: shared.Give = None,
+    withhold: shared.Withhold = None,
+    scale: shared.Scale = None,
+    plan: shared.Plan = None,
+    only: shared.Only = None,
+    rollout: shared.Rollout = False,
+    seed: shared.Seed = 0,
+    plot: shared.Plot = None,
+    json: shared.Json = False,
 ) -> None:
     """Ask what if: forecast with and without a treatment, or with a scaled concept."""
     import clef
 
-    _check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
+    shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at], ".h5ad")
     result = (
         clef.Run.load(run)
         .with_codes(codes)
@@ -136,6 +99,7 @@ def edit(
             plans=plan or (),
             only=only or (),
             rollout=rollout,
+            seed=seed,
         )
     )
     _write(result, out, plot)
@@ -147,14 +111,6 @@ def edit(
 
 def _queries(at: list[str]) -> str:
     return ",".join(at)
-
-
-def _check_outputs(out: Path, plot: Path | None, inputs: list[object]) -> None:
-    from clef.outputs import TABLE_SUFFIXES, check_output
-
-    check_output(out, inputs, (*TABLE_SUFFIXES, ".h5ad"))
-    if plot:
-        check_output(plot, inputs, (".png", ".svg", ".pdf"))
 
 
 def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:

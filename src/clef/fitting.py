@@ -50,7 +50,7 @@ def fit(
         with replacing_folder(out, "run", keep_unfinished=True) as folder:
             checkpoints = checkpoints_for(folder, module)
             if not (checkpoints / FORECASTER).exists():
-                module.held_out(chosen.mode)  # once, rather than in every process
+                module.held_out()  # once, rather than in every process
                 hardware.run(partial(train_forecaster, module, checkpoints))
             finish_run(module, checkpoints)
         return Run.load(hardware.share(out))
@@ -105,6 +105,8 @@ def _open(
     module = TrajectoryDataModule(path, options, hardware.on_gpu)
     if unmeasured := sorted(set(module.dataset.variables) - set(module.schema.variables)):
         log.warning("Left out, as no training subject has them: %s", ", ".join(unmeasured))
+    if module.transfer:
+        log.info("Starting from %s. %s", module.options.from_run, module.transfer.describe())
     if (
         options.programmes is None
         and not module.options.programmes

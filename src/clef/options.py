@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from math import inf, log
-from os import PathLike
+from os import PathLike, fspath
 from pkgutil import resolve_name
 from typing import Any, Self, TypeVar
 
@@ -55,9 +55,10 @@ class Space(StrEnum):
     PAPER = "paper"
 
 
-PASSES, MOST_STEPS = 40, 2500
+PASSES = 40
 TRIALS = 24
-FILES = ("embeddings", "sequences", "graph", "embedding_model", "moment_model")  # may name one
+# The options that may name a file or a folder.
+FILES = ("embeddings", "sequences", "graph", "embedding_model", "moment_model", "from_run")
 PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}  # to Lightning's names
 
 
@@ -85,6 +86,7 @@ class Options:
     embedding_model: str | None = None  # for esm2 or text: a Hugging Face name or a folder
     moment_model: str = "AutonLab/MOMENT-1-small"
     programmes: bool | None = None  # the gene model; by default, for a dataset of cells
+    from_run: str | None = None  # the folder of another cohort's run, to start from
 
     @classmethod
     def named(cls, given: Mapping[str, Any]) -> "Options":
@@ -97,7 +99,7 @@ class Options:
         for name in FILES:
             if (path := getattr(self, name)) is not None:
                 self._require(isinstance(path, str | PathLike), name, "a name or a path")
-                object.__setattr__(self, name, str(path))
+                object.__setattr__(self, name, fspath(path))
         named: dict[str, type[StrEnum]] = {"encoder": Encoder, "mode": Mode, "head": Head}
         for name, choices in named.items():
             object.__setattr__(self, name, one_of(choices, getattr(self, name), name))
@@ -114,17 +116,19 @@ class Options:
         """With what was left open chosen for a training split of this many steps and variables."""
         parts = self.parts or 1
         usual = _between(128, steps // 24, 768)
+        # With 400,000 steps, 4,500 optimiser steps gave 1% less error than 2,500 did.
+        most_steps = _between(2500, int(round(7 * steps**0.5, -2)), 50_000)
         # More hardware buys larger batches, where the data is too large to be seen often enough.
         affordable = usual * parts * (4 if on_gpu else 1)
-        batch_size = self.batch_size or _between(usual, PASSES * steps // MOST_STEPS, affordable)
+        batch_size = self.batch_size or _between(usual, PASSES * steps // most_steps, affordable)
         plenty = _between(0, log(max(steps, 1) / 10_000) / log(20), 1)
         redundancy = min(variables / 16, 1) ** 2  # among a few, none stands in for another
         return replace(
             self,
             batch_size=batch_size,
             parts=parts,
-            max_steps=self.max_steps or _between(800, PASSES * steps // batch_size, MOST_STEPS),
-            dropout=round(0.3 * (1 - plenty) * redundancy, 2)
+            max_steps=self.max_steps or _between(800, PASSES * steps // batch_size, most_steps),
+            dropout=round((0.3 - 0.25 * plenty) * redundancy, 2)
             if self.dropout is None
             else self.dropout,
         )

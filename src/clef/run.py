@@ -14,10 +14,12 @@ from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.inference import questions
 from clef.inference.by_shard import predict_by_shard
 from clef.inference.cautions import log_cautions
+from clef.inference.events import read_events
 from clef.inference.plans import Give, Plan, Scale, Withhold, edits_of, named_plans
 from clef.inference.queries import QuerySource, TimeLike
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
+from clef.inference.risks import Risk
 from clef.options import Options
 from clef.outputs import kind_of, newest
 from clef.tables.reading import TableSource
@@ -102,19 +104,30 @@ class Run:
         *,
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> Prediction:
         """Forecast every variable at each query, from what came strictly before it.
 
         `at` is a table of `subject_id, time`, or times for every subject, such as `[24, "+6"]`.
+        With `samples`, the table holds that many possible futures of each subject.
         """
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        prediction = questions.predict(self.trained, request)
+        prediction = questions.predict(self.trained, request, samples, seed)
         log_cautions(prediction.cautions)
         return prediction
 
-    def predict_dataset(self, data: str | Path | Dataset, at: QuerySource, out: str | Path) -> int:
+    def predict_dataset(
+        self,
+        data: str | Path | Dataset,
+        at: QuerySource,
+        out: str | Path,
+        *,
+        samples: int | None = None,
+        seed: int = 0,
+    ) -> int:
         """Write `predict`'s table for a prepared dataset of any size, and count its rows."""
-        return predict_by_shard(self.trained, self.dataset(data), at, out)
+        return predict_by_shard(self.trained, self.dataset(data), at, out, samples, seed)
 
     def edit(
         self,
@@ -129,18 +142,47 @@ class Run:
         plans: Mapping[str, Plan] | Iterable[Plan] = (),
         only: str | Iterable[str] = (),
         rollout: bool = False,
+        seed: int = 0,
     ) -> Edited:
         """Forecast with and without some edits.
 
         `plans` compares alternatives, and each of them includes `give`, `withhold` and `scale`.
-        `only` confines the edits to some variables; `rollout` feeds each result back as history.
+        `only` confines the edits to some variables; `rollout` feeds samples back as history.
         """
         shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
         named = named_plans(plans, shared)
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        edited = questions.edit(self.trained, request, named, _listed(only), rollout)
+        edited = questions.edit(self.trained, request, named, _listed(only), rollout, seed)
         log_cautions(edited.cautions)
         return edited
+
+    def risk(
+        self,
+        events: TableSource,
+        at: QuerySource,
+        *,
+        event: str | Iterable[str],
+        conditions: TableSource | None = None,
+        subjects: TableSource | None = None,
+        give: Give | str | Iterable[Give | str] = (),
+        withhold: Withhold | str | Iterable[Withhold | str] = (),
+        scale: Scale | str | Iterable[Scale | str] = (),
+        plans: Mapping[str, Plan] | Iterable[Plan] = (),
+        only: str | Iterable[str] = (),
+        rollout: bool = False,
+        seed: int = 0,
+    ) -> Risk:
+        """The chance of each `event`, such as `"potassium<3.5"`, at each query and by then.
+
+        It is for usual care. With the edits of `edit`, it is given with and without them.
+        """
+        asked = read_events(event, self.variables)
+        shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
+        named = named_plans(plans, shared) if shared or plans else {}
+        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        risk = questions.risk(self.trained, request, asked, named, _listed(only), rollout, seed)
+        log_cautions(risk.cautions)
+        return risk
 
     def evaluate(
         self,
@@ -148,9 +190,15 @@ class Run:
         *,
         warmup: int | None = None,
         data: str | Path | Dataset | None = None,
+        event: str | Iterable[str] = (),
+        by: str | None = None,
     ) -> Evaluation:
-        """Score against last value and VAR, on the run's own dataset or on `data`."""
-        scores = evaluate(self.trained, self.dataset(data), split, warmup)
+        """Score against last value and VAR, on the run's own dataset or on `data`.
+
+        Each `event` has its chances scored. `by` names a static feature, to score its subgroups.
+        """
+        events = read_events(event, self.variables)
+        scores = evaluate(self.trained, self.dataset(data), split, warmup, events, by)
         log_cautions(scores.cautions)
         return scores
 
@@ -178,6 +226,9 @@ class Run:
                 f"been trained on. Fit again, or pass --data {path} to score it all the same."
             )
         return dataset
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}: {self.options.encoder}, {self.options.mode})"

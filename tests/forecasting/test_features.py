@@ -5,18 +5,21 @@ import pytest
 import torch
 
 from clef.datasets.trajectories import Timeline, offsets
-from clef.features.exposure import LAG_COUNT, LAGS, expose
+from clef.features.exposure import expose
+from clef.features.pace import LAGS
 from clef.features.scaling import Scaling
 from clef.features.summaries import DISTANCES
 from clef.training.datamodule import TrajectoryDataModule
+
+LAG_COUNT = len(LAGS) - 1
 
 
 def scaling_of(values):
     return Scaling.fit([np.stack([values, np.append(np.nan, values[:-1])])], np.ones(1))
 
 
-def believed(scaling, value, before=np.nan):
-    return scaling.is_plausible(np.array([value]), np.array([before]), np.array([0]))[0]
+def believed(scaling, value):
+    return scaling.low[0] <= value <= scaling.high[0]
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +66,8 @@ def test_slips_and_sentinels_leave_the_scaling_as_it_was():
     before, after = scaling_of(clean), scaling_of(dirty)
     np.testing.assert_allclose(after.to_levels(clean), before.to_levels(clean), atol=0.1)
     assert after.shift == 0
-    assert not believed(after, 735, before=7.4)
-    assert not believed(after, -1, before=-1)
-
-
-def test_an_extreme_value_is_believed_once_it_repeats():
-    scaling = scaling_of(np.random.default_rng(0).lognormal(2.3, 0.3, 2000))
-    assert not believed(scaling, 470, before=11)
-    assert believed(scaling, 470, before=420)
+    assert not believed(after, 735)
+    assert not believed(after, -1)
 
 
 def test_summaries_describe_each_series_so_far(shard):

@@ -10,7 +10,7 @@ from clef.features.batches import Batch
 from clef.features.schema import Schema
 from clef.features.summaries import Feature
 from clef.model.conditions import EncodedConditions
-from clef.model.forecaster import Forecaster, ForecastLevels
+from clef.model.forecaster import Forecaster
 from clef.model.heads import HeadInputs, HeadSizes
 from clef.model.layers import MemberLinear
 from clef.options import Options
@@ -28,7 +28,7 @@ class GeneForecaster(Forecaster):
         self.loadings = Loadings(torch.from_numpy(programmes.loadings(scaling)))
         # Where the programmes go by themselves. It starts at zero, as the concept does.
         self.drift = MemberLinear(1, options.width, len(schema.channels), gain=0)
-        floor = torch.tensor(scaling.to_levels(scaling.floor)).float()
+        floor = torch.tensor(scaling.to_levels(scaling.floor) - schema.support.depth).float()
         self.register_buffer("floor", floor, persistent=False)
 
     @classmethod
@@ -42,10 +42,9 @@ class GeneForecaster(Forecaster):
             variable_scale=_programmes(schema).trust,
         )
 
-    def forward(self, batch: Batch) -> ForecastLevels:
+    def bounded(self, level: Tensor, variable: Tensor) -> Tensor:
         """A silent gene is forecast at zero, and not just above it."""
-        forecast = super().forward(batch)
-        return forecast._replace(level=forecast.level.maximum(self.floor[batch.variable]))
+        return level.maximum(self.floor[variable])
 
     def head_inputs(self, batch: Batch, fused: Tensor, conditions: EncodedConditions) -> HeadInputs:
         so_far = self.loadings(conditions.response, batch.last_time_index, batch.variable)

@@ -5,6 +5,7 @@ import numpy as np
 from clef.datasets.dataset import Dataset
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
+from clef.model.spread import KNOTS
 from clef.options import Accelerator, Options
 from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware
@@ -27,7 +28,8 @@ def fit_forecasts(
         data.options,
         model.forecaster.cpu().eval(),
         Effects.of([]),
-        np.ones(len(schema.variables)),
+        np.ones((2, KNOTS, len(schema.variables))),
+        None,
         Recipients.of([], schema),
         dataset.path,
         dataset.fingerprint,

@@ -10,7 +10,17 @@ import polars as pl
 
 MODELS = ("clef", "last value", "VAR")
 BOOTSTRAPS = 500
-SUMS = ("targets", "absolute", "squared", "covered", "baseline", "truth", "truth_squared")
+SUMS = (
+    "targets",
+    "absolute",
+    "squared",
+    "covered",
+    "inside",
+    "crps",
+    "baseline",
+    "truth",
+    "truth_squared",
+)
 _MAE = pl.col("absolute") / pl.col("targets")
 _RMSE = (pl.col("squared") / pl.col("targets")).sqrt()
 
@@ -42,13 +52,15 @@ def mean_errors(sums: Sequence[pl.DataFrame], by: Sequence[str]) -> pl.DataFrame
 
 
 def sum_forecast_errors(targets: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
-    """With the further sums that relative MAE, R² and coverage need. `truth` must be centred."""
+    """With the further sums that the other figures need. `truth` must be centred."""
     truth = pl.col("truth")
     return sum_errors(
         targets,
         MODELS,
         by,
         covered=pl.col("covered").sum().cast(pl.Int64),
+        inside=pl.col("inside").sum(),
+        crps=pl.col("crps").sum(),
         baseline=(pl.col("last value") - truth).abs().sum(),
         truth=truth.sum(),
         truth_squared=(truth**2).sum(),
@@ -57,6 +69,8 @@ def sum_forecast_errors(targets: pl.DataFrame, by: Sequence[str]) -> pl.DataFram
 
 def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFrame:
     targets, baseline = pl.col("targets"), pl.col("baseline")
+    is_clef = pl.col("model") == "clef"
+    crps = pl.when(is_clef).then("crps").otherwise("absolute").fill_nan(None)
     variance = pl.col("truth_squared") - pl.col("truth") ** 2 / targets
     return (
         sums.group_by(*within, "variable", "model")
@@ -72,17 +86,21 @@ def by_variable(sums: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFram
             r2=pl.when(variance > 1e-9 * pl.col("truth_squared")).then(
                 1 - pl.col("squared") / variance
             ),
-            coverage=pl.when(pl.col("model") == "clef").then(pl.col("covered") / targets),
+            coverage=pl.when(is_clef).then(pl.col("covered") / targets),
+            coverage_with_ties=pl.when(is_clef).then(pl.col("inside") / targets).fill_nan(None),
+            crps=crps / targets,
+            relative_crps=pl.when(baseline > 0).then(crps / baseline),
         )
         .sort(*within, "variable", pl.col("model").cast(pl.Enum(MODELS)))
     )
 
 
 def overall(variables: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFrame:
-    """Relative MAE and R² are means over variables; the rest are over all targets."""
+    """Relative errors and R² are means over variables; the rest are over all targets."""
 
     def pooled(figure: pl.Expr) -> pl.Expr:
-        return (figure * pl.col("targets")).sum() / pl.col("targets").sum()
+        total = (figure * pl.col("targets")).sum()
+        return pl.when(figure.count() > 0).then(total / pl.col("targets").sum())
 
     return (
         variables.group_by(*within, "model")
@@ -92,7 +110,8 @@ def overall(variables: pl.DataFrame, within: tuple[str, ...] = ()) -> pl.DataFra
             mae=pooled(pl.col("mae")),
             rmse=pooled(pl.col("rmse") ** 2).sqrt(),
             r2=pl.col("r2").mean(),
-            coverage=pl.when(pl.col("coverage").count() > 0).then(pooled(pl.col("coverage"))),
+            **{name: pooled(pl.col(name)) for name in ("coverage", "coverage_with_ties", "crps")},
+            relative_crps=pl.col("relative_crps").mean(),
         )
         .sort(*within, pl.col("model").cast(pl.Enum(MODELS)))
     )
@@ -115,3 +134,8 @@ def bootstrap(sums: pl.DataFrame) -> pl.DataFrame:
             figures.append((totals[:, baseline > 0] / baseline[baseline > 0]).mean(1))
     lower, upper = np.quantile(figures, [0.025, 0.975], axis=0) if figures else (None, None)
     return pl.DataFrame({"model": MODELS, "lower": lower, "upper": upper})
+
+
+def summarise(sums: pl.DataFrame) -> pl.DataFrame:
+    """A row a model, from sums by subject and variable."""
+    return overall(by_variable(sums)).join(bootstrap(sums), on="model", maintain_order="left")

@@ -1,7 +1,7 @@
 """Questions put to histories, as the tensors that the model takes.
 
-Shapes: B windows of at most T steps, S steps in all; P pairs (a history and a target time);
-N targets (a pair and a variable); V variables; K codes;
+Shapes: B windows of at most T steps, S steps in all; O origins (the last row of a history);
+P pairs (an origin and a target time); N targets (a pair and a variable); V variables; K codes;
 U distinct times, which a `time_index` points into.
 """
 
@@ -27,9 +27,21 @@ class Pairs(NamedTuple):
     origins: np.ndarray
     times: np.ndarray
     cutoffs: np.ndarray
+    # How long before the time the record of treatment ends. By default nothing else is given.
+    unknown: np.ndarray | None = None
+
+    @classmethod
+    def under_usual_care(
+        cls, histories: Histories, origins: np.ndarray, times: np.ndarray, recorded_to: np.ndarray
+    ) -> "Pairs":
+        """Treatment is unknown after the origin, or after any later condition before a time."""
+        last_entries = histories.last_entries(histories.owners[origins], recorded_to)
+        known_to = np.maximum(histories.rows.times[origins], last_entries)
+        unknown = _elapsed(known_to, times) * bool(histories.schema.vocabulary.slot_count)
+        return cls(origins, times, recorded_to, unknown)
 
     def take(self, rows: np.ndarray | slice) -> "Pairs":
-        return Pairs(self.origins[rows], self.times[rows], self.cutoffs[rows])
+        return Pairs(*(None if column is None else column[rows] for column in self))  # type: ignore[arg-type]
 
 
 class Steps(NamedTuple):
@@ -42,9 +54,13 @@ class Steps(NamedTuple):
 class Batch(NamedTuple):
     steps: Steps
     exposure: Exposure
-    origin: Tensor  # [P] the step that each pair starts from
-    time_index: Tensor  # [P] its target time
-    gap: Tensor  # [P] in ticks
+    origin_step: Tensor  # [O] the last step at or before each origin
+    origin_tokens: Tensor  # [O, token_width]
+    origin: Tensor  # [P]
+    origin_time_index: Tensor  # [P]
+    time_index: Tensor  # [P] of the target
+    gap: Tensor  # [P] in the pace's unit
+    unknown: Tensor  # [P] the part of the gap whose treatment is unknown, in that unit
     pair: Tensor  # [N]
     variable: Tensor  # [N]
     summary: Tensor  # [N, len(Feature)] of the variable's past
@@ -57,33 +73,20 @@ def token_width(schema: Schema) -> int:
 
 
 def window_starts(histories: Histories, origins: np.ndarray) -> np.ndarray:
-    """Windows lie on a fixed grid from a subject's start, so no later step can move them."""
-    first, half = histories.rows.offsets[histories.owners[origins]], WINDOW // 2
-    return first + np.maximum((origins - first) // half - 1, 0) * half
+    """Windows of steps lie on a fixed grid from a subject's start, so no later one moves them."""
+    first, half = histories.step_of[histories.rows.offsets[histories.owners[origins]]], WINDOW // 2
+    return first + np.maximum((histories.step_of[origins] - first) // half - 1, 0) * half
 
 
 def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: np.ndarray) -> Batch:
     """Ask about `variable[n]` in `pairs[pair[n]]`, encoding each window once for all its pairs."""
-    times, tick = histories.rows.times, histories.schema.tick
-    starts, window = np.unique(window_starts(histories, pairs.origins), return_inverse=True)
+    times, unit, step_of = histories.rows.times, histories.schema.pace.unit, histories.step_of
+    origin_rows, origin = np.unique(pairs.origins, return_inverse=True)
+    starts, window = np.unique(window_starts(histories, origin_rows), return_inverse=True)
     stops = np.zeros_like(starts)
-    np.maximum.at(stops, window, pairs.origins + 1)
-    step_window, rows = ranges(starts, stops)
-    row_to_step = (offsets(stops - starts)[:-1] - starts)[window]
-
-    exposure, time_index = expose(
-        histories,
-        windows=np.append(step_window, window),
-        subjects=histories.owners[np.append(rows, pairs.origins)],
-        times=np.append(times[rows], pairs.times),
-        cutoffs=np.append(times[rows], pairs.cutoffs),
-    )
-    steps = Steps(
-        floats(_tokens(histories, rows)),
-        floats(histories.statics[histories.owners[rows]]),
-        torch.from_numpy(np.arange((stops - starts).max()) < (stops - starts)[:, None]),
-        integers(time_index[: len(rows)]),
-    )
+    np.maximum.at(stops, window, step_of[origin_rows] + 1)
+    step_window, chosen = ranges(starts, stops)
+    rows, to_batch = histories.step_rows[chosen], offsets(stops - starts)[:-1] - starts
 
     origins = pairs.origins[pair]
     latest = histories.latest[origins, variable]
@@ -92,17 +95,43 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
     distances, level = np.empty((len(pair), 0)), summary[:, Feature.LEVEL]
     if found := histories.schema.representation.population(histories, pairs, pair, variable, level):
         summary[:, Feature.TO_POPULATION_MEDIAN], distances = found
-    last_rows = np.maximum(histories.measured_at[latest], starts[window][pair])
+
+    # Responses are needed at each origin and last measurement, which may lie between steps.
+    windows = np.append(window[origin], window[origin][pair])
+    marks = np.append(pairs.origins, histories.measured_at[latest])
+    marks = np.maximum(marks, histories.step_rows[starts][windows])
+    place, between = step_of[marks] + to_batch[windows], np.flatnonzero(~histories.is_step[marks])
+    place[between] = len(rows) + np.arange(len(between))
+    timed = np.append(rows, marks[between])
+    exposure, time_index = expose(
+        histories,
+        windows=np.concatenate([step_window, windows[between], window[origin]]),
+        subjects=histories.owners[np.append(timed, pairs.origins)],
+        times=np.append(times[timed], pairs.times),
+        cutoffs=np.append(times[timed], pairs.cutoffs),
+    )
+    read, token = np.unique(np.append(rows, origin_rows), return_inverse=True)
+    tokens = _tokens(histories, read)
+    steps = Steps(
+        floats(tokens[token[: len(rows)]]),
+        floats(histories.statics[histories.owners[rows]]),
+        torch.from_numpy(np.arange((stops - starts).max()) < (stops - starts)[:, None]),
+        integers(time_index[: len(rows)]),
+    )
     return Batch(
         steps,
         exposure,
-        integers(pairs.origins + row_to_step),
-        integers(time_index[len(rows) :]),
-        floats(_elapsed(times[pairs.origins], pairs.times) / tick),
+        integers(step_of[origin_rows] + to_batch[window]),
+        floats(tokens[token[len(rows) :]]),
+        integers(origin),
+        integers(time_index[place[: len(origin)]]),
+        integers(time_index[len(timed) :]),
+        floats(_elapsed(times[pairs.origins], pairs.times) / unit),
+        floats(np.zeros(len(origin)) if pairs.unknown is None else pairs.unknown / unit),
         integers(pair),
         integers(variable),
         floats(summary),
-        integers(time_index[last_rows + row_to_step[pair]]),
+        integers(time_index[place[len(origin) :]]),
         floats(distances),
     )
 
@@ -116,12 +145,13 @@ def integers(array: np.ndarray) -> Tensor:
 
 
 def _tokens(histories: Histories, rows: np.ndarray) -> np.ndarray:
-    times, tick = histories.rows.times, histories.schema.tick
+    times, unit, step_of = histories.rows.times, histories.schema.pace.unit, histories.step_of
     blank = histories.rows.offsets[histories.owners[rows]]
+    previous = histories.step_rows[step_of[np.maximum(rows - 1, blank)]]
     clocks = [
-        np.log1p(_elapsed(times[np.maximum(rows - 1, blank)], times[rows]) / tick),
-        np.log1p(_elapsed(times[np.minimum(blank + 1, rows)], times[rows]) / tick) / 2,
-        np.log1p(rows - blank) / 2,
+        np.log1p(_elapsed(times[previous], times[rows]) / unit),
+        np.log1p(_elapsed(times[np.minimum(blank + 1, rows)], times[rows]) / unit) / 2,
+        np.log1p(step_of[rows] - step_of[blank]) / 2,
     ]
     if histories.schema.representation.has_scores:
         scores = histories.scores
@@ -131,7 +161,7 @@ def _tokens(histories: Histories, rows: np.ndarray) -> np.ndarray:
         parts = [
             np.arcsinh(histories.levels(rows)),
             np.arcsinh(histories.summaries[latest, Feature.TO_PREVIOUS]),
-            histories.measured(rows),
+            histories.measured_at[latest] > previous[:, None],
             _staleness(histories, rows[:, None], latest),
         ]
     return np.concatenate([*parts, np.stack(clocks, axis=1)], axis=1, dtype=np.float32)
@@ -140,7 +170,8 @@ def _tokens(histories: Histories, rows: np.ndarray) -> np.ndarray:
 def _staleness(histories: Histories, rows: np.ndarray, latest: np.ndarray) -> np.ndarray:
     times = histories.rows.times
     since = np.where(latest > 0, times[histories.measured_at[latest]], -np.inf)
-    return np.log1p((_elapsed(since, times[rows]) / histories.schema.tick).astype(np.float32)) / 2
+    elapsed = _elapsed(since, times[rows]) / histories.schema.pace.unit
+    return np.log1p(elapsed.astype(np.float32)) / 2
 
 
 def _elapsed(since: np.ndarray, until: np.ndarray) -> np.ndarray:

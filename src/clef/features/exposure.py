@@ -10,10 +10,6 @@ from clef.datasets.trajectories import offsets_of, ranges
 from clef.features.histories import Histories
 from clef.features.vocabulary import Codes
 
-# A condition's passing response is piecewise linear between these lags, in ticks, and 0 past them.
-LAGS = np.array([0, 1, 2.5, 6, 15, 40])
-LAG_COUNT = len(LAGS) - 1
-
 
 class SparseRows(NamedTuple):
     """A sparse matrix by rows, in the form that `embedding_bag` multiplies by."""
@@ -65,7 +61,7 @@ class CodeTensors(NamedTuple):
 
 class Exposure(NamedTuple):
     codes: CodeTensors
-    recent: SparseRows  # [U, K * LAG_COUNT] amounts by code and lag
+    recent: SparseRows  # [U, K * lags] amounts by code and lag
     new: SparseRows  # [U, K] amounts since the window's previous time
     first: Tensor  # [U] the window's first time, which is empty
 
@@ -85,7 +81,8 @@ def expose(
     cutoffs: np.ndarray,
 ) -> tuple[Exposure, np.ndarray]:
     """The exposure at each distinct time, and the index of each given time among those."""
-    conditions, tick = histories.conditions, histories.schema.tick
+    conditions, pace = histories.conditions, histories.schema.pace
+    lag_count = len(pace.lags) - 1
     # Each window opens with a time that nothing precedes; running totals start from it.
     _, one_each = np.unique(windows, return_index=True)
     windows, subjects = (np.append(a[one_each], a) for a in (windows, subjects))
@@ -104,10 +101,10 @@ def expose(
     local = np.zeros(histories.schema.vocabulary.table.height, dtype=np.int64)
     local[used] = np.arange(len(used))
 
-    row, recent = ranges(conditions.search(subjects, times - LAGS[-1] * tick), stops)
-    knot, share = interpolate((times[row] - conditions.times[recent]) / tick, LAGS)
-    column, amounts = local[histories.codes[recent]] * LAG_COUNT + knot, histories.amounts[recent]
-    goes_on = knot < LAG_COUNT - 1  # past the last knot a response fades to nothing
+    row, recent = ranges(conditions.search(subjects, times - pace.lags[-1] * pace.unit), stops)
+    knot, share = interpolate((times[row] - conditions.times[recent]) / pace.unit, pace.lags)
+    column, amounts = local[histories.codes[recent]] * lag_count + knot, histories.amounts[recent]
+    goes_on = knot < lag_count - 1  # past the last knot a response fades to nothing
     exposure = Exposure(
         CodeTensors.of(histories.schema.vocabulary.codes.take(used)),
         SparseRows.of(

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from clef.datasets.trajectories import Timeline, Trajectories, offsets
+from clef.features.extremes import Extremes
 from clef.features.intervals import recorded_doses
 from clef.features.schema import Schema
 from clef.features.summaries import Feature, summarise
@@ -21,7 +22,8 @@ class Histories:
     schema: Schema
     rows: Timeline
     owners: np.ndarray  # [R]
-    latest: np.ndarray  # [R, V] the last plausible measurement so far, as an index; 0 for none
+    is_step: np.ndarray  # [R] whether the encoder reads the row
+    latest: np.ndarray  # [R, V] the last believed measurement so far, as an index; 0 for none
     measured_at: np.ndarray  # [1 + measurements] its row
     values: np.ndarray  # [1 + measurements] in the data's units
     summaries: np.ndarray  # [1 + measurements, len(Feature)]
@@ -29,7 +31,8 @@ class Histories:
     conditions: Timeline  # C doses; a treatment that lasts is a series of them
     codes: np.ndarray  # [C] rows of the vocabulary
     amounts: np.ndarray  # [C]
-    implausible: np.ndarray  # [V] counts of measurements set aside as implausible
+    entries: Timeline  # the rows of the conditions table
+    extremes: Extremes  # the measurements that are not believed
     codes_left_out: int  # conditions whose code has no embedding
     scores: np.ndarray  # [R, K] where the representation has any
 
@@ -41,7 +44,7 @@ class Histories:
         trusted: np.ndarray | None = None,
         only: np.ndarray | None = None,
     ) -> "Histories":
-        """Implausible values are set aside, except at the `trusted` steps [S].
+        """Lone extreme values are kept apart, except at the `trusted` steps [S].
 
         With a mask `only` [S, V], the other values count towards the scores and nothing else.
         """
@@ -57,11 +60,17 @@ class Histories:
         row = step + steps.owners[step] + 1
         series = column * len(trajectories) + owners[row]
         previous = np.where(np.diff(series, prepend=-1) == 0, np.roll(values, 1), np.nan)
-        plausible = schema.scaling.is_plausible(values, previous, column)
+        believed = schema.support.is_believed(schema.scaling, values, previous, column)
         if trusted is not None:
-            plausible |= trusted[step]
-        implausible = np.bincount(column[~plausible], minlength=variable_count)
-        column, values, row, series = (a[plausible] for a in (column, values, row, series))
+            believed |= trusted[step]
+        odd = np.flatnonzero(~believed)
+        odd = odd[np.argsort(row[odd], kind="stable")]
+        is_last = np.append(series, -1)[odd + 1] != series[odd]
+        until = np.where(
+            is_last, rows.offsets[owners[row[odd]] + 1], row.take(odd + 1, mode="clip")
+        )
+        extremes = Extremes(row[odd], column[odd], values[odd], until)
+        column, values, row, series = (a[believed] for a in (column, values, row, series))
 
         latest = np.zeros((len(times), variable_count), dtype=np.int32)
         latest[row, column] = np.arange(1, len(row) + 1)
@@ -71,7 +80,7 @@ class Histories:
 
         levels = schema.scaling.to_levels(values, column)
         summaries = summarise(
-            levels, schema.scaling.change[column], times[row] / schema.tick, series
+            levels, schema.scaling.change[column], times[row] / schema.pace.unit, series
         )
 
         conditions, codes, amounts, left_out = recorded_doses(trajectories, schema)
@@ -79,6 +88,7 @@ class Histories:
             schema,
             rows,
             owners,
+            np.insert(schema.pace.steps(trajectories), steps.offsets[:-1], True),
             latest,
             measured_at,
             np.append(np.float32("nan"), values),
@@ -87,7 +97,8 @@ class Histories:
             conditions,
             codes,
             amounts,
-            implausible,
+            trajectories.conditions,
+            extremes,
             left_out,
             _scores(trajectories, schema),
         )
@@ -108,6 +119,29 @@ class Histories:
         levels = self.summaries[self.latest[:, some], Feature.LEVEL]
         return np.clip(4 * self.schema.scaling.loss_weights(levels, some).max(axis=1), 0.02, 1)
 
+    @cached_property
+    def step_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.is_step)
+
+    @cached_property
+    def step_of(self) -> np.ndarray:
+        """[R] the last step at or before each row, as an index of `step_rows`."""
+        return np.cumsum(self.is_step) - 1
+
+    @cached_property
+    def emphasis(self) -> np.ndarray:
+        """[R] that of the rarest variable measured at each row, and 0 at a blank one."""
+        emphasis, found = self.schema.pace.emphasis, np.zeros(len(self.owners))
+        for start in range(0, len(found), 4096):
+            rows = np.arange(start, min(start + 4096, len(found)))
+            found[rows] = (self.measured(rows) * emphasis).max(1)
+        np.maximum.at(found, self.extremes.row, emphasis[self.extremes.variable])
+        return found
+
+    @cached_property
+    def emphasis_so_far(self) -> np.ndarray:
+        return np.cumsum(self.emphasis)
+
     def followed(self) -> np.ndarray:
         """The rows that have a next step."""
         return np.flatnonzero(np.diff(self.owners) == 0)
@@ -120,6 +154,12 @@ class Histories:
         """Each subject's last row at or before the time."""
         return self.origins(subjects, np.nextafter(times, np.inf))
 
+    def last_entries(self, subjects: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The time of each subject's last row of the conditions strictly before the time."""
+        found = self.entries.search(subjects, times)
+        last = np.append(-np.inf, self.entries.times)[found]
+        return np.where(found > self.entries.offsets[subjects], last, -np.inf)
+
     def levels(self, origins: np.ndarray) -> np.ndarray:
         """[origins, V]: the last measured levels, and 0 where there is none."""
         return self.summaries[self.latest[origins], Feature.LEVEL]
@@ -128,10 +168,10 @@ class Histories:
         """[rows, V]: which variables were measured at these very rows."""
         return self.measured_at[self.latest[rows]] == rows[:, None]
 
-    def anchors(self, origins: np.ndarray) -> np.ndarray:
-        """[origins, V]: last measured values, and the training median where there is none."""
-        latest = self.latest[origins]
-        return np.where(latest > 0, self.values[latest], self.schema.scaling.median)
+    def anchors(self, origins: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        """[origins, V]: last believed values, and the training median where there is none."""
+        latest = self.latest[origins[:, None], variables]
+        return np.where(latest > 0, self.values[latest], self.schema.scaling.median[variables])
 
 
 def _scores(trajectories: Trajectories, schema: Schema) -> np.ndarray:

@@ -10,6 +10,8 @@ import numpy as np
 
 NO_BOUND = 1e38  # JSON has no infinity
 TINY = 1e-30
+# In levels. A weight hardly changes, yet one that was never measured may be any distance away.
+LEAST_CHANGE = 0.1
 EVERY = slice(None)
 Columns = np.ndarray | slice
 
@@ -42,8 +44,11 @@ class Scaling:
         return (bent - self.centre[columns]) / self.spread[columns]
 
     def to_values(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
-        values = np.sinh(self.bend(levels, columns)) * self.knee[columns]
-        return np.maximum(values, self.floor[columns])
+        return np.maximum(self.unbend(levels, columns), self.floor[columns])
+
+    def unbend(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
+        """The values at these levels, even below the floor."""
+        return np.sinh(self.bend(levels, columns)) * self.knee[columns]
 
     def bend(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
         """asinh(x / knee) at these levels, kept where its inverse is finite."""
@@ -58,23 +63,15 @@ class Scaling:
         return np.clip(cost**0.75, 1e-4, 10)
 
     def concepts(self, values: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        """The change rates [Q, V] that take the last measured values to these."""
-        return (values + self.shift) / np.where(anchors == -self.shift, TINY, anchors + self.shift)
+        """The change rates [Q, V] that take the last measured values to these, if any does."""
+        return (values + self.shift) / np.where(
+            anchors == -self.shift, np.nan, anchors + self.shift
+        )
 
     def rescale(self, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The values [Q, V] that `c * (last + shift) - shift` gives with c times the factors."""
         scaled = np.maximum(factors * (values + self.shift) - self.shift, np.minimum(self.floor, 0))
         return np.where(factors == 1, values, scaled)
-
-    def is_plausible(
-        self, values: np.ndarray, previous: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
-        """A value far outside the training range counts only if the one before bears it out."""
-        usual = (values >= self.low[columns]) & (values <= self.high[columns])
-        odd = np.flatnonzero(~usual & (values >= self.floor[columns]))
-        now, before = values[odd], previous[odd]
-        usual[odd] = np.abs(now - before) <= 0.5 * np.maximum(np.abs(now), np.abs(before))
-        return usual
 
 
 def _fit_variable(values: np.ndarray, previous: np.ndarray) -> dict[str, float]:
@@ -82,13 +79,13 @@ def _fit_variable(values: np.ndarray, previous: np.ndarray) -> dict[str, float]:
     floor = 0.0 if _negatives_are_sentinels(values) else -NO_BOUND
     kept = values[values >= floor]
     knees = _candidate_knees(kept)
-    low, high = _fences(kept, knees[0], widths=1.5)
+    low, high = fences(kept, knees[0], widths=1.5)
     low = max(low, floor)
     paired = (values >= low) & (values <= high) & (previous >= low) & (previous <= high)
     now, before = values[paired], previous[paired]
     knee = max(knees, key=lambda knee: _likelihood_of_changes(now, before, knee))
 
-    tight_low, tight_high = _fences(kept, knee, widths=2.0)
+    tight_low, tight_high = fences(kept, knee, widths=2.0)
     low, high = max(low, tight_low), min(high, tight_high)
     kept = kept[(kept >= low) & (kept <= high)]
     bent = np.arcsinh(kept / knee)
@@ -105,7 +102,7 @@ def _fit_variable(values: np.ndarray, previous: np.ndarray) -> dict[str, float]:
         "knee": knee,
         "centre": centre,
         "spread": spread,
-        "change": max(change / spread, 0.01),
+        "change": max(change / spread, LEAST_CHANGE),
         "slope": float(slope),
         "low": max(low, floor),
         "high": high,
@@ -145,7 +142,7 @@ def _likelihood_of_changes(now: np.ndarray, before: np.ndarray, knee: float) -> 
     return float(-np.log(changes.mean()) - np.log(np.hypot(knee, now)).mean())
 
 
-def _fences(values: np.ndarray, knee: float, widths: float) -> tuple[float, float]:
+def fences(values: np.ndarray, knee: float, widths: float) -> tuple[float, float]:
     """The central 95% of the values, widened on each side by some times its own width."""
     bent = np.arcsinh(values / knee)
     middle = np.median(bent)

@@ -10,9 +10,11 @@ import polars as pl
 
 from clef.datasets.trajectories import Trajectories
 from clef.features.embeddings.embedder import Embedder
+from clef.features.pace import Pace
 from clef.features.representation import Representation
 from clef.features.scaling import Scaling
 from clef.features.statics import Statics
+from clef.features.support import Support
 from clef.features.vocabulary import Vocabulary
 from clef.options import Mode
 from clef.tables.clock import Clock
@@ -27,10 +29,12 @@ _SAMPLED_DOSES = pl.Schema({"code": pl.String, "dose": pl.Float32, "duration": p
 class Schema:
     variables: tuple[str, ...]
     clock: Clock
-    tick: float  # the median time between steps: the model's unit of time
+    tick: float  # the median time between steps
     longest_gap: float  # between consecutive steps
     longest_span: float  # of a trajectory
+    pace: Pace
     scaling: Scaling
+    support: Support
     statics: Statics
     vocabulary: Vocabulary
     representation: Representation = field(default_factory=Representation)
@@ -63,7 +67,10 @@ class Schema:
         counts = np.zeros(len(variables))
         gaps, longest_gap, longest_span = np.empty(0), 0.0, 0.0
         subjects, doses = [], pl.DataFrame(schema=_SAMPLED_DOSES)
+        first_shards: list[Trajectories] = []
         for shard in training:
+            if sum(held.values.size for held in first_shards) < SAMPLED_VALUES:
+                first_shards.append(shard)
             owners, times = shard.steps.owners, shard.steps.times
             for index, sample in enumerate(samples):
                 # A variable that is constant throughout its sample would get no scale.
@@ -84,13 +91,19 @@ class Schema:
             doses = pl.concat([doses, given]).head(SAMPLED_ROWS)
         measured = np.flatnonzero(counts)
         kept = tuple(variables[index] for index in measured)
+        tick = float(np.median(gaps)) if len(gaps) else 1.0
+        samples = [samples[index] for index in measured]
+        first_shards = [replace(held, values=held.values[:, measured]) for held in first_shards]
+        scaling = Scaling.fit(samples, counts[measured])
         return cls(
             kept,
             clock,
-            float(np.median(gaps)) if len(gaps) else 1.0,
+            tick,
             float(longest_gap),
             float(longest_span),
-            Scaling.fit([samples[index] for index in measured], counts[measured]),
+            Pace.fit(first_shards, counts[measured], tick),
+            scaling,
+            Support.fit(samples, scaling),
             Statics.fit(pl.concat(subjects)),
             Vocabulary.fit(codes, doses, dose_units or {}, embedder or Embedder()),
             units={name: unit for name, unit in (units or {}).items() if name in kept},
@@ -125,7 +138,12 @@ class Schema:
             "tick": self.tick,
             "longest_gap": self.longest_gap,
             "longest_span": self.longest_span,
-            "scaling": {name: array.tolist() for name, array in asdict(self.scaling).items()},
+            **{
+                part: {
+                    name: np.array(a).tolist() for name, a in asdict(getattr(self, part)).items()
+                }
+                for part in ("pace", "scaling", "support")
+            },
             "programmes": self.representation.to_json(),
             "statics": asdict(self.statics),
             "columns": asdict(self.columns),
@@ -136,13 +154,23 @@ class Schema:
     def from_json(
         cls, stored: dict[str, Any], vocabulary: Vocabulary, representation: Representation
     ) -> "Schema":
+        def numbers(part: str) -> dict[str, Any]:
+            return {name: np.array(listed)[()] for name, listed in stored[part].items()}
+
+        scaling = Scaling(**numbers("scaling"))
+        # Before format 3, a run had one clock and knew no point masses.
+        pace, support = Pace.even(stored["tick"], len(scaling.median)), Support.continuous(scaling)
+        if "pace" in stored:
+            pace, support = Pace(**numbers("pace")), Support(**numbers("support"))
         return cls(
             tuple(stored["variables"]),
             Clock(stored["clock"]),
             stored["tick"],
             stored["longest_gap"],
             stored["longest_span"],
-            Scaling(**{name: np.array(numbers) for name, numbers in stored["scaling"].items()}),
+            pace,
+            scaling,
+            support,
             Statics(**stored["statics"]),
             vocabulary,
             representation,

@@ -45,6 +45,12 @@ class Statics:
         return [*self.numbers, *(name for name, kept in self.categories.items() for _ in kept)]
 
     @property
+    def labels(self) -> list[str]:
+        """Of each encoded feature, such as `age` or `sex=female`."""
+        levels = (f"{name}={level}" for name, kept in self.categories.items() for level in kept)
+        return [*self.numbers, *levels]
+
+    @property
     def width(self) -> int:
         return len(self.names)
 

@@ -21,9 +21,14 @@ class Feature(IntEnum):
     MEASUREMENT_COUNT = auto()
     IS_MEASURED = auto()
     STALENESS = auto()  # depends on when one asks, so a batch fills it in
+    TO_MEAN_OF_48 = auto()
+    TO_FIRST = auto()
+    OWN_DEVIATION = auto()
+    UNCHANGED_SHARE = auto()
 
 
 DISTANCES = slice(Feature.TO_PREVIOUS, Feature.TO_POPULATION_MEDIAN + 1)
+LONG_DISTANCES = slice(Feature.TO_MEAN_OF_48, Feature.TO_FIRST + 1)
 
 
 def summarise(
@@ -37,9 +42,10 @@ def summarise(
     def back(steps: int) -> np.ndarray:
         return np.maximum(index - steps, first)
 
-    def running_mean(of: np.ndarray, length: int | np.ndarray) -> np.ndarray:
-        totals, taken = np.append(0, np.cumsum(of)), np.minimum(count, length)
-        return (totals[1:] - totals[index + 1 - taken]) / taken
+    def running_means(of: np.ndarray, *lengths: int | np.ndarray) -> list[np.ndarray]:
+        totals = np.append(0, np.cumsum(of))
+        taken = (np.minimum(count, length) for length in lengths)
+        return [(totals[1:] - totals[index + 1 - some]) / some for some in taken]
 
     def distance(reference: np.ndarray | float) -> np.ndarray:
         return (reference - levels) / change
@@ -52,11 +58,19 @@ def summarise(
     column[Feature.TO_PREVIOUS] = distance(previous)
     column[Feature.TO_SECOND_PREVIOUS] = distance(second)
     column[Feature.TO_MEDIAN_OF_3] = distance(np.clip(levels, lower, upper))
-    column[Feature.TO_MEAN_OF_4] = distance(running_mean(levels, 4))
-    column[Feature.TO_MEAN_OF_12] = distance(running_mean(levels, 12))
-    column[Feature.TO_OWN_MEAN] = distance(running_mean(levels, count))
+    means = (
+        Feature.TO_MEAN_OF_4,
+        Feature.TO_MEAN_OF_12,
+        Feature.TO_MEAN_OF_48,
+        Feature.TO_OWN_MEAN,
+    )
+    for feature, mean in zip(means, running_means(levels, 4, 12, 48, count), strict=True):
+        column[feature] = distance(mean)
+    column[Feature.TO_FIRST] = distance(levels[first])
     column[Feature.TO_POPULATION_MEDIAN] = distance(0.0)
-    column[Feature.VOLATILITY] = np.log1p(running_mean(np.abs(distance(previous)), 8))
+    column[Feature.VOLATILITY] = np.log1p(*running_means(np.abs(distance(previous)), 8))
+    column[Feature.OWN_DEVIATION] = np.log1p(*running_means(np.abs(distance(mean)), 48))
+    column[Feature.UNCHANGED_SHARE] = running_means((levels == previous) & (count > 1), 8)[0]
     column[Feature.PREVIOUS_GAP] = np.log1p(ticks - ticks[back(1)])
     column[Feature.MEASUREMENT_COUNT] = np.log(np.minimum(count, 64)) / 2
     column[Feature.IS_MEASURED] = 1

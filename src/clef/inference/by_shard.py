@@ -27,14 +27,21 @@ from clef.tables.streaming import frame_of
 from clef.training.trained import Trained
 
 
-def predict_by_shard(trained: Trained, dataset: Dataset, at: QuerySource, out: str | Path) -> int:
+def predict_by_shard(
+    trained: Trained,
+    dataset: Dataset,
+    at: QuerySource,
+    out: str | Path,
+    samples: int | None,
+    seed: int,
+) -> int:
     """Returns how many rows were written. Subjects come in the order of the shards."""
     out = check_output(out, [dataset.path, at])
     require_compatible(dataset, trained.schema)
     load, counts = ShardLoader.of(dataset, trained.schema), []
 
     def table_of(request: Request) -> pl.DataFrame:
-        prediction = predict(trained, request)
+        prediction = predict(trained, request, samples, seed)
         counts.append(prediction.out_of_range)
         return prediction.table
 
@@ -43,7 +50,7 @@ def predict_by_shard(trained: Trained, dataset: Dataset, at: QuerySource, out: s
     write_table(frame_of(lambda _: chain([first], tables), first.schema), out)
     total = reduce(add, counts)
     log_cautions([*load.cautions, *total.cautions(trained.schema)])
-    return total.queries * len(trained.schema.variables)
+    return total.queries * len(trained.schema.variables) * (samples or 1)
 
 
 def _requests(load: ShardLoader, at: QuerySource) -> Iterator[Request]:

@@ -7,19 +7,24 @@ from dataclasses import astuple, dataclass
 from operator import add
 
 import numpy as np
+import polars as pl
 
 from clef.effects.differences import Differences
 from clef.effects.format1 import CONVERTED
 from clef.effects.responses import Obstacle
+from clef.effects.verdicts import Verdict
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.schema import Schema
+from clef.inference.events import Event
 from clef.inference.intervene import Intervention
+from clef.model.copula import Timing
 from clef.options import Mode
 from clef.training.trained import Trained
 
 log = logging.getLogger(__name__)
 MOST_VARIABLES_NAMED = 5
+FAR_LEVEL = 8  # in standard deviations
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,15 @@ class OutOfRange:
     too_far: int
     no_history: int
     codes_left_out: int
-    outliers: np.ndarray  # [V] measurements that were ignored
+    outliers: np.ndarray  # [V] extreme measurements that no other bears out
 
     @classmethod
     def of(cls, histories: Histories, pairs: Pairs, mode: Mode) -> "OutOfRange":
         last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
         counts = len(last), int(too_far.sum()), int(np.isinf(last).sum())
-        return cls(mode, *counts, histories.codes_left_out, histories.implausible)
+        outliers = np.bincount(histories.extremes.variable, minlength=histories.latest.shape[1])
+        return cls(mode, *counts, histories.codes_left_out, outliers)
 
     def __add__(self, other: "OutOfRange") -> "OutOfRange":
         return OutOfRange(self.mode, *map(add, astuple(self)[1:], astuple(other)[1:]))
@@ -63,7 +69,7 @@ class OutOfRange:
                 yield (
                     f"{count:,} values of {schema.variables[column]} lie far outside its training "
                     f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? "
-                    "Such a value is ignored unless the previous one is close to it."
+                    "Until a second one bears it out, such a value does not replace the last one."
                 )
 
 
@@ -103,6 +109,46 @@ def effect_cautions(
         for reason, variables in reasons.items():
             if named := [schema.variables[v] for v in variables if editable[v]]:
                 yield f"The effect of {name!r} on {_listed(named)} cannot be estimated: {reason}."
+
+
+def event_cautions(
+    schema: Schema, event: Event, timing: Timing, chance: np.ndarray
+) -> Iterator[str]:
+    if unknown := int(np.isnan(chance).sum()):
+        yield (
+            f"{event.text!r} has no chance at {unknown:,} of {len(chance):,} queries, as there is "
+            "no last value to compare with."
+        )
+    for column, variable in enumerate(event.variables):
+        name, never = schema.variables[variable], int((timing.last[:, column] == 0).sum())
+        if never > unknown:
+            yield (
+                f"{name} had not been measured before {never:,} of {len(chance):,} queries, so "
+                "its chances there rest on the other variables."
+            )
+    for each in event.comparisons:
+        name, median = schema.variables[each.variable], schema.scaling.median[each.variable]
+        low, high = schema.scaling.unbend(
+            np.array([-FAR_LEVEL, FAR_LEVEL]), np.array(each.variable)
+        )
+        if not each.factor and each.offset and not low <= each.offset <= high:
+            usual = f"{median:.4g} {schema.units.get(name, '')}".strip()
+            yield (
+                f"In {event.text!r}, {each.offset:g} is far from the usual {name}, {usual}. "
+                "Check its unit."
+            )
+
+
+def undetected_cautions(summary: pl.DataFrame, variables: list[str]) -> Iterator[str]:
+    """From an edit's summary: a chance that moves may be moved by noise alone."""
+    is_noise = (pl.col("verdict") == Verdict.NOT_DETECTED).all() & (pl.col("difference") != 0).any()
+    rows = summary.filter(pl.col("variable").is_in(variables))
+    found = rows.group_by("plan", "variable", maintain_order=True).agg(is_noise.alias("is_noise"))
+    for plan, variable, _ in found.filter("is_noise").rows():
+        yield (
+            f"No effect of {plan!r} on {variable} is detected, so a change in its chances may be "
+            "noise. `edit` gives the effect's interval."
+        )
 
 
 def _listed(names: list[str]) -> str:

@@ -13,12 +13,15 @@ from clef.inference.inputs import variable_index
 from clef.inference.request import Request, most_measured
 from clef.inference.schedule import Schedule
 from clef.plots.cells import plot_paths
+from clef.plots.risk import plot_chances
+from clef.plots.style import shortened
 from clef.plots.trajectory import (
     MOST_PANELS,
     USUAL_PANELS,
     SubjectFrames,
     plot_cohort,
     plot_subject,
+    time_label,
 )
 
 MOST_PAST_STEPS = 60
@@ -33,6 +36,7 @@ def subject_figure(
     variables: Sequence[str],
     outcomes: pl.DataFrame | None = None,
     units: Mapping[str, str] | None = None,
+    samples: np.ndarray | None = None,
 ) -> Figure:
     """`outcomes` holds events that the forecast was not given, to draw beside it.
 
@@ -77,7 +81,8 @@ def subject_figure(
         for frame in (measured, futures, conditions, edits)
     )
     start = request.as_written(np.array([first_edit] if np.isfinite(first_edit) else []))
-    frames = SubjectFrames(measured, futures, conditions, edits, start)
+    paths = {} if samples is None else {schema.variables[c]: samples[queries, c] for c in columns}
+    frames = SubjectFrames(measured, futures, conditions, edits, start, paths)
     return plot_subject(
         name, frames, [schema.variables[c] for c in columns], {**schema.units, **(units or {})}
     )
@@ -88,6 +93,30 @@ def cohort_figure(request: Request, summary: pl.DataFrame, variables: Sequence[s
     places = pl.DataFrame({"at": request.label, "x": request.time}).group_by("at").mean()
     rows = summary.filter(pl.col("variable").is_in(names)).join(places, "at", maintain_order="left")
     return plot_cohort(rows, names, len(request.ids), request.schema.units)
+
+
+def risk_figure(request: Request, rows: pl.DataFrame, subject: int | str | None) -> Figure:
+    """`rows` is a risk's table, with each query's label `at`."""
+    if "plan" in rows:
+        keys = rows.select("subject_id", "time", "at", "event", "plan")
+        factual, edited = (
+            keys.hstack(rows.select(chance=f"{arm}_chance", chance_so_far=f"{arm}_chance_so_far"))
+            for arm in ("factual", "edited")
+        )
+        factual = factual.filter(plan=rows["plan"][0]).with_columns(plan=pl.lit(None, pl.String))
+        rows = pl.concat([factual, edited])
+    else:
+        rows = rows.with_columns(plan=pl.lit(None, pl.String))
+    if subject is None and len(request.ids) > 1:
+        places = pl.DataFrame({"at": request.label, "x": request.time}).group_by("at").mean()
+        means = rows.group_by("event", "plan", "at", maintain_order=True).agg(
+            pl.col("^chance.*$").mean()
+        )
+        title = f"Means over {len(request.ids):,} subjects"
+        return plot_chances(means.join(places, "at", maintain_order="left"), title, "Query")
+    name = request.ids[_subject_index(request, subject)]
+    own = rows.filter(pl.col("subject_id") == name).drop("at").rename({"time": "x"})
+    return plot_chances(own, f"Subject {shortened(str(name), 60)}", time_label(own.schema["x"], {}))
 
 
 def paths_figure(request: Request, arms: Mapping[str, Forecast]) -> Figure:

@@ -9,7 +9,10 @@ import torch
 
 from clef.features.batches import Pairs, make_batch, window_starts
 from clef.features.histories import Histories
+from clef.features.schema import Schema
+from clef.model.distribution import SCORES, Distribution, with_crisis
 from clef.model.memory import reuse_freed_memory
+from clef.model.spread import KNOTS
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 14_000
@@ -20,41 +23,96 @@ MOST_THREADS = 8  # more would only wait for the GIL
 class Forecast(NamedTuple):
     """[P, V] in the data's own units. NaN after an effect that cannot be estimated."""
 
-    value: np.ndarray
+    value: np.ndarray  # the median
     lower: np.ndarray  # of the 90% interval
     upper: np.ndarray
+    mean: np.ndarray
     anchor: np.ndarray  # the last measured value
-    concept: np.ndarray  # the rate of change from the anchor to the value
+    quantiles: np.ndarray  # [knots, P, V], with no knots unless the whole distribution is wanted
+
+    @classmethod
+    def of(cls, distribution: Distribution, whole: bool) -> "Forecast":
+        value, lower, upper = distribution.median_and_interval()
+        quantiles = distribution.quantiles[: len(SCORES) * whole]
+        return cls(value, lower, upper, distribution.mean(), distribution.last, quantiles)
+
+    @classmethod
+    def empty(cls, pairs: int, variables: int, whole: bool) -> "Forecast":
+        *summaries, _ = cls._fields
+        quantiles = np.empty((len(SCORES) * whole, pairs, variables))
+        return cls._make([*(np.empty((pairs, variables)) for _ in summaries), quantiles])
+
+    def put(self, rows: np.ndarray, part: "Forecast") -> None:
+        for array, values in zip(self, part, strict=True):
+            array[..., rows, :] = values
 
     def take(self, rows: np.ndarray) -> "Forecast":
-        return Forecast(*(array[rows] for array in self))
+        return Forecast(*(array[..., rows, :] for array in self))
 
     def where(self, mask: np.ndarray, otherwise: "Forecast") -> "Forecast":
         return Forecast(*(np.where(mask, *both) for both in zip(self, otherwise, strict=True)))
 
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Forecast":
+        """With every possible value moved in the same way."""
+        return Forecast(*(array if array is self.anchor else move(array) for array in self))
 
-def forecast(trained: Trained, histories: Histories, pairs: Pairs) -> Forecast:
-    """Every variable at each pair's time, taking the conditions before its cutoff as evidence."""
-    variables, scaling = len(trained.schema.variables), trained.schema.scaling
-    level = np.empty((len(pairs.times), variables))
-    spread = np.empty((2, *level.shape), dtype=np.float32)
+    def distribution(self, schema: Schema, variables: np.ndarray | None = None) -> Distribution:
+        variables = np.arange(len(schema.variables)) if variables is None else variables
+        return Distribution(self.quantiles, self.anchor, schema.support, variables)
 
-    @torch.inference_mode()
+
+def forecast(
+    trained: Trained,
+    histories: Histories,
+    pairs: Pairs,
+    variables: np.ndarray | None = None,
+    whole: bool = False,
+) -> Forecast:
+    """All variables, or these ascending ones, at each pair's time.
+
+    The conditions before its cutoff are taken as evidence.
+    """
+    asked = np.arange(len(trained.schema.variables)) if variables is None else variables
+    found = Forecast.empty(len(pairs.times), len(asked), whole)
+
     def answer(rows: np.ndarray) -> None:
-        pair, variable = np.divmod(np.arange(len(rows) * variables), variables)
-        batch = make_batch(histories, pairs.take(rows), pair, variable)
-        found = trained.forecaster(batch)
-        level[rows] = found.level.mean(0).view(-1, variables).numpy()
-        spread[:, rows] = found.spread.T.reshape(2, -1, variables).numpy()
+        distribution = _distribution(trained, histories, pairs.take(rows), asked)
+        found.put(rows, Forecast.of(distribution, whole))
 
     reuse_freed_memory()
-    batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // variables, 1)))
+    batches = list(batch_rows(histories, pairs.origins, max(TARGETS_A_BATCH // len(asked), 1)))
     # MOMENT's cache of embeddings is not thread-safe.
     _for_each(answer, batches, 1 if trained.forecaster.moment else torch.get_num_threads())
-    down, up = spread * (scaling.change * trained.stretch)
-    value, lower, upper = map(scaling.to_values, (level, level - down, level + up))
-    anchor = histories.anchors(pairs.origins)
-    return Forecast(value, lower, upper, anchor, scaling.concepts(value, anchor))
+    if trained.copula is None:
+        found.mean.fill(np.nan)
+    return found
+
+
+@torch.inference_mode()
+def _distribution(
+    trained: Trained, histories: Histories, pairs: Pairs, variables: np.ndarray
+) -> Distribution:
+    scaling, support, shape = trained.schema.scaling, trained.schema.support, (-1, len(variables))
+    pair, column = np.divmod(np.arange(len(pairs.times) * len(variables)), len(variables))
+    found = trained.forecaster(make_batch(histories, pairs, pair, variables[column]))
+    stretch = (trained.stretch * scaling.change)[:, :, None, variables].astype(np.float32)
+    distances = found.spread.unflatten(2, shape).numpy() * stretch
+    for knot in range(1, KNOTS):  # each was stretched by itself
+        np.maximum(distances[:, knot - 1], distances[:, knot], out=distances[:, knot])
+    median = found.level.mean(0).view(1, *shape).numpy()
+    levels = np.concatenate([median - distances[0, ::-1], median, median + distances[1]])
+    quantiles = scaling.unbend(support.reined_in(levels, scaling, variables), variables)
+
+    extremes = histories.extremes
+    pair, index = extremes.latest_at(pairs.origins)
+    variable, value = extremes.variable[index], extremes.value[index]
+    counts = np.isin(variable, variables) & support.is_possible(value, variable)
+    if (counts := counts & (support.crisis[variable] > 0)).any():
+        pair, variable, value = pair[counts], variable[counts], value[counts]
+        column = np.searchsorted(variables, variable)
+        mixed = with_crisis(quantiles[:, pair, column], value, support.crisis[variable])
+        quantiles[:, pair, column] = mixed
+    return Distribution(quantiles, histories.anchors(pairs.origins, variables), support, variables)
 
 
 def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], threads: int) -> None:
@@ -78,7 +136,7 @@ def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator
     ordered = origins[order]
     starts = window_starts(histories, ordered)
     closes_window = np.diff(starts, append=-1) != 0
-    steps = np.cumsum(np.where(closes_window, ordered - starts + 1, 0))
+    steps = np.cumsum(np.where(closes_window, histories.step_of[ordered] - starts + 1, 0))
     start = 0
     while start < len(order):
         stop = min(start + most, int(np.searchsorted(steps, steps[start] + STEPS_A_BATCH, "right")))

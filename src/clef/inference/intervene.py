@@ -59,22 +59,19 @@ def intervene(
         np.minimum(schema.scaling.floor, 0),
         schema.representation.ceiling(schema.scaling),
     )
-    value, lower, upper = (
-        np.minimum(np.maximum(before + change, floor), np.maximum(before, ceiling))
-        for before in (factual.value, factual.lower, factual.upper)
-    )
-    concept = schema.scaling.concepts(value, factual.anchor)
-    return Forecast(value, lower, upper, factual.anchor, concept), effects
+
+    def move(before: np.ndarray) -> np.ndarray:
+        # Quantiles may lie past a bound already, which is how they hold a point mass.
+        return np.clip(before + change, np.minimum(before, floor), np.maximum(before, ceiling))
+
+    return factual.moved(move), effects
 
 
 def scale_concepts(scaling: Scaling, before: Forecast, factors: np.ndarray) -> Forecast:
     """The forecast with its concepts multiplied by the factors [Q, V]."""
     if (factors == 1).all():
         return before
-    value, lower, upper = (
-        scaling.rescale(values, factors) for values in (before.value, before.lower, before.upper)
-    )
-    return Forecast(value, lower, upper, before.anchor, before.concept * factors)
+    return before.moved(partial(scaling.rescale, factors=factors))
 
 
 def _factual_values(

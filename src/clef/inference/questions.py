@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -14,8 +13,9 @@ from clef.effects.table import EffectTable, effect_table, usual_lags
 from clef.errors import ClefError
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
-from clef.features.scaling import Scaling
-from clef.inference.cautions import OutOfRange, effect_cautions
+from clef.inference.cautions import OutOfRange, effect_cautions, event_cautions, undetected_cautions
+from clef.inference.chances import Chances, chances
+from clef.inference.events import Event
 from clef.inference.forecast import forecast
 from clef.inference.inputs import variable_index
 from clef.inference.intervals import Interval
@@ -24,17 +24,78 @@ from clef.inference.plans import Edit
 from clef.inference.queries import TimeLike, read_lag, read_times
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
+from clef.inference.risks import Risk
 from clef.inference.rollout import roll_out
+from clef.inference.samples import require_whole_number, sample_paths
 from clef.inference.schedule import Schedule, new_codes
+from clef.model.copula import Timing
+from clef.model.distribution import Distribution
 from clef.training.trained import Trained
 
 
-def predict(trained: Trained, request: Request) -> Prediction:
-    limits.require_memory(len(request.time), len(request.schema.variables), arms=1)
-    histories = Histories.of(request.trajectories, request.schema)
-    pairs = Pairs(histories.origins(request.subject, request.time), request.time, request.time)
-    out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
-    return Prediction(request, forecast(trained, histories, pairs), out_of_range)
+def predict(
+    trained: Trained, request: Request, samples: int | None = None, seed: int = 0
+) -> Prediction:
+    variables = np.arange(len(request.schema.variables))
+    if samples is not None:
+        copula = trained.require_copula("--samples")
+        require_whole_number(samples, "--samples", 1)
+        require_whole_number(seed, "--seed", 0)
+        rows = len(request.time) * len(variables) * samples
+        limits.require_within(limits.RESULT_ROWS, rows, "--samples")
+    limits.require_memory(len(request.time), len(variables), 1 if samples is None else 3 + samples)
+    histories, pairs = _under_usual_care(request)
+    found, paths = forecast(trained, histories, pairs, whole=samples is not None), None
+    if samples is not None:
+        timing, distribution = (
+            Timing.of(histories, pairs, variables),
+            found.distribution(request.schema),
+        )
+        paths = sample_paths(distribution, timing, copula, request.ids, samples, seed)
+    return Prediction(request, found, OutOfRange.of(histories, pairs, trained.options.mode), paths)
+
+
+def risk(
+    trained: Trained,
+    request: Request,
+    events: Sequence[Event],
+    plans: Mapping[str, list[Edit]],
+    only: Iterable[str] = (),
+    rollout: bool = False,
+    seed: int = 0,
+) -> Risk:
+    """Under usual care or, with any plan or a rollout, as a what-if."""
+    copula, schema = trained.require_copula("`risk`"), request.schema
+    require_whole_number(seed, "--seed", 0)
+    if not events:
+        raise ClefError("No event was given. Ask about one, as in --event 'potassium<3.5'.")
+    variables, arms = np.unique(np.concatenate([event.variables for event in events])), {}
+    if plans or rollout:
+        edited = edit(trained, request, plans or {"no edit": []}, only, rollout, seed, whole=True)
+        histories, pairs, cautions = edited.histories, edited.pairs, edited.cautions
+        cautions += undetected_cautions(edited.summary, [schema.variables[v] for v in variables])
+        factual = edited.factual.distribution(schema)
+        arms = {name: edited.arms[name].distribution(schema) for name in plans}
+    else:
+        limits.require_memory(len(request.time), len(variables), arms=3)
+        histories, pairs = _under_usual_care(request)
+        found = forecast(trained, histories, pairs, variables, whole=True)
+        factual = found.distribution(schema, variables)
+        out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
+        cautions = [*request.cautions, *out_of_range.cautions(schema)]
+    timings = [Timing.of(histories, pairs, event.variables) for event in events]
+
+    def by_event(distribution: Distribution) -> list[Chances]:
+        return [
+            chances(event, distribution.only(event.variables), timing, copula, seed)
+            for event, timing in zip(events, timings, strict=True)
+        ]
+
+    found_chances = by_event(factual)
+    for event, timing, each in zip(events, timings, found_chances, strict=True):
+        cautions += event_cautions(schema, event, timing, each.chance)
+    edited_chances = {name: by_event(arm) for name, arm in arms.items()}
+    return Risk(request, events, found_chances, edited_chances, cautions)
 
 
 def edit(
@@ -43,9 +104,16 @@ def edit(
     plans: Mapping[str, list[Edit]],
     only: Iterable[str] = (),
     rollout: bool = False,
+    seed: int = 0,
+    whole: bool = False,
 ) -> Edited:
-    """All plans share one factual arm, which ignores measurements after the earliest edit."""
-    limits.require_memory(len(request.time), len(request.schema.variables), 1 + len(plans))
+    """All plans share one factual arm, which ignores measurements after the earliest edit.
+
+    With `whole`, each arm keeps its whole distribution.
+    """
+    require_whole_number(seed, "--seed", 0)
+    copies = (1 + len(plans)) * (3 if whole else 1)
+    limits.require_memory(len(request.time), len(request.schema.variables), copies)
     every_edit = [edit for edits in plans.values() for edit in edits]
     vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
     request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
@@ -58,7 +126,12 @@ def edit(
     start = np.minimum.reduce([schedule.start for schedule in schedules.values()])
     last_shared = histories.last_rows(np.arange(len(start)), start)
     pairs = Pairs(np.minimum(histories.origins(subject, time), last_shared[subject]), time, time)
-    factual = roll_out(trained, request, start) if rollout else forecast(trained, histories, pairs)
+    scaling_plans = [name for name, schedule in schedules.items() if rollout and schedule.factors]
+    if rollout:
+        fed_back = [schedules[name].factors_at(request, once=True) for name in scaling_plans]
+        factual, *rolled = roll_out(trained, request, start, fed_back, editable, seed, whole)
+    else:
+        factual, rolled = forecast(trained, histories, pairs, whole=whole), []
     out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
     cautions = [*request.cautions, *out_of_range.cautions(schema)]
 
@@ -66,10 +139,8 @@ def edit(
     no_cutoffs = np.full(len(start), np.inf)
     arms, intervals = {}, {}
     for name, schedule in schedules.items():
-        factors, untreated = schedule.factors_at(request, once=rollout), factual
-        if rollout and schedule.factors:
-            feedback = partial(_scaled_feedback, scaling, factors, editable, factual.value)
-            untreated = roll_out(trained, request, start, feedback)
+        factors = schedule.factors_at(request, once=rollout)
+        untreated = rolled[scaling_plans.index(name)] if name in scaling_plans else factual
         intervention = Intervention(schedule.course, queries, last_shared, no_cutoffs)
         treated, differences = intervene(trained, histories, untreated, intervention)
 
@@ -85,7 +156,9 @@ def edit(
         cautions += schedule.cautions
         cautions += effect_cautions(trained, histories, intervention, differences, editable)
     cautions = list(dict.fromkeys(cautions))
-    return Edited(request, factual, arms, intervals, schedules, editable, cautions)
+    return Edited(
+        request, histories, pairs, factual, arms, intervals, schedules, editable, cautions
+    )
 
 
 def effects(
@@ -118,12 +191,7 @@ def effects(
     return EffectTable(table, is_whole_grid, list(dict.fromkeys(cautions)), fitted, schema)
 
 
-def _scaled_feedback(
-    scaling: Scaling,
-    factors: np.ndarray,
-    editable: np.ndarray,
-    factual: np.ndarray,
-    queries: np.ndarray,
-    values: np.ndarray,
-) -> np.ndarray:
-    return np.where(editable, scaling.rescale(values, factors[queries]), factual[queries])
+def _under_usual_care(request: Request) -> tuple[Histories, Pairs]:
+    histories, time = Histories.of(request.trajectories, request.schema), request.time
+    origins = histories.origins(request.subject, time)
+    return histories, Pairs.under_usual_care(histories, origins, time, recorded_to=time)

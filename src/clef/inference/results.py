@@ -10,6 +10,8 @@ import polars as pl
 
 from clef.cells.annotated import as_anndata
 from clef.effects.verdicts import DETECTED, Verdict, verdicts
+from clef.features.batches import Pairs
+from clef.features.histories import Histories
 from clef.inference.cautions import OutOfRange
 from clef.inference.forecast import Forecast
 from clef.inference.intervals import Interval
@@ -25,6 +27,7 @@ class Prediction:
     request: Request
     forecast: Forecast
     out_of_range: OutOfRange
+    samples: np.ndarray | None = None  # [Q, V, S]
 
     @cached_property
     def cautions(self) -> list[str]:
@@ -32,17 +35,36 @@ class Prediction:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """`subject_id, time, variable, value, lower, upper, concept`, with a 90% interval."""
-        return self.request.table(value=self.forecast.value, **self._layers)
+        """`subject_id, time, variable, value, lower, upper, concept, mean`, with a 90% interval.
+
+        With samples it is `subject_id, time, variable, sample, value`.
+        """
+        if self.samples is None:
+            return self.request.table(value=self.forecast.value, **self._layers)
+        rows, count = self.request.table(), self.samples.shape[2]
+        row, sample = np.divmod(np.arange(self.samples.size), count)
+        table = rows[row].with_columns(sample=sample, value=self.samples.ravel())
+        return table.select(pl.exclude("unit"), pl.col("^unit$"))
 
     @property
     def _layers(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self.forecast, name) for name in ("lower", "upper", "concept")}
+        found = self.forecast
+        concept = self.request.schema.scaling.concepts(found.value, found.anchor)
+        return {"lower": found.lower, "upper": found.upper, "concept": concept, "mean": found.mean}
 
     def to_anndata(self) -> Any:
-        """A row a query: X is the forecast, with the layers `lower`, `upper` and `concept`."""
-        request = self.request
-        return as_anndata(request.keys, request.schema.variables, self.forecast.value, self._layers)
+        """A row a query: X is the median, with the layers `lower`, `upper`, `concept` and `mean`.
+
+        With samples, there is a row for each query and sample, and no layer.
+        """
+        keys, variables = self.request.keys, self.request.schema.variables
+        if self.samples is None:
+            return as_anndata(keys, variables, self.forecast.value, self._layers)
+        query, sample = np.divmod(
+            np.arange(keys.height * self.samples.shape[2]), self.samples.shape[2]
+        )
+        values = self.samples.swapaxes(1, 2).reshape(-1, len(variables))
+        return as_anndata(keys[query].with_columns(sample=sample), variables, values, {})
 
     def plot_paths(self) -> "Figure":
         """Mean forecast paths over an embedding of the measured cells."""
@@ -60,7 +82,9 @@ class Prediction:
         """The extras are the `outcomes` and `units` of `subject_figure`."""
         from clef.inference.figures import subject_figure
 
-        return subject_figure(self.request, self.forecast, {}, {}, subject, variables, **extras)
+        return subject_figure(
+            self.request, self.forecast, {}, {}, subject, variables, samples=self.samples, **extras
+        )
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -69,6 +93,8 @@ class Prediction:
 @dataclass(frozen=True, repr=False)
 class Edited:
     request: Request
+    histories: Histories
+    pairs: Pairs
     factual: Forecast
     arms: dict[str, Forecast]  # by plan
     intervals: dict[str, Interval]
@@ -78,8 +104,9 @@ class Edited:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """`subject_id, time, variable, factual, edited, difference, concept`.
+        """`subject_id, time, variable, factual, edited, difference, concept`, then 90% intervals.
 
+        Those are `factual_lower, factual_upper, edited_lower, edited_upper`.
         With several plans, a last column `plan` names each.
         """
         tables = [
@@ -87,11 +114,18 @@ class Edited:
                 factual=self.factual.value,
                 edited=arm.value,
                 difference=arm.value - self.factual.value,
-                concept=arm.concept,
+                concept=self._concepts(arm),
+                factual_lower=self.factual.lower,
+                factual_upper=self.factual.upper,
+                edited_lower=arm.lower,
+                edited_upper=arm.upper,
             ).with_columns(plan=pl.lit(name, pl.String))
             for name, arm in self.arms.items()
         ]
         return pl.concat(tables) if len(tables) > 1 else tables[0].drop("plan")
+
+    def _concepts(self, arm: Forecast) -> np.ndarray:
+        return self.request.schema.scaling.concepts(arm.value, arm.anchor)
 
     @cached_property
     def summary(self) -> pl.DataFrame:
@@ -127,7 +161,7 @@ class Edited:
         request, arms = self.request, self.arms.values()
         edited = np.concatenate([arm.value for arm in arms])
         factual = np.tile(self.factual.value, (len(arms), 1))
-        concept = np.concatenate([arm.concept for arm in arms])
+        concept = np.concatenate([self._concepts(arm) for arm in arms])
         rows = pl.concat(request.keys.with_columns(plan=pl.lit(n, pl.String)) for n in self.arms)
         layers = {"factual": factual, "difference": edited - factual, "concept": concept}
         return as_anndata(rows, request.schema.variables, edited, layers)

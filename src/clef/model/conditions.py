@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from clef.features.embeddings.words import WIDTH
-from clef.features.exposure import LAG_COUNT, Exposure
+from clef.features.exposure import Exposure
 from clef.features.vocabulary import Codes
 from clef.model.layers import squash
 from clef.model.responses import Responses
@@ -38,13 +38,13 @@ class EncodedConditions(NamedTuple):
 
 
 class ConditionEncoder(nn.Module):
-    def __init__(self, common: Codes, channels: int) -> None:
+    def __init__(self, common: Codes, channels: int, lags: int) -> None:
         super().__init__()
         self.adapter = nn.Linear(WIDTH, POOLED_WIDTH, bias=False)
         self.by_lag = nn.Parameter(
-            torch.randn(LAG_COUNT, POOLED_WIDTH) * torch.linspace(1, 0.2, LAG_COUNT)[:, None]
+            torch.randn(lags, POOLED_WIDTH) * torch.linspace(1, 0.2, lags)[:, None]
         )
-        self.responses = Responses(common, (LAG_COUNT + 1, channels))
+        self.responses = Responses(common, (lags + 1, channels))
 
     def forward(self, exposure: Exposure) -> EncodedConditions:
         codes = exposure.codes

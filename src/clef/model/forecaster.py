@@ -9,13 +9,22 @@ from torch import Tensor, nn
 
 from clef.features.batches import Batch, Steps, token_width
 from clef.features.schema import Schema
-from clef.features.summaries import DISTANCES, Feature
+from clef.features.summaries import DISTANCES, LONG_DISTANCES, Feature
 from clef.model.conditions import POOLED_WIDTH, ConditionEncoder, EncodedConditions
 from clef.model.encoders import pretrained_reader
 from clef.model.heads import HeadInputs, HeadSizes
 from clef.model.layers import Dropout, squash
 from clef.model.spread import Spread
-from clef.model.time import GAP_WIDTH, TIMING_WIDTH, describe_timing, encode_gap
+from clef.model.time import (
+    GAP_WIDTH,
+    OWN_TIMING_WIDTH,
+    TIMING_WIDTH,
+    UNKNOWN_WIDTH,
+    describe_own_timing,
+    describe_timing,
+    describe_unknown,
+    encode_gap,
+)
 from clef.options import Options
 
 RESPONSE_WIDTH = 2  # the response still to come, and the response so far
@@ -24,25 +33,33 @@ FEATURE_SCALE = 2.5  # spreads the features over the bend of the activations fro
 
 class ForecastLevels(NamedTuple):
     level: Tensor  # [M, N] one for each member of the ensemble
-    spread: Tensor  # [N, 2] down and up to the ends of a 90% interval, in typical changes
+    spread: Tensor  # [2, KNOTS, N] down and up to the quantiles, in typical changes
 
 
 class Forecaster(nn.Module):
     response_threshold: ClassVar[float] = 1.0  # scales what training asks of a response
     typical_change: Tensor
+    own_gap: Tensor
 
     def __init__(self, schema: Schema, options: Options) -> None:
         super().__init__()
         width, dropout, self.members = options.width, options.dropout or 0.0, options.members
         self.register_buffer("typical_change", torch.tensor(schema.scaling.change).float())
-        self.conditions = ConditionEncoder(schema.vocabulary.common, len(schema.channels))
+        own_gap = torch.tensor(schema.pace.own / schema.pace.unit).float()
+        self.register_buffer("own_gap", own_gap, persistent=False)
+        self.conditions = ConditionEncoder(
+            schema.vocabulary.common, len(schema.channels), len(schema.pace.lags) - 1
+        )
         self.embed = nn.Linear(token_width(schema) + schema.statics.width + 2 * POOLED_WIDTH, width)
         self.encoder = options.encoder.load()(width, options.layers, dropout)
         self.moment = pretrained_reader(options, len(schema.channels))  # MOMENT, or None
-        self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH, width)
+        self.present = nn.Linear(token_width(schema), width, bias=False)
+        nn.init.zeros_(self.present.weight)
+        self.join = nn.Linear(GAP_WIDTH + 2 * POOLED_WIDTH + UNKNOWN_WIDTH, width)
         self.dropout = Dropout(dropout)
-        self.head = options.head.load()(self.head_sizes(schema, options))
-        self.spread = Spread(len(schema.variables), width)
+        sizes = self.head_sizes(schema, options)
+        self.head = options.head.load()(sizes)
+        self.spread = Spread(len(schema.variables), 2 * width, sizes.features + 2)
 
     @classmethod
     def head_sizes(cls, schema: Schema, options: Options) -> HeadSizes:
@@ -50,8 +67,12 @@ class Forecaster(nn.Module):
             members=options.members,
             variables=len(schema.variables),
             width=options.width,
-            features=len(Feature) + TIMING_WIDTH + RESPONSE_WIDTH,
-            distances=DISTANCES.stop - DISTANCES.start + RESPONSE_WIDTH,
+            features=len(Feature)
+            + TIMING_WIDTH
+            + RESPONSE_WIDTH
+            + OWN_TIMING_WIDTH
+            + UNKNOWN_WIDTH,
+            distances=sum(d.stop - d.start for d in (DISTANCES, LONG_DISTANCES)) + RESPONSE_WIDTH,
             ffn=options.ffn,
         )
 
@@ -60,13 +81,26 @@ class Forecaster(nn.Module):
         with torch.autocast(batch.gap.device.type, enabled=False):
             conditions = self.conditions(batch.exposure)
         # index_select sums its gradients in a fixed order, which plain indexing does not.
-        h_x = self.encode_history(batch.steps, conditions).index_select(0, batch.origin)  # [P, W]
-        h_s = conditions.between(batch.steps.time_index[batch.origin], batch.time_index)
-        joint = self.join(torch.cat([encode_gap(batch.gap), h_s], dim=1))  # [P, W]
+        h_x = self.encode_history(batch.steps, conditions).index_select(0, batch.origin_step)
+        # Frequent variables may have been measured again since the encoder's last step.
+        h_x = h_x + self.present(self.dropout(batch.origin_tokens))
+        h_x = h_x.index_select(0, batch.origin)  # [P, W]
+        h_s = conditions.between(batch.origin_time_index, batch.time_index)
+        unknown = describe_unknown(batch.unknown, batch.gap)
+        joint = self.join(torch.cat([encode_gap(batch.gap), h_s, unknown], dim=1))  # [P, W]
         # The paper's product, taken about 1 so that neither factor can silence the other.
         fused = self.dropout(((1 + h_x) * (1 + joint) - 1).expand(self.members, -1, -1))
-        level = self.head(self.head_inputs(batch, fused, conditions))
-        return ForecastLevels(level, self.spread(h_x.detach(), batch))
+        inputs = self.head_inputs(batch, fused, conditions)
+        level = self.bounded(self.head(inputs), batch.variable)
+        # The spread follows the median, and may not pull it.
+        median = level.mean(0).float()
+        moves = torch.stack([median, (median - inputs.last_level) / inputs.typical_change], dim=1)
+        features = torch.cat([inputs.features, FEATURE_SCALE * squash(moves)], dim=1).detach()
+        context = self.dropout(torch.cat([h_x, joint], dim=1).detach())
+        return ForecastLevels(level, self.spread(context, features, batch))
+
+    def bounded(self, level: Tensor, variable: Tensor) -> Tensor:
+        return level
 
     def encode_history(self, steps: Steps, conditions: EncodedConditions) -> Tensor:
         """h_x [S, W] for every prefix, in one causal pass."""
@@ -92,11 +126,14 @@ class Forecaster(nn.Module):
         """The last value already shows the response `so_far` [N]; the target will, `by_then`."""
         summary, to_come = batch.summary, by_then - so_far
         responses = torch.stack([to_come, so_far], dim=1)
+        gap, staleness = batch.gap.index_select(0, batch.pair), summary[:, Feature.STALENESS]
         features = [
             FEATURE_SCALE * squash(summary),
-            describe_timing(batch.gap.index_select(0, batch.pair), summary[:, Feature.STALENESS]),
+            describe_timing(gap, staleness),
             squash(responses),
             FEATURE_SCALE * squash(batch.population),
+            describe_own_timing(gap, staleness, self.own_gap[batch.variable]),
+            describe_unknown(batch.unknown, batch.gap).index_select(0, batch.pair),
         ]
         return HeadInputs(
             fused=fused,
@@ -105,7 +142,10 @@ class Forecaster(nn.Module):
             features=torch.cat(features, dim=1),
             last_level=summary[:, Feature.LEVEL],
             typical_change=self.typical_change[batch.variable],
-            distances=torch.cat([summary[:, DISTANCES], responses, batch.population], dim=1),
+            distances=torch.cat(
+                [summary[:, DISTANCES], responses, batch.population, summary[:, LONG_DISTANCES]],
+                dim=1,
+            ),
             gated=summary[:, :0],
             response_to_come=to_come,
             whole_response=by_then,

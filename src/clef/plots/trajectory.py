@@ -17,6 +17,7 @@ USUAL_PANELS, MOST_PANELS = 4, 24
 MOST_CODE_ROWS = 6
 FEW_QUERIES = 3  # up to this many are drawn as error bars, and more as a band
 MOST_BANDS = 3
+MOST_PATHS = 20
 
 LineStyle = dict[str, Any]
 StripRows = dict[str, list[tuple[np.ndarray, LineStyle]]]
@@ -31,6 +32,7 @@ class SubjectFrames(NamedTuple):
     conditions: pl.DataFrame  # time, code
     edits: pl.DataFrame  # plan, time, name, kind (given, withheld or scaled)
     first_edit: pl.Series  # its time, or empty
+    paths: Mapping[str, np.ndarray]  # by variable, any sampled futures [queries, samples]
 
 
 def plot_subject(
@@ -40,7 +42,7 @@ def plot_subject(
 
     `units` labels the axes of variables, and of `time`.
     """
-    styles = _plan_styles(frames.futures["plan"].drop_nulls().unique(maintain_order=True))
+    styles = plan_styles(frames.futures["plan"].drop_nulls().unique(maintain_order=True))
     strip = _strip_rows(frames, styles)
     across = ceil(len(variables) / 8)
     heights = [1.6] * ceil(len(variables) / across) + [0.21 * (len(strip) + 1)] * bool(strip)
@@ -50,6 +52,11 @@ def plot_subject(
         for panel, variable in zip(panels, variables, strict=False):
             _draw_history(panel, frames.measured.filter(variable=variable), frames.first_edit)
             _draw_futures(panel, frames.futures.filter(variable=variable), styles)
+            if variable in frames.paths:
+                x = frames.futures.filter(variable=variable)["time"].to_numpy()
+                paths = frames.paths[variable][:, :MOST_PATHS]
+                lines = panel.plot(x, paths, ".-", color=BLUE, alpha=0.3, linewidth=0.6, ms=2)
+                lines[0].set_label("sampled futures")
             panel.set_title(shortened(variable, 60))
             panel.set_ylabel(units.get(variable, ""))
         for unused in panels[len(variables) :]:
@@ -57,9 +64,9 @@ def plot_subject(
         for panel in axes[-across:]:
             if strip:
                 _draw_strip(panel, strip, bool(len(frames.first_edit)), panel is axes[-across])
-            panel.set_xlabel(_time_label(frames.futures.schema["time"], units))
+            panel.set_xlabel(time_label(frames.futures.schema["time"], units))
         figure.suptitle(f"Subject {shortened(subject, 60)}, with 90% intervals", x=0.01, ha="left")
-        _legend(figure, panels)
+        add_legend(figure, panels)
     return figure
 
 
@@ -70,7 +77,7 @@ def plot_cohort(
 
     `summary` has `plan, variable, at, difference, lower, upper`, and the place `x` of each `at`.
     """
-    styles = _plan_styles(summary["plan"].unique(maintain_order=True))
+    styles = plan_styles(summary["plan"].unique(maintain_order=True))
     places = summary.select("at", "x").unique(maintain_order=True).sort("x")
     has_short_labels = (places["at"].str.len_chars() <= 8).all()
     ticks = places.gather_every(ceil(places.height / (6 if has_short_labels else 2)))
@@ -93,17 +100,17 @@ def plot_cohort(
         for unused in axes[len(variables) :]:
             unused.set_axis_off()
         figure.suptitle(f"Means over {subjects:,} subjects, with 95% intervals", x=0.01, ha="left")
-        _legend(figure, axes)
+        add_legend(figure, axes)
     return figure
 
 
-def _time_label(dtype: pl.DataType, units: Mapping[str, str]) -> str:
+def time_label(dtype: pl.DataType, units: Mapping[str, str]) -> str:
     if isinstance(dtype, pl.Datetime):
         return "Date and time (UTC)" if dtype.time_zone else "Date and time"
     return with_unit("Time", units.get("time"))
 
 
-def _plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:
+def plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:
     """Plans differ in shape as well as in colour, and leave blue to the factual future."""
     looks = zip(cycle(product(("-", "--", ":"), PALETTE[1:5])), cycle("sD^v"))
     return {
@@ -178,7 +185,7 @@ def _draw_strip(panel: Axes, strip: StripRows, is_edited: bool, is_labelled: boo
     panel.set_title(key * is_labelled, fontsize=8.5, fontweight="normal")
 
 
-def _legend(figure: Figure, panels: list[Axes]) -> None:
+def add_legend(figure: Figure, panels: list[Axes]) -> None:
     # Read from the lines, as matplotlib's own gathering drops a plan named with an underscore.
     lines = {str(line.get_label()): line for panel in panels for line in panel.lines}
     named = {label: line for label, line in lines.items() if not label.startswith("_child")}

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
+from math import ceil
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,17 +15,19 @@ from lightning import LightningDataModule
 
 from clef.cells.programmes import Programmes, holds_cells
 from clef.datasets.dataset import Dataset
-from clef.datasets.shards import Shard
 from clef.errors import ClefError
 from clef.features.embeddings.embedder import Embedder
-from clef.features.sampling import Examples, draw_examples, make_examples, scored_rows
+from clef.features.histories import Histories
+from clef.features.sampling import TARGETS_A_STEP, Examples, draw_examples
 from clef.features.schema import Schema
 from clef.options import Mode, Options
 from clef.training.loader import RoundsByStep, batches_from
 from clef.training.rounds import ROUND, VALUES_IN_MEMORY, Rounds, first_shards, transitions
+from clef.training.transfer import Transfer, with_architecture_of
 
 VALIDATION_TARGETS = 40_000
-ROWS_A_VALIDATION_BATCH = 2048
+STEPS_A_VALIDATION_BATCH = 2048
+MOST_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,9 @@ class TrajectoryDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.path, self._options, self.on_gpu = Path(path), options or Options(), on_gpu
-        self.scored_split = "validation"  # what `held_out` had to use
         self.workers = 0  # of the DataLoader
         self._batches: Iterator[Any] | None = None
-        self._held_out: dict[Mode, list[Examples]] = {}
+        self._held_out: dict[tuple[Mode, int], list[Examples]] = {}
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -63,15 +65,22 @@ class TrajectoryDataModule(LightningDataModule):
 
     @cached_property
     def training_steps(self) -> int:
-        return sum(shard.steps for shard in self.dataset.shards("train"))
+        """Those that the encoder reads."""
+        rows = sum(shard.steps for shard in self.dataset.shards("train"))
+        return round(rows * self.schema.pace.step_share)
 
     @property
     def options(self) -> Options:
         """With everything that was left open chosen for this dataset."""
-        options, dataset = self._options, self.dataset
-        if options.programmes is None:
-            options = replace(options, programmes=holds_cells(dataset))
-        return options.sized_for(self.training_steps, len(dataset.variables), self.on_gpu)
+        options = replace(self._options, programmes=self._has_programmes)
+        if self.transfer:
+            options = with_architecture_of(self.transfer.source, options)
+        return options.sized_for(self.training_steps, len(self.dataset.variables), self.on_gpu)
+
+    @property
+    def _has_programmes(self) -> bool:
+        chosen = self._options.programmes
+        return holds_cells(self.dataset) if chosen is None else chosen
 
     @property
     def batches_a_pass(self) -> float:
@@ -93,10 +102,15 @@ class TrajectoryDataModule(LightningDataModule):
             dataset.dose_units,
             dataset.units,
         )
-        if self.options.programmes:
+        if self._has_programmes:
             again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
             schema = replace(schema, representation=Programmes.fit(again, schema.scaling))
         return replace(schema, columns=dataset.columns)
+
+    @cached_property
+    def transfer(self) -> Transfer | None:
+        run = self._options.from_run
+        return Transfer.of(run, self.schema) if run else None
 
     @cached_property
     def rounds(self) -> Rounds:
@@ -109,7 +123,7 @@ class TrajectoryDataModule(LightningDataModule):
 
     def val_dataloader(self) -> Loader:
         """One item in each process, however unevenly the examples divide: none is repeated."""
-        share = self.held_out(self.options.mode)[self._own]
+        share = self.held_out()[self._own]
         return Loader(lambda: [share], 1)
 
     def teardown(self, stage: str) -> None:
@@ -121,19 +135,23 @@ class TrajectoryDataModule(LightningDataModule):
         twin.rounds, twin.schema, twin._options = self.rounds, self.schema, options
         return twin
 
-    def held_out(self, mode: Mode) -> list[Examples]:
-        """A fixed sample of the validation split's scored targets.
+    def held_out(self, targets: int = VALIDATION_TARGETS) -> list[Examples]:
+        """About this many values of the validation split, drawn once, as in training."""
+        key = self.options.mode, targets
+        if key not in self._held_out:
+            self._held_out[key] = list(self._sample(*key))
+        if not self._held_out[key]:
+            raise ClefError(f"{self.path} has no value after any subject's first step.")
+        return self._held_out[key]
 
-        Where too few subjects are held out to have any, training subjects stand in.
-        """
-        for split, warmup in [("val", self.dataset.warmup), ("val", 1), ("train", 1)]:
-            if not self._held_out.get(mode):
-                shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
-                self._held_out[mode] = self._sample(shards, mode, warmup)
-                self.scored_split = "training" if split == "train" else "validation"
-        if not self._held_out[mode]:
-            raise ClefError(f"{self.path} has no plausible value after any subject's first step.")
-        return self._held_out[mode]
+    def held_out_histories(self) -> Iterator[Histories]:
+        split = "train" if self.scored_split == "training" else "val"
+        return map(self.rounds.read, first_shards(self.dataset, split, VALUES_IN_MEMORY // 2))
+
+    @cached_property
+    def scored_split(self) -> str:
+        """Where no validation subject was measured twice, training subjects stand in."""
+        return "validation" if transitions(self.dataset.shards("val")).sum() else "training"
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
         if device.type == "cpu":
@@ -150,23 +168,25 @@ class TrajectoryDataModule(LightningDataModule):
         """One stream for the whole fit, so that workers draw the next epoch during this one."""
         if self._batches is None:
             options, step = self.options, self.trainer.global_step if self.trainer else 0
-            draw = partial(draw_examples, mode=options.mode, warmup=self.dataset.warmup)
+            draw = partial(draw_examples, mode=options.mode)
             rounds = RoundsByStep(self.rounds, draw, options, range(options.parts or 1)[self._own])
             self._batches = batches_from(step, rounds, self.workers)
         return self._batches
 
-    def _sample(self, shards: list[Shard], mode: Mode, warmup: int) -> list[Examples]:
-        rng, examples = np.random.default_rng(0), []
-        for shard in shards:
-            histories = self.rounds.read(shard)
-            quota = VALIDATION_TARGETS * shard.steps // sum(other.steps for other in shards)
-            most_rows = max(quota // 2, 1)
-            origins, targets = (rows[:most_rows] for rows in scored_rows(histories, mode, warmup))
-            for start in range(0, len(targets), ROWS_A_VALIDATION_BATCH):
-                rows = slice(start, start + ROWS_A_VALIDATION_BATCH)
-                most = quota * len(targets[rows]) // len(targets) + 1
-                examples.append(make_examples(histories, origins[rows], targets[rows], most, rng))
-        return [batch for batch in examples if len(batch.level)]
+    def _sample(self, mode: Mode, targets: int) -> Iterator[Examples]:
+        rng, parts = np.random.default_rng(0), list(self.held_out_histories())
+        share = targets / TARGETS_A_STEP / sum(len(part.step_rows) for part in parts)
+        for histories in parts:
+            rows = histories.followed()
+            rows = rows[histories.is_step[rows] & np.isfinite(histories.rows.times[rows])]
+            # Whole subjects, which cost less. A small cohort is drawn from several times.
+            rows = np.tile(rows, min(ceil(share), MOST_DRAWS))[
+                : ceil(share * len(histories.step_rows))
+            ]
+            for start in range(0, len(rows), STEPS_A_VALIDATION_BATCH):
+                steps = rows[start : start + STEPS_A_VALIDATION_BATCH]
+                if len((examples := draw_examples(histories, steps, rng, mode)).level):
+                    yield examples
 
     def _require_transitions(self) -> None:
         count = transitions(self.dataset.shards("train")).sum()
@@ -175,5 +195,5 @@ class TrajectoryDataModule(LightningDataModule):
                 f"No training subject of {self.path} was measured at two times, so there is no "
                 "change to learn. Check the time column."
             )
-        if count < (self.options.parts or 1):
+        if count < (self._options.parts or 1):
             raise ClefError(f"{self.path} is too small to share out. Use one device.")

@@ -16,17 +16,24 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from clef.errors import ClefError
 from clef.features.sampling import Examples
-from clef.features.summaries import Feature
+from clef.features.summaries import DISTANCES, Feature
 from clef.model.memory import reuse_freed_memory
+from clef.model.spread import pinball_loss
 from clef.options import Head
 from clef.training.datamodule import TrajectoryDataModule
+from clef.training.optimiser import Optimiser, hidden_matrices
 from clef.training.rounds import ROUND
 from clef.training.validation import RelativeMAE
 from clef.training.weights import new_forecaster
 
 SCORE = "val_relative_mae"
 HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
-TAIL = 0.05  # on each side of a 90% interval
+# In typical changes. A gradient grows with the distances that the head multiplies, so a history
+# with longer ones counts for less. On PhysioNet's validation split this lowered MAE by 3%.
+FULL_WEIGHT_DISTANCE = 4.0
+# Orthogonal steps lowered validation MAE by 0.8% on PhysioNet, with 400,000 steps. On the eICU
+# labs, with 9,000, they overfit and raised it by 0.6%.
+FEWEST_FOR_ORTHOGONAL_STEPS = 100_000
 WARM_UP_STEPS = 20
 AVERAGED_STEPS = 80
 RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
@@ -51,7 +58,10 @@ class ForecastModule(LightningModule):
         super().__init__()
         schema, self.options = data.schema, data.options
         self.scaling, self.batches_a_pass = schema.scaling, data.batches_a_pass
+        self.is_large = data.training_steps >= FEWEST_FOR_ORTHOGONAL_STEPS
         self.forecaster = new_forecaster(schema, self.options)
+        if data.transfer:
+            data.transfer.start(self.forecaster)
         is_sampled = schema.representation.variables_a_subject is not None
         self.metric = RelativeMAE(schema.scaling, pooled=is_sampled)
         # In epochs. Until the data has been seen twice, a worse score is only noise.
@@ -67,7 +77,12 @@ class ForecastModule(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         curves, options = self.forecaster.conditions.responses.own, self.options
-        rest = [weight for weight in self.parameters() if weight is not curves]
+        matrices = (
+            hidden_matrices(self.forecaster) if self.is_large and not options.programmes else []
+        )
+        rest = [
+            w for w in self.parameters() if all(w is not other for other in [curves, *matrices])
+        ]
         groups: list[dict[str, Any]] = [
             {
                 "params": [curves],
@@ -76,9 +91,12 @@ class ForecastModule(LightningModule):
                 "betas": (0.9, 0.99),
                 "eps": 1e-12,
             },
-            {"params": rest, "lr": options.learning_rate, "weight_decay": options.weight_decay},
+            {"params": rest},
+            {"params": matrices, "orthogonal": True},
         ]
-        optimiser = torch.optim.AdamW(groups, fused=True)
+        optimiser = Optimiser(
+            groups, options.learning_rate, weight_decay=options.weight_decay, fused=True
+        )
         assert options.max_steps
         steps = self.trainer.max_steps if self.trainer.max_steps > 0 else options.max_steps
 
@@ -103,16 +121,17 @@ class ForecastModule(LightningModule):
         return loss
 
     def loss(self, examples: Examples) -> Tensor:
-        """Huber for the forecast and pinball for its interval, both in typical changes."""
+        """Huber for the median and pinball for the other quantiles, both in typical changes."""
         forecast = self.forecaster(examples.batch)
         typical_change = self.forecaster.typical_change[examples.batch.variable]
         errors = (examples.level - forecast.level) / typical_change  # [M, N]
         huber = smooth_l1_loss(errors, torch.zeros_like(errors), beta=HUBER_DELTA, reduction="none")
-        above = errors.detach().mean(0)
-        beyond = torch.stack([-above, above], dim=1) - forecast.spread
-        pinball = torch.maximum((1 - TAIL) * beyond, -TAIL * beyond).sum(1)
-        weighted = huber.mean(0) * self._loss_weights(examples, forecast.level.detach().mean(0))
-        return ((weighted + pinball) * examples.weight).sum() / max(len(above), 1)
+        median = forecast.level.detach().mean(0)
+        weighted = huber.mean(0) * self._loss_weights(examples, median)
+        farthest = examples.batch.summary[:, DISTANCES].abs().amax(1)
+        weighted = weighted * (FULL_WEIGHT_DISTANCE / farthest).clamp(max=1)
+        pinball = pinball_loss(forecast.spread, (examples.unrounded - median) / typical_change)
+        return ((weighted + pinball) * examples.weight).sum() / max(len(median), 1)
 
     def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
         """Then shrinks the response curves, so that only those that pass a score test leave zero.

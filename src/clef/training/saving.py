@@ -10,14 +10,14 @@ from pathlib import Path
 from safetensors.torch import load
 from torch import Tensor
 
-from clef.cells.programmes import holds_cells
 from clef.effects.estimate import estimate_effects
 from clef.effects.recipients import Recipients
 from clef.effects.records import Cohort
-from clef.options import FILES, Mode
+from clef.options import FILES
 from clef.outputs import check_folder
-from clef.training.calibration import calibrate
+from clef.training.calibration import TARGETS, calibrate
 from clef.training.datamodule import TrajectoryDataModule
+from clef.training.dependence import fit_copula
 from clef.training.trained import FORMAT_VERSION, Trained
 from clef.training.trainer import FORECASTER
 from clef.training.weights import stored_forecaster
@@ -32,16 +32,16 @@ def check_out(out: Path, data: TrajectoryDataModule) -> None:
 def describe_job(data: TrajectoryDataModule) -> str:
     """Alike for two fits only if they would give the same run. It also names a stored search."""
     dataset = data.dataset
-    job = {"data": dataset.fingerprint, "warmup": dataset.warmup, **asdict(data.options)}
-    if job["programmes"] == holds_cells(dataset):
-        del job["programmes"]
+    job = {"data": dataset.fingerprint, "format": FORMAT_VERSION, **asdict(data.options)}
+    if data.transfer:
+        job["from_data"] = data.transfer.source.fingerprint
     return json.dumps(job)
 
 
 def checkpoints_for(folder: Path, data: TrajectoryDataModule) -> Path:
     """The folder for checkpoints. What an interrupted fit left is kept only for the same job."""
     checkpoints = folder / "checkpoints"
-    record, described = checkpoints / f"job-{FORMAT_VERSION}.json", describe_job(data)
+    record, described = checkpoints / "job.json", describe_job(data)
     if record.exists() and record.read_text() == described:
         log.info("Resuming an interrupted fit.")
     else:
@@ -60,8 +60,6 @@ def finish_run(data: TrajectoryDataModule, checkpoints: Path) -> None:
 def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder: Path) -> None:
     dataset, schema, options = data.dataset, data.schema, data.options
     forecaster = stored_forecaster(schema, options, weights)
-    modes = dict.fromkeys([options.mode, Mode.IMMEDIATE])
-    held_out = [examples for mode in modes for examples in data.held_out(mode)]
     if data.scored_split == "training":
         log.warning(
             "No validation subject was measured twice, so the run was scored and its intervals "
@@ -76,7 +74,8 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
         options,
         forecaster,
         estimate_effects(cohort),
-        calibrate(forecaster, held_out, len(schema.variables)),
+        calibrate(forecaster, data.held_out(TARGETS), len(schema.variables)),
+        fit_copula(forecaster, data.held_out_histories()),
         Recipients.of((records.histories for records in cohort), schema),
         dataset.path.resolve(),
         dataset.fingerprint,

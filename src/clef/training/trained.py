@@ -20,13 +20,16 @@ from clef.features.embeddings.embedder import Embedder
 from clef.features.representation import Representation
 from clef.features.schema import Schema
 from clef.features.vocabulary import Vocabulary, with_every_column
+from clef.model.copula import Copula
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
+from clef.model.spread import KNOTS
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
+from clef.training.format2 import widened
 from clef.training.weights import stored_forecaster
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = "weights.safetensors"
 CODES = "codes.parquet"
 EFFECTS = "effects.parquet"
@@ -42,15 +45,25 @@ class Trained:
     options: Options
     forecaster: Forecaster
     effects: Effects
-    stretch: np.ndarray  # [V] calibrates the forecaster's spread
+    stretch: np.ndarray  # [2, KNOTS, V] calibrates the forecaster's spread
+    copula: Copula | None  # before format 3, a run learnt a median and an interval alone
     recipients: Recipients
     dataset: Path  # where the training data was: only `evaluate` looks there
     fingerprint: str
 
+    def require_copula(self, question: str) -> Copula:
+        if self.copula is None:
+            raise ClefError(
+                f"{question} needs whole distributions, and this run was fitted before Clef "
+                "learnt them. Fit it again with `clef fit`."
+            )
+        return self.copula
+
     def write(self, folder: Path) -> None:
-        arrays = {"stretch": self.stretch, **asdict(self.recipients)}
+        copula = self.require_copula("Saving a run")
+        arrays = {"stretch": self.stretch, **asdict(copula), **asdict(self.recipients)}
         tensors = self.forecaster.state_dict(prefix=FORECASTER) | {
-            name: torch.tensor(a) for name, a in arrays.items()
+            name: torch.tensor(a).contiguous() for name, a in arrays.items()
         }
         (folder / WEIGHTS).write_bytes(save(tensors))
         self.schema.vocabulary.table.write_parquet(folder / CODES)
@@ -86,6 +99,11 @@ class Trained:
                 for n, t in tensors.items()
                 if n.startswith(FORECASTER)
             }
+            if manifest["format_version"] < 3:
+                weights, copula = widened(weights, schema, options), None
+                stretch = np.tile(arrays["stretch"], (2, KNOTS, 1))
+            else:
+                stretch, copula = arrays["stretch"], Copula(arrays["shares"], arrays["loadings"])
             forecaster = stored_forecaster(schema, options, weights)
             if manifest["format_version"] == 1:
                 on_genes = partial(effects_on_genes, programmes, schema, arrays)
@@ -93,10 +111,7 @@ class Trained:
                 count = codes["subjects"].to_numpy()
             else:
                 effects, count = Effects.read(folder / EFFECTS), arrays["count"]
-            stretch, recipients = (
-                arrays["stretch"],
-                Recipients(count, arrays["low"], arrays["high"]),
-            )
+            recipients = Recipients(count, arrays["low"], arrays["high"])
             source = Path(manifest["dataset"]), manifest["fingerprint"]
         except ClefError:
             raise
@@ -113,4 +128,4 @@ class Trained:
             raise ClefError(
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error
-        return cls(schema, options, forecaster, effects, stretch, recipients, *source)
+        return cls(schema, options, forecaster, effects, stretch, copula, recipients, *source)

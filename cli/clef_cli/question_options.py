@@ -1,0 +1,70 @@
+"""The options that `clef predict`, `clef risk` and `clef edit` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RunFolder = Annotated[Path, Argument(help="The folder of a fitted run.")]
+Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
+At = Annotated[
+    list[str],
+    Option(
+        metavar="QUERIES",
+        help="A table of subject_id and time, or times for every subject: 24,48 or +6,+24 "
+        "(with timestamps +6h,+3d).",
+    ),
+]
+Conditions = Annotated[
+    Path | None, Option(help="The subjects' conditions, such as drugs, both past and planned.")
+]
+Subjects = Annotated[Path | None, Option(help="The subjects' static features, such as age.")]
+Codes = Annotated[
+    Path | None,
+    Option(help="Codes unseen in training: FASTA, or a table of code and description or vector."),
+]
+Out = Annotated[Path, Option(help="The table to write: .csv, .tsv, .parquet or .h5ad.")]
+Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
+Give = Annotated[
+    list[str] | None,
+    Option(metavar="CODE@TIME[=DOSE]", help="Give a code. A dose may have a unit, as in =40mEq."),
+]
+Withhold = Annotated[
+    list[str] | None,
+    Option(metavar="CODE[@TIME]", help="Remove a code's doses from that time on."),
+]
+Scale = Annotated[
+    list[str] | None,
+    Option(
+        metavar="VARIABLE[@TIME]=FACTOR",
+        help="Multiply the variable's concept, which is its forecast over its last value.",
+    ),
+]
+Plan = Annotated[
+    list[str] | None,
+    Option(
+        metavar="EDITS",
+        help="One of several plans to compare: 'give insulin@+0; withhold dextrose'.",
+    ),
+]
+Only = Annotated[
+    list[str] | None,
+    Option(metavar="VARIABLE", help="Let the edits change only this variable. Repeat it for more."),
+]
+Rollout = Annotated[
+    bool,
+    Option(
+        "--rollout",
+        help="Forecast query by query, feeding sampled values back as history.",
+    ),
+]
+Seed = Annotated[int, Option(help="The random seed of whatever is sampled.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as one JSON document.")]
+
+
+def check_outputs(out: Path, plot: Path | None, inputs: list[object], *suffixes: str) -> None:
+    from clef.outputs import TABLE_SUFFIXES, check_output
+
+    check_output(out, inputs, (*TABLE_SUFFIXES, *suffixes))
+    if plot:
+        check_output(plot, inputs, (".png", ".svg", ".pdf"))
