@@ -30,8 +30,10 @@ from tasks import (
     cell_counterfactuals,
     cells_speed,
     command_speed,
+    coverage,
     effects_speed,
     encoders,
+    events,
     explain,
     glucose_monitor,
     gpu,
@@ -40,13 +42,16 @@ from tasks import (
     large_cohort,
     mimic_effects,
     peer_settings,
+    physionet,
     planted_drugs,
     predict_speed,
     prepare_memory,
     prepare_speed,
+    risk_speed,
     seqcf_accuracy,
     seqcf_speed,
     simulated_drugs,
+    transfer,
     trials,
     tumour,
     tuning,
@@ -58,6 +63,10 @@ TASKS = (
     peer_settings,
     encoders,
     tuning,
+    physionet,
+    events,
+    coverage,
+    transfer,
     trials,
     mimic_effects,
     planted_drugs,
@@ -71,6 +80,7 @@ TASKS = (
     prepare_speed,
     prepare_memory,
     predict_speed,
+    risk_speed,
     command_speed,
     effects_speed,
     large_cohort,
@@ -93,7 +103,11 @@ def chosen_rows(full: bool) -> list[str]:
 
 
 def run_rows(
-    rows: dict[str, Row], options: Mapping[str, object], setting: dict, results: Path | None
+    rows: dict[str, Row],
+    options: Mapping[str, object],
+    setting: dict,
+    results: Path | None,
+    shared: Path | None = None,
 ) -> list[str]:
     """Measure, save and print each row in turn. Returns those that failed."""
     failed = []
@@ -103,7 +117,7 @@ def run_rows(
         try:
             # In a process of its own, so that no row inherits another's caches or its crash.
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                records = process.submit(_measure, row, options).result()
+                records = process.submit(_measure, row, options, shared).result()
             seconds = round(time.perf_counter() - began)
             measured = {name: {"seconds": seconds, "setting": setting, "records": records}}
             if results:
@@ -122,10 +136,10 @@ def saved_results() -> dict[str, dict]:
     return {name: saved[name] for name in ROWS if name in saved}
 
 
-def _measure(row: Row, options: Mapping[str, object]) -> list[dict]:
+def _measure(row: Row, options: Mapping[str, object], shared: Path | None) -> list[dict]:
     logging.disable(logging.WARNING)
     with TemporaryDirectory() as scratch:
-        records = list(row.measure(Workspace(Path(scratch), options)))
+        records = list(row.measure(Workspace(Path(scratch), options, shared)))
     return json.loads(json.dumps(records), parse_float=lambda text: float(f"{float(text):.5g}"))
 
 
@@ -171,6 +185,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="an option of every fit, such as encoder=xlstm; implies --print-only",
     )
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the fits and peers' scores that rows share here, and reuse those it has",
+    )
     parser.add_argument("--print-only", action="store_true", help="change no file")
     parser.add_argument("--page-only", action="store_true", help="write the saved figures again")
     return parser
@@ -189,7 +209,11 @@ def main() -> None:
     skipped = {name: need for name in names if (need := ROWS[name].needs) and not met[need]}
     rows = {name: ROWS[name] for name in names if name not in skipped}
     results = None if asked.print_only or asked.option else RESULTS
-    failed = run_rows(rows, dict(asked.option), _setting(asked.threads, asked.gpu), results)
+    with TemporaryDirectory() as scratch:
+        shared = (asked.keep or Path(scratch)).resolve()
+        shared.mkdir(parents=True, exist_ok=True)
+        setting = _setting(asked.threads, asked.gpu)
+        failed = run_rows(rows, dict(asked.option), setting, results, shared)
     if results:
         page.write(TABLES, saved_results())
     for name, need in skipped.items():

@@ -1,12 +1,14 @@
 """Where a row prepares its data and fits its runs."""
 
+import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import clef
 import clef_recipes
@@ -18,12 +20,13 @@ from inputs import cohorts
 class Workspace:
     folder: Path  # deleted when the row ends
     options: Mapping[str, object] = field(default_factory=dict)  # override those of every fit
+    shared: Path | None = None  # outlives the row, for the work that several rows need
 
     def cohort(self, name: str) -> clef.Dataset:
         """Prepare one of the named cohorts."""
         if name in cohorts.SIMULATED:
             return self.prepare(cohorts.SIMULATED[name](seed=0), name)
-        source, raw, options = cohorts.REAL[name], cohorts.real_data(name), {}
+        source, raw, options = cohorts.source(name), cohorts.real_data(name), {}
         if name == "cells-myoblast":
             options["sequences"] = cohorts.real_data("human-tfs.fasta")
         return clef_recipes.prepare(source, raw, self.folder / name, **options)
@@ -40,6 +43,20 @@ class Workspace:
         """The cost of the command `clef fit`, which writes the folder `run`."""
         flags = (_flag(name, value) for name, value in {**options, **self.options}.items())
         return time_command(CLEF, "fit", data, "--out", self.folder / "run", *flags)
+
+    def default_fit(self, dataset: clef.Dataset) -> tuple["clef.Run", dict[str, float]]:
+        """A run that all rows share, and the cost of its `clef fit`."""
+        name = "".join([dataset.path.name, *(_flag(*option) for option in self.options.items())])
+        home = replace(self, folder=(self.shared or self.folder) / f"fit-{name}")
+        cost = self.once(home.folder.name, lambda: home.time_fit(dataset.path))
+        return clef.Run.load(home.folder / "run"), cost
+
+    def once(self, name: str, measure: Callable[[], Any]) -> Any:
+        """Plain data, which is measured only if the shared folder does not have it yet."""
+        path = (self.shared or self.folder) / f"{name}.json"
+        if not path.exists():
+            path.write_text(json.dumps(measure()))
+        return json.loads(path.read_text())
 
 
 def single_threaded_pool() -> ProcessPoolExecutor:

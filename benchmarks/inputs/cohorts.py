@@ -14,6 +14,7 @@ from scenarios import FORECASTING
 REAL = {
     "eicu-labs": "table",
     "mimic-iv-demo": "mimic",
+    "physionet-2012": "physionet2012",
     "cells-myoblast": "wot",
     "cells-mesc": "wot",
 }
@@ -48,6 +49,11 @@ def has_real_data() -> bool:
 
 def real_data(name: str) -> Path:
     return Path(os.environ["CLEF_TEST_DATA"], name)
+
+
+def source(name: str) -> str:
+    """A folder of real data may hold the three tables in place of its source's raw files."""
+    return "table" if any(real_data(name).glob("events.*")) else REAL[name]
 
 
 def for_timing() -> str:
