@@ -15,7 +15,7 @@ from peers.physionet_protocol import KEYS, NextDay
 
 # A subject's hourly values are much alike, so more rows would add time and little else.
 MOST_ROWS = 40_000
-SETTINGS = {  # the best of four on PhysioNet's validation split
+SETTINGS = {  # chosen on PhysioNet's validation split
     "learning_rate": 0.08,
     "num_leaves": 10,
     "min_data_in_leaf": 15,
@@ -25,6 +25,9 @@ SETTINGS = {  # the best of four on PhysioNet's validation split
     "bagging_freq": 0,
     "max_bin": 63,
 }
+_SLOWER = {"learning_rate": 0.04, "min_data_in_leaf": 40}
+# The best on PhysioNet's validation split and on eICU's. Each event takes the better of the two.
+CLASSIFIERS = (_SLOWER | {"feature_fraction": 0.8}, _SLOWER | {"extra_trees": False})
 LOSSES = {"mean": "l2", "value": "l1"}
 SLIPS = 0.0005  # this share of a variable's values at each end is clipped, in training only
 
@@ -61,7 +64,9 @@ def classifier(
     summaries: DaySummaries, variables: list[str], train: pl.DataFrame, val: pl.DataFrame
 ) -> Callable[[pl.DataFrame], pl.Series]:
     """The chance of an event on these variables, learnt from `subject_id, time, happened`."""
-    model = _boost(*_examples(summaries, variables, pl.col("happened"), train, val), "binary")
+    examples = _examples(summaries, variables, pl.col("happened"), train, val)
+    models = (_boost(*examples, "binary", **settings) for settings in CLASSIFIERS)
+    model = min(models, key=lambda model: model.best_score["valid_0"]["binary_logloss"])
     return lambda asked: pl.Series(model.predict(summaries.rows(asked, variables)))
 
 
@@ -77,5 +82,7 @@ def _examples(
     ]
 
 
-def _boost(train: lightgbm.Dataset, val: lightgbm.Dataset, loss: str) -> lightgbm.Booster:
-    return boost(train, val, objective=loss, **SETTINGS)
+def _boost(
+    train: lightgbm.Dataset, val: lightgbm.Dataset, loss: str, **settings: object
+) -> lightgbm.Booster:
+    return boost(train, val, objective=loss, **SETTINGS | settings)

@@ -19,7 +19,7 @@ from harness import formats
 from harness.rows import Lines, Records, Row, Suite, Table, Target
 from harness.timing import CLEF, time_command, time_module
 from harness.workspace import Workspace
-from inputs import raw_eicu, raw_mimic, raw_records
+from inputs import raw_eicu, raw_mimic, raw_physionet, raw_records
 
 
 class Source(NamedTuple):
@@ -34,6 +34,7 @@ SOURCES = {
     "MIMIC-IV with vitals": Source("mimic --vitals", raw_mimic.generate, "peers.pandas_mimic"),
     "OMOP": Source("omop", raw_records.generate_omop, "peers.pandas_records"),
     "MEDS": Source("meds", raw_records.generate_meds, "peers.pandas_records"),
+    "PhysioNet 2012": Source("physionet2012", raw_physionet.generate, "peers.pandas_physionet"),
     "Long CSV": Source("table", raw_records.generate_table, "peers.pandas_records"),
 }
 

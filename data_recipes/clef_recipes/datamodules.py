@@ -55,6 +55,10 @@ class MedsDataModule(RecipeDataModule):
     source = "meds"
 
 
+class Physionet2012DataModule(RecipeDataModule):
+    source = "physionet2012"
+
+
 class WotDataModule(RecipeDataModule):
     source = "wot"
 

@@ -61,6 +61,9 @@ SOURCES = {
     "mimic": Source("mimic", "MIMIC-IV: one subject for each hospital admission."),
     "omop": Source("omop", "The OMOP Common Data Model, 5.3 or 5.4: one subject for each person."),
     "meds": Source("meds", "Any dataset in MEDS, the Medical Event Data Standard."),
+    "physionet2012": Source(
+        "physionet2012", "The PhysioNet Challenge 2012: one subject for each intensive-care stay."
+    ),
     "wot": Source("wot", "A single-cell time course, joined into trajectories by Waddington-OT."),
     "table": Source(
         "table",

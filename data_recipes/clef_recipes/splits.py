@@ -1,4 +1,4 @@
-"""Splits for subjects that were simulated or sampled, and so are already in random order."""
+"""Splits for subjects whose order is random, or will be shuffled."""
 
 import numpy as np
 
