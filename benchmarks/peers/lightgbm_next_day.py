@@ -38,7 +38,7 @@ def forecast(task: NextDay, *splits: str) -> pl.DataFrame:
     tables = task.targets("train"), task.targets("val"), pl.concat(map(task.targets, splits))
     return pl.concat(
         _forecast_variable(summaries, name, *(table.filter(variable=name) for table in tables))
-        for name in tables[-1]["variable"].unique()
+        for name in tables[-1]["variable"].unique().sort()
     )
 
 
