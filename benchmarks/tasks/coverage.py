@@ -11,7 +11,6 @@ from inputs import cohorts
 from peers.physionet_protocol import DAYS, NextDay, answered
 
 NOMINAL, AT_EXTREMES = (0.87, 0.93), (0.85, 1.0)
-EVALUATED = {"clef": "`evaluate`, treatment known", "clef, usual care": "`evaluate`, usual care"}
 ROLLED_SUBJECTS, ROLLED_TIMES = 300, 6
 SINGLE_PRECISION = 1e-6
 
@@ -25,11 +24,13 @@ def measure(work: Workspace) -> Records:
 
 
 def _evaluated(run: "clef.Run", dataset: clef.Dataset) -> Iterator[dict]:
-    for row in run.evaluate(data=dataset).summary.to_dicts():
-        if forecasts := EVALUATED.get(row["model"]):
-            share = row["coverage_with_ties"]
-            case = {"forecasts": forecasts, "goal": NOMINAL}
-            yield case | {"targets": row["targets"], "least": share, "most": share}
+    scores = run.evaluate(data=dataset)
+    cases = {"treatment known": scores.summary, "usual care": scores.usual_care}
+    for name, summary in cases.items():
+        if summary is not None:
+            targets, share = summary.select("targets", "coverage_with_ties").row(0)
+            case = {"forecasts": f"`evaluate`, {name}", "goal": NOMINAL}
+            yield case | {"targets": targets, "least": share, "most": share}
 
 
 def _second_day(run: "clef.Run", task: NextDay) -> Iterator[dict]:
