@@ -1,5 +1,16 @@
 """Training examples: random windows, and (history, target) pairs drawn within them."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from clef.datasets.trajectories import offsets, ranges
+from clef.features.batches import WINDOW, Batch, Pairs, floats, make_batch, window_starts
+from clef.features.histories import Histories
+from clef.options import Mode
+
 TARGETS_A_STEP = 7  # on dense data a batch asks about a sample of the values
 FAR_JUMPS = 1.5  # for each origin, on average
 # The shares of pairs whose record of treatment ends at the origin, and at a later condition.
