@@ -82,7 +82,7 @@ def evaluate(
         _print_events(scores.events)
     models = [(row["model"], row) for row in scores.summary.to_dicts()]
     if scores.usual_care is not None:
-        models.insert(1, ("clef, usual care", scores.usual_care.row(0, named=True)))
+        models.insert(1, ("usual care", scores.usual_care.row(0, named=True)))
     _print_scores(
         f"{scores.mode.capitalize()} forecasts of {scores.summary['targets'][0]:,} values "
         f"from {scores.subjects:,} {scores.split} subjects",
@@ -90,13 +90,15 @@ def evaluate(
         models,
     )
     if scores.usual_care is not None:
-        notes.print("Clef is told of the treatment up to each value. For usual care it is not.")
+        notes.print(
+            "Clef is told of all treatment before each value. 'usual care' is Clef without that."
+        )
 
 
 def _print_scores(title: str, heading: str, rows: list[tuple[str, dict[str, Any]]]) -> None:
     print_table(
         title,
-        [heading, "relative MAE", "95% interval", "MAE", "CRPS", "RMSE", "R²", "90% coverage"],
+        [heading, "rel. MAE", "95% interval", "MAE", "CRPS", "RMSE", "R²", "cover"],
         (
             (
                 name,

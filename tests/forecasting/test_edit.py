@@ -84,6 +84,7 @@ def test_a_larger_dose_has_a_larger_effect(run, ward):
 
 def test_the_table_has_the_documented_columns_and_names_plans_only_when_comparing(run, ward):
     columns = ["subject_id", "time", "variable", "factual", "edited", "difference", "concept"]
+    columns += ["factual_lower", "factual_upper", "edited_lower", "edited_upper"]
     assert run.edit(ward.events, "+2", give="insulin@+0").table.columns == columns
     compared = run.edit(ward.events, "+2", plans=["give insulin@+0", "scale glucose=2"]).table
     assert compared.columns == [*columns, "plan"]

@@ -18,7 +18,10 @@ def test_evaluate_equals_scoring_predict_by_hand(fitted, ward, ward_data, mode):
     late = pl.col("time").rank("dense").over("subject_id") > warmup
     targets, history = rows.filter(late), rows if mode == "immediate" else rows.filter(~late)
     queries = targets.select("subject_id", "time").unique()
-    predicted = run.predict(history, queries, conditions=ward.conditions, subjects=ward.subjects)
+    # A dose of 0 just before each query says that the record of treatment reaches that far.
+    none = queries.with_columns(pl.col("time") - 1e-9, code=pl.lit("drug//insulin"), value=0.0)
+    conditions = pl.concat([ward.conditions, none])
+    predicted = run.predict(history, queries, conditions=conditions, subjects=ward.subjects)
     scored = (
         targets.rename({"value": "truth"})
         .join(predicted.table, on=["subject_id", "time", "variable"])

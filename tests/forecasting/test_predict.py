@@ -28,7 +28,8 @@ def events(ward):
 
 def test_every_variable_is_forecast_at_every_query_inside_its_interval(run, events):
     table = run.predict(events, [3, "+6"]).table
-    assert table.columns == ["subject_id", "time", "variable", "value", "lower", "upper", "concept"]
+    assert table.columns[:3] == ["subject_id", "time", "variable"]
+    assert table.columns[3:] == ["value", "lower", "upper", "concept", "mean"]
     assert table.height == 3 * 2 * 3
     assert (
         table.select((pl.col("lower") <= pl.col("value")) & (pl.col("value") <= pl.col("upper")))

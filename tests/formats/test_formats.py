@@ -65,6 +65,26 @@ def test_a_gene_model_of_the_first_format_keeps_its_model_and_its_forecasts(head
     run, history = clef.Run.load(folder / head), folder / "history.csv"
     assert run.options.programmes
     expected = pl.read_csv(folder / f"{head}.csv")
-    assert_frame_equal(run.predict(history, "+1").table, expected, rel_tol=1e-3, abs_tol=1e-4)
+    found = run.predict(history, "+1").table.drop("mean")
+    assert_frame_equal(found, expected, rel_tol=1e-3, abs_tol=1e-4)
     edited = run.edit(history, "+0.5", give="TFA1@+0").table
     assert edited.sort("difference")["variable"][-1] == "TFA1"
+
+
+def test_a_run_of_the_first_format_asks_for_a_refit_only_for_the_new_questions(tmp_path):
+    run = clef.Run.load(HERE / STORED[0] / "run")
+    history = pl.DataFrame({"subject_id": 1, "time": [0, 1], "glucose": [120.0, 140.0]})
+    assert run.predict(history, "+2").table["mean"].is_null().all()
+    rolled = run.edit(history, ["+2", "+4"], rollout=True).table
+    fed = rolled.filter(time=3).pivot("variable", index=["subject_id", "time"], values="factual")
+    by_hand = run.predict(pl.concat([history, fed], how="diagonal_relaxed"), 5).table
+    np.testing.assert_allclose(rolled.filter(time=5)["factual"], by_hand["value"], rtol=1e-4)
+    data = HERE / STORED[0] / "dataset"
+    for question in (
+        lambda: run.risk(history, "+2", event="glucose>180"),
+        lambda: run.predict(history, "+2", samples=2),
+        lambda: run.evaluate(data=data, event="glucose>180"),
+        lambda: clef.fit(data, out=tmp_path / "run", from_run=run),
+    ):
+        with pytest.raises(clef.ClefError, match="Fit it again"):
+            question()

@@ -15,9 +15,7 @@ class Extremes:
     variable: np.ndarray
     value: np.ndarray
     until: np.ndarray  # the row of the variable's next measurement, or past the subject's last
-
-    def take(self, chosen: np.ndarray) -> "Extremes":
-        return Extremes(*(a[chosen] for a in (self.row, self.variable, self.value, self.until)))
+    is_borne_out: np.ndarray  # by that next measurement
 
     def at(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those measured at these rows: the place of each among the rows, and its index here."""

@@ -69,7 +69,9 @@ class Histories:
         until = np.where(
             is_last, rows.offsets[owners[row[odd]] + 1], row.take(odd + 1, mode="clip")
         )
-        extremes = Extremes(row[odd], column[odd], values[odd], until)
+        is_repeat = believed & ~schema.scaling.is_usual(values, column)
+        is_borne_out = ~is_last & is_repeat.take(odd + 1, mode="clip")
+        extremes = Extremes(row[odd], column[odd], values[odd], until, is_borne_out)
         column, values, row, series = (a[believed] for a in (column, values, row, series))
 
         latest = np.zeros((len(times), variable_count), dtype=np.int32)

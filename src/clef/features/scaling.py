@@ -54,6 +54,9 @@ class Scaling:
         """asinh(x / knee) at these levels, kept where its inverse is finite."""
         return np.clip(levels * self.spread[columns] + self.centre[columns], -60, 60)
 
+    def is_usual(self, values: np.ndarray, columns: Columns) -> np.ndarray:
+        return (values >= self.low[columns]) & (values <= self.high[columns])
+
     def loss_weights(self, levels: np.ndarray, columns: Columns = EVERY) -> np.ndarray:
         """What an error in level costs in own units here, against the variable's usual cost.
 

@@ -16,6 +16,7 @@ FEWEST_REPEATS = 5  # measurements for each distinct value, or a grid could be c
 MOST_SCORES = 21  # as from 0 to 20
 # At 0.1 a 90% interval just reaches the extreme value. Below 0.5 the median stays away from it.
 CRISIS_RANGE, CRISIS_PRIOR, CRISIS_PRIOR_WEIGHT = (0.1, 0.45), 0.25, 4
+CRISES_TO_LEARN_FROM = 30
 NINES = np.array([99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99_999, 999_999], np.float32)
 
 
@@ -34,13 +35,14 @@ class Support:
     outer_low: np.ndarray  # of the values that are possible
     outer_high: np.ndarray
     crisis: np.ndarray  # the chance that a lone extreme value is real
+    untried: np.ndarray  # 1 where training had no extreme value that was borne out, 0 with many
 
     @classmethod
     def continuous(cls, scaling: Scaling) -> "Support":
         """With nothing known but the floor."""
         zeros = np.zeros(len(scaling.floor))
         floor, top = scaling.floor, zeros + NO_BOUND
-        return cls(floor, top, zeros, zeros, zeros, zeros > 0, -top, top, floor, top, zeros)
+        return cls(floor, top, zeros, zeros, zeros, zeros > 0, -top, top, floor, top, zeros, zeros)
 
     @classmethod
     def fit(cls, samples: list[np.ndarray], scaling: Scaling) -> "Support":
@@ -58,7 +60,7 @@ class Support:
 
         A sentinel never does: a row of nines, or one impossible value twice over.
         """
-        believed = (values >= scaling.low[columns]) & (values <= scaling.high[columns])
+        believed = scaling.is_usual(values, columns)
         odd = np.flatnonzero(~believed)
         now, before, columns = values[odd], previous[odd], columns[odd]
         is_close = np.abs(now - before) <= 0.5 * np.maximum(np.abs(now), np.abs(before))
@@ -120,7 +122,7 @@ def _fit_variable(
     borne_out = np.count_nonzero(np.abs(now - before) < np.abs(now))
     crisis = (borne_out + CRISIS_PRIOR * CRISIS_PRIOR_WEIGHT) / (len(now) + CRISIS_PRIOR_WEIGHT)
     return {
-        "lowest": _bound(distinct, counts, otherwise=floor),
+        "lowest": _bound(distinct, counts, otherwise=min(floor, 0)),
         "highest": _bound(distinct[::-1], counts[::-1], otherwise=NO_BOUND),
         "depth": BOUND_DEPTH * scaling.change[column],
         "resolution": resolution,
@@ -131,6 +133,7 @@ def _fit_variable(
         "outer_low": outer_low,
         "outer_high": outer_high,
         "crisis": float(np.clip(crisis, *CRISIS_RANGE)),
+        "untried": CRISES_TO_LEARN_FROM / (CRISES_TO_LEARN_FROM + borne_out),
     }
 
 

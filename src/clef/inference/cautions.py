@@ -43,7 +43,8 @@ class OutOfRange:
         last, reach = histories.rows.times[pairs.origins], histories.schema.reach(mode)
         too_far = np.isfinite(last) & (pairs.times - last > reach * (1 + 1e-9))
         counts = len(last), int(too_far.sum()), int(np.isinf(last).sum())
-        outliers = np.bincount(histories.extremes.variable, minlength=histories.latest.shape[1])
+        lone = histories.extremes.variable[~histories.extremes.is_borne_out]
+        outliers = np.bincount(lone, minlength=histories.latest.shape[1])
         return cls(mode, *counts, histories.codes_left_out, outliers)
 
     def __add__(self, other: "OutOfRange") -> "OutOfRange":

@@ -10,6 +10,7 @@ import torch
 from clef.features.batches import Pairs, make_batch, window_starts
 from clef.features.histories import Histories
 from clef.features.schema import Schema
+from clef.inference.crises import crises
 from clef.model.distribution import SCORES, Distribution, with_crisis
 from clef.model.memory import reuse_freed_memory
 from clef.model.spread import KNOTS
@@ -102,17 +103,11 @@ def _distribution(
     median = found.level.mean(0).view(1, *shape).numpy()
     levels = np.concatenate([median - distances[0, ::-1], median, median + distances[1]])
     quantiles = scaling.unbend(support.reined_in(levels, scaling, variables), variables)
-
-    extremes = histories.extremes
-    pair, index = extremes.latest_at(pairs.origins)
-    variable, value = extremes.variable[index], extremes.value[index]
-    counts = np.isin(variable, variables) & support.is_possible(value, variable)
-    if (counts := counts & (support.crisis[variable] > 0)).any():
-        pair, variable, value = pair[counts], variable[counts], value[counts]
-        column = np.searchsorted(variables, variable)
-        mixed = with_crisis(quantiles[:, pair, column], value, support.crisis[variable])
-        quantiles[:, pair, column] = mixed
-    return Distribution(quantiles, histories.anchors(pairs.origins, variables), support, variables)
+    last = histories.anchors(pairs.origins, variables)
+    for pair, column, value, chance in crises(histories, pairs, variables, last):
+        if len(pair):
+            quantiles[:, pair, column] = with_crisis(quantiles[:, pair, column], value, chance)
+    return Distribution(quantiles, last, support, variables)
 
 
 def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], threads: int) -> None:

@@ -144,9 +144,12 @@ class TrajectoryDataModule(LightningDataModule):
             raise ClefError(f"{self.path} has no value after any subject's first step.")
         return self._held_out[key]
 
-    def held_out_histories(self) -> Iterator[Histories]:
+    def held_out_histories(self) -> Iterator[tuple[Histories, float]]:
+        """Some shards of the validation split, one at a time, each with its share of them."""
         split = "train" if self.scored_split == "training" else "val"
-        return map(self.rounds.read, first_shards(self.dataset, split, VALUES_IN_MEMORY // 2))
+        shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
+        total = sum(shard.steps for shard in shards)
+        return ((self.rounds.read(shard), shard.steps / total) for shard in shards)
 
     @cached_property
     def scored_split(self) -> str:
@@ -174,15 +177,12 @@ class TrajectoryDataModule(LightningDataModule):
         return self._batches
 
     def _sample(self, mode: Mode, targets: int) -> Iterator[Examples]:
-        rng, parts = np.random.default_rng(0), list(self.held_out_histories())
-        share = targets / TARGETS_A_STEP / sum(len(part.step_rows) for part in parts)
-        for histories in parts:
+        rng = np.random.default_rng(0)
+        for histories, share in self.held_out_histories():
             rows = histories.followed()
             rows = rows[histories.is_step[rows] & np.isfinite(histories.rows.times[rows])]
             # Whole subjects, which cost less. A small cohort is drawn from several times.
-            rows = np.tile(rows, min(ceil(share), MOST_DRAWS))[
-                : ceil(share * len(histories.step_rows))
-            ]
+            rows = np.tile(rows, MOST_DRAWS)[: ceil(share * targets / TARGETS_A_STEP)]
             for start in range(0, len(rows), STEPS_A_VALIDATION_BATCH):
                 steps = rows[start : start + STEPS_A_VALIDATION_BATCH]
                 if len((examples := draw_examples(histories, steps, rng, mode)).level):

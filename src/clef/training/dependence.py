@@ -30,8 +30,9 @@ class Errors(NamedTuple):
     sizes: np.ndarray  # [Q, V] as shares of the way to the interval's end; NaN if not measured
 
 
-def fit_copula(forecaster: Forecaster, held_out: Iterable[Histories]) -> Copula:
-    parts = list(_errors(forecaster, list(held_out)))
+def fit_copula(forecaster: Forecaster, held_out: Iterable[tuple[Histories, float]]) -> Copula:
+    """From shards, each with the share of the histories to draw from it."""
+    parts = list(_errors(forecaster, held_out))
     timing = Timing(*map(np.concatenate, zip(*(part.timing for part in parts), strict=True)))
     ranks = rankdata(np.concatenate([part.sizes for part in parts]), axis=0, nan_policy="omit")
     scores = ndtri((ranks - 0.5) / np.isfinite(ranks).sum(0).clip(1))
@@ -39,14 +40,16 @@ def fit_copula(forecaster: Forecaster, held_out: Iterable[Histories]) -> Copula:
     return Copula(shares, _loadings(scores, shares))
 
 
-def _errors(forecaster: Forecaster, held_out: list[Histories]) -> Iterator[Errors]:
-    rng, variables = np.random.default_rng(0), np.arange(len(held_out[0].schema.variables))
-    wanted = min(HISTORIES, MOST_VALUES // ((NEXT_ROWS + LATER_ROWS) * len(variables)))
-    drawn, total = 0, sum(len(histories.owners) for histories in held_out)
-    for histories in held_out:
+def _errors(
+    forecaster: Forecaster, held_out: Iterable[tuple[Histories, float]]
+) -> Iterator[Errors]:
+    rng, drawn = np.random.default_rng(0), 0
+    for histories, share in held_out:
+        variables = np.arange(len(histories.schema.variables))
+        wanted = min(HISTORIES, MOST_VALUES // ((NEXT_ROWS + LATER_ROWS) * len(variables)))
         rows = histories.followed()
         rows = rng.permutation(rows[np.isfinite(histories.rows.times[rows])])
-        rows = np.sort(rows[: wanted * len(histories.owners) // total + 1])
+        rows = np.sort(rows[: int(wanted * share) + 1])
         for start in range(0, len(rows), HISTORIES_A_BATCH):
             origins = rows[start : start + HISTORIES_A_BATCH]
             history, targets = _targets(histories, origins, rng)
