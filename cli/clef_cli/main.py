@@ -11,6 +11,7 @@ import typer
 from clef.errors import ClefError
 from clef.extras import DISTRIBUTION
 from clef_cli import (
+    dose,
     effects,
     evaluate,
     fit,
@@ -39,6 +40,7 @@ app.add_typer(tune.app)
 app.add_typer(evaluate.app)
 app.add_typer(predict.app)
 app.add_typer(risk.app)
+app.add_typer(dose.app)
 app.add_typer(effects.app)
 app.add_typer(report.app)
 app.add_typer(lab.app)

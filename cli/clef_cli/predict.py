@@ -9,6 +9,7 @@ from typer import Argument, Option
 from clef.errors import ClefError
 from clef_cli import question_options as shared
 from clef_cli.console import notes, print_json, print_table, print_units, significant
+from clef_cli.plan_views import print_time_in_range, print_usage
 
 if TYPE_CHECKING:
     from clef.inference.results import Edited, Prediction
@@ -74,14 +75,19 @@ def edit(
     give: shared.Give = None,
     withhold: shared.Withhold = None,
     scale: shared.Scale = None,
+    rule: shared.Rule = None,
     plan: shared.Plan = None,
+    target: Annotated[
+        list[str] | None,
+        Option(metavar="VARIABLE=LOW..HIGH", help="Report the time in this range under each plan."),
+    ] = None,
     only: shared.Only = None,
     rollout: shared.Rollout = False,
     seed: shared.Seed = 0,
     plot: shared.Plot = None,
     json: shared.Json = False,
 ) -> None:
-    """Ask what if: forecast with and without a treatment, or with a scaled concept."""
+    """Ask what if: forecast with and without a treatment, a rule or a scaled concept."""
     import clef
 
     shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at], ".h5ad")
@@ -96,6 +102,8 @@ def edit(
             give=give or (),
             withhold=withhold or (),
             scale=scale or (),
+            rule=rule or (),
+            target=target or (),
             plans=plan or (),
             only=only or (),
             rollout=rollout,
@@ -104,9 +112,13 @@ def edit(
     )
     _write(result, out, plot)
     if json:
-        print_json({"summary": result.summary.to_dicts(), "cautions": result.cautions})
+        tables = {"summary": result.summary, "doses": result.usage.summary}
+        tables["time_in_range"] = result.time_in_range
+        print_json({n: t.to_dicts() for n, t in tables.items()} | {"cautions": result.cautions})
     else:
         _print_summary(result)
+        print_usage(result.usage)
+        print_time_in_range(result.time_in_range)
 
 
 def _queries(at: list[str]) -> str:

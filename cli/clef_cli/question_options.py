@@ -1,4 +1,4 @@
-"""The options that `clef predict`, `clef risk` and `clef edit` share."""
+"""The options that `clef predict`, `risk`, `edit` and `dose` share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -40,11 +40,19 @@ Scale = Annotated[
         help="Multiply the variable's concept, which is its forecast over its last value.",
     ),
 ]
+Rule = Annotated[
+    list[str] | None,
+    Option(
+        "--rule",
+        metavar="RULE",
+        help="A protocol, such as 'give insulin=2 when glucose>180 every 4'. Repeat it for more.",
+    ),
+]
 Plan = Annotated[
     list[str] | None,
     Option(
         metavar="EDITS",
-        help="One of several plans to compare: 'give insulin@+0; withhold dextrose'.",
+        help="One of several plans to compare: 'give insulin@+0; withhold dextrose', or a rule.",
     ),
 ]
 Only = Annotated[

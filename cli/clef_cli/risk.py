@@ -8,6 +8,7 @@ from typer import Option
 
 from clef_cli import question_options as shared
 from clef_cli.console import notes, percent, print_json, print_table
+from clef_cli.plan_views import print_usage
 
 if TYPE_CHECKING:
     from clef.inference.risks import Risk
@@ -45,6 +46,7 @@ def risk(
     give: shared.Give = None,
     withhold: shared.Withhold = None,
     scale: shared.Scale = None,
+    rule: shared.Rule = None,
     plan: shared.Plan = None,
     only: shared.Only = None,
     rollout: shared.Rollout = False,
@@ -58,13 +60,14 @@ def risk(
 
     shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
     loaded = clef.Run.load(run).with_codes(codes)
-    edits = {"give": give, "withhold": withhold, "scale": scale, "plans": plan, "only": only}
+    edits = {"give": give, "withhold": withhold, "scale": scale, "rule": rule, "plans": plan}
     result = loaded.risk(
         events,
         ",".join(at),
         event=event,
         conditions=conditions,
         subjects=subjects,
+        only=only or (),
         rollout=rollout,
         seed=seed,
         **{name: given or () for name, given in edits.items()},
@@ -76,9 +79,11 @@ def risk(
 
         save(result.plot(), plot)
     if json:
-        print_json({"summary": result.summary.to_dicts(), "cautions": result.cautions})
+        tables = {"summary": result.summary, "doses": result.usage.summary}
+        print_json({n: t.to_dicts() for n, t in tables.items()} | {"cautions": result.cautions})
     else:
         _print_summary(result)
+        print_usage(result.usage)
 
 
 def _print_summary(result: "Risk") -> None:

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from clef.datasets.dataset import Dataset
     from clef.errors import ClefError
     from clef.fitting import fit, save_run, tune
-    from clef.inference.plans import Give, Scale, Withhold
+    from clef.inference.plans import Give, Rule, Scale, Withhold
     from clef.options import Options
     from clef.run import Run
     from clef.training.module import ForecastModule
@@ -18,6 +18,7 @@ __all__ = [
     "ForecastModule",
     "Give",
     "Options",
+    "Rule",
     "Run",
     "Scale",
     "Withhold",
@@ -33,6 +34,7 @@ _HOMES = {
     "ForecastModule": "training.module",
     "Give": "inference.plans",
     "Options": "options",
+    "Rule": "inference.plans",
     "Run": "run",
     "Scale": "inference.plans",
     "Withhold": "inference.plans",

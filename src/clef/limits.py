@@ -26,6 +26,7 @@ SUBJECT_VALUES = Limit(200_000_000, "steps times variables for one subject", _FE
 VALUES = Limit(100_000_000_000, "steps times variables", _FEWER_VARIABLES)
 QUERIES = Limit(20_000_000, "queries", _FEWER_QUERIES)
 RESULT_ROWS = Limit(200_000_000, "result rows (queries times variables)", _FEWER_QUERIES)
+CHECKS = Limit(500, "checks for one subject", "Check less often, or ask about an earlier time.")
 EFFECT_ROWS = Limit(10_000_000, "effects (codes times variables times lags)", _FEWER_EFFECTS)
 
 

@@ -14,12 +14,14 @@ from clef.evaluation.evaluate import Evaluation, evaluate
 from clef.inference import questions
 from clef.inference.by_shard import predict_by_shard
 from clef.inference.cautions import log_cautions
+from clef.inference.dose_finding import DoseChoice
 from clef.inference.events import read_events
-from clef.inference.plans import Give, Plan, Scale, Withhold, edits_of, named_plans
+from clef.inference.plans import Give, Plan, Rule, Scale, Withhold, named_plans, shared_edits
 from clef.inference.queries import QuerySource, TimeLike
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
 from clef.inference.risks import Risk
+from clef.inference.targets import Target, read_targets
 from clef.options import Options
 from clef.outputs import kind_of, newest
 from clef.tables.reading import TableSource
@@ -139,20 +141,23 @@ class Run:
         give: Give | str | Iterable[Give | str] = (),
         withhold: Withhold | str | Iterable[Withhold | str] = (),
         scale: Scale | str | Iterable[Scale | str] = (),
+        rule: Rule | str | Iterable[Rule | str] = (),
         plans: Mapping[str, Plan] | Iterable[Plan] = (),
         only: str | Iterable[str] = (),
         rollout: bool = False,
+        target: str | Iterable[str] = (),
         seed: int = 0,
     ) -> Edited:
         """Forecast with and without some edits.
 
-        `plans` compares alternatives, and each of them includes `give`, `withhold` and `scale`.
+        `plans` compares alternatives, and each of them includes the other edits.
         `only` confines the edits to some variables; `rollout` feeds samples back as history.
+        Each `target`, such as `"potassium=4..5"`, is a range whose share of the time is reported.
         """
-        shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
-        named = named_plans(plans, shared)
+        shared = shared_edits(give=give, withhold=withhold, scale=scale, rule=rule)
+        named, targets = named_plans(plans, shared), read_targets(target, self.variables)
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
-        edited = questions.edit(self.trained, request, named, _listed(only), rollout, seed)
+        edited = questions.edit(self.trained, request, named, _listed(only), rollout, seed, targets)
         log_cautions(edited.cautions)
         return edited
 
@@ -167,6 +172,7 @@ class Run:
         give: Give | str | Iterable[Give | str] = (),
         withhold: Withhold | str | Iterable[Withhold | str] = (),
         scale: Scale | str | Iterable[Scale | str] = (),
+        rule: Rule | str | Iterable[Rule | str] = (),
         plans: Mapping[str, Plan] | Iterable[Plan] = (),
         only: str | Iterable[str] = (),
         rollout: bool = False,
@@ -177,12 +183,32 @@ class Run:
         It is for usual care. With the edits of `edit`, it is given with and without them.
         """
         asked = read_events(event, self.variables)
-        shared = edits_of("give", give) + edits_of("withhold", withhold) + edits_of("scale", scale)
+        shared = shared_edits(give=give, withhold=withhold, scale=scale, rule=rule)
         named = named_plans(plans, shared) if shared or plans else {}
         request = Request.read(self.trained.schema, events, at, conditions, subjects)
         risk = questions.risk(self.trained, request, asked, named, _listed(only), rollout, seed)
         log_cautions(risk.cautions)
         return risk
+
+    def dose(
+        self,
+        events: TableSource,
+        at: QuerySource,
+        *,
+        code: str,
+        target: str,
+        conditions: TableSource | None = None,
+        subjects: TableSource | None = None,
+    ) -> DoseChoice:
+        """The chance of a `target` range, such as `"potassium=4..5"`, at each dose of a code.
+
+        The doses are those that the training data supports, and the best may be none.
+        """
+        wanted = Target.parse(target, self.variables)
+        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        choice = questions.dose(self.trained, request, code, wanted)
+        log_cautions(choice.cautions)
+        return choice
 
     def evaluate(
         self,

@@ -27,16 +27,21 @@ class Course(NamedTuple):
 
     doses: Doses
     change: np.ndarray  # [D] GIVEN, KEPT or WITHHELD
+    chance: np.ndarray  # [D] under 1 for a dose that a rule may or may not give
 
     @classmethod
     def of(cls, recorded: Doses, withheld: np.ndarray, given: Doses) -> "Course":
-        doses = Doses(*map(np.concatenate, zip(recorded, given, strict=True)))
-        change = np.append(np.where(withheld, WITHHELD, KEPT), np.full(len(given.code), GIVEN))
-        order = np.lexsort((doses.time, doses.owner))
-        return cls(doses, change).take(order[doses.amount[order] != 0])
+        course = cls(recorded, np.where(withheld, WITHHELD, KEPT), np.ones(len(withheld)))
+        return course.giving(given, np.ones(len(given.code)))
+
+    def giving(self, given: Doses, chance: np.ndarray) -> "Course":
+        doses = Doses(*map(np.concatenate, zip(self.doses, given, strict=True)))
+        change = np.append(self.change, np.full(len(chance), GIVEN))
+        chance, order = np.append(self.chance, chance), np.lexsort((doses.time, doses.owner))
+        return Course(doses, change, chance).take(order[(doses.amount * chance)[order] != 0])
 
     def take(self, rows: np.ndarray) -> "Course":
-        return Course(self.doses.take(rows), self.change[rows])
+        return Course(self.doses.take(rows), self.change[rows], self.chance[rows])
 
     @property
     def changed(self) -> Doses:
@@ -51,6 +56,14 @@ class EffectQueries(NamedTuple):
 
 # From owners [n] and times [n], the values [n, V] that the factual arm is expected to have then.
 Levels = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Contrast(NamedTuple):
+    """Of some responses, outcome by outcome."""
+
+    change: np.ndarray  # [Q, n] edited less factual
+    variance: np.ndarray  # [Q, n] of one subject's own change, about that one
+    terms: Iterator[np.ndarray]  # each response's mean terms [G, T]
 
 
 @dataclass(frozen=True)
@@ -94,12 +107,11 @@ class Arms:
             levels[later] = np.where(np.isnan(levels[later]), np.nan, expected)
         return levels
 
-    def compare(self, responses: list[Response]) -> tuple[np.ndarray, Iterator[np.ndarray]]:
-        """[Q, n] edited less factual, outcome by outcome. Then each one's mean terms [G, T]."""
+    def compare(self, responses: list[Response], with_variance: bool) -> Contrast:
         # Each dose is repeated for every response to its code, under that response's number.
         basis = Basis([replace(r.curve, code=number) for number, r in enumerate(responses)])
         variables = np.array([response.variables[0] for response in responses])
-        coefficients = _by_outcome(responses, basis)
+        coefficients, outcomes = _by_outcome(responses, basis)
         is_modified = any(curve.gain_count for curve in basis.curves)
         matches = self.course.doses.code[:, None] == [response.curve.code for response in responses]
         used, number = np.nonzero(matches & ((self.course.change != KEPT) | is_modified)[:, None])
@@ -112,9 +124,10 @@ class Arms:
 
         def arm(absent: int) -> _Arm:
             doses, modifiers = course.doses.take(present := course.change != absent), None
+            chance = course.chance[present]
             if is_modified and present.any():
-                modifiers = modified.of(self.histories, doses, rows[present], own[present])
-            numbered = doses._replace(code=number[present])
+                modifiers = modified.of(self.histories, doses, rows[present], own[present], chance)
+            numbered = doses._replace(code=number[present], amount=doses.amount * chance)
             return _Arm(basis, numbered, levels[present], modifiers, self.since)
 
         factual, edited = arm(GIVEN), arm(WITHHELD)
@@ -125,24 +138,35 @@ class Arms:
         change = np.zeros((len(self.queries.time), coefficients.shape[1]))
         group, sizes = self.queries.group, np.bincount(self.queries.group)
         means = np.zeros((len(sizes), basis.size))
-        for sign, each in [(1, edited), (-1, factual)]:
-            for part, links in each.links(self.queries.owner, self.queries.time):
-                terms = each.terms(links)
-                change[part] += sign * (terms @ coefficients)
-                cells = group[part].repeat(np.diff(terms.indptr)) * basis.size + terms.indices
-                means += sign * np.bincount(cells, terms.data, means.size).reshape(means.shape)
-        return change, iter(np.split(means / sizes[:, None], basis.starts[1:-1], axis=1))
+        variance, owner, time = np.zeros_like(change), self.queries.owner, self.queries.time
+        for part in edited.batches(owner, time, factual):
+            terms = edited.terms_at(owner[part], time[part])
+            if len(factual.doses.code):
+                terms = terms - factual.terms_at(owner[part], time[part])
+            change[part] = terms @ coefficients
+            cells = group[part].repeat(np.diff(terms.indptr)) * basis.size + terms.indices
+            means += np.bincount(cells, terms.data, means.size).reshape(means.shape)
+            for slot, response in enumerate(responses * with_variance):
+                own_terms = terms[:, basis.columns(slot)]
+                variance[part, outcomes[slot]] += response.errors(own_terms) ** 2
+                if response.variation:
+                    effect = own_terms @ response.coefficients
+                    variance[part, outcomes[slot]] += (response.variation * effect) ** 2
+        by_response = np.split(means / sizes[:, None], basis.starts[1:-1], axis=1)
+        return Contrast(change, variance, iter(by_response))
 
 
-def _by_outcome(responses: list[Response], basis: Basis) -> np.ndarray:
-    """[P, n] the coefficients, with columns for each outcome in turn."""
+def _by_outcome(responses: list[Response], basis: Basis) -> tuple[np.ndarray, list[slice]]:
+    """[P, n] the coefficients, with columns for each outcome in turn, and each one's columns."""
     widths = {int(response.variables[0]): len(response.variables) for response in responses}
     starts = dict(zip(widths, offsets(np.array(list(widths.values()))), strict=False))
     coefficients = np.zeros((basis.size, sum(widths.values())))
+    outcomes = []
     for number, response in enumerate(responses):
         start, width = starts[response.variables[0]], len(response.variables)
-        coefficients[basis.columns(number), start : start + width] = response.coefficients
-    return coefficients
+        outcomes.append(slice(start, start + width))
+        coefficients[basis.columns(number), outcomes[-1]] = response.coefficients
+    return coefficients, outcomes
 
 
 class _Arm(NamedTuple):
@@ -152,15 +176,26 @@ class _Arm(NamedTuple):
     modifiers: np.ndarray | None
     since: np.ndarray  # [owners] earlier doses are the same in both arms
 
-    def links(self, owner: np.ndarray, time: np.ndarray) -> Iterator[tuple[slice, Links]]:
-        if not len(self.doses.code):
-            return
-        timeline = self.doses.timeline(len(self.since))
-        starts, stops = timeline.search(owner, self.since[owner]), timeline.search(owner, time)
-        batch = np.cumsum(np.maximum(stops - starts, 0)) // LINKS_A_BATCH
+    def batches(self, owner: np.ndarray, time: np.ndarray, *others: "_Arm") -> Iterator[slice]:
+        """Of these queries, each with a bounded number of links in this arm and the others."""
+        spans = [arm._spans(owner, time) for arm in (self, *others)]
+        counts = np.sum([np.maximum(stops - starts, 1) for starts, stops in spans], axis=0)
+        batch = np.cumsum(counts) // LINKS_A_BATCH
         cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1), len(batch)]
-        for rows in map(slice, cuts[:-1], cuts[1:]):
-            yield rows, Links.of(self.doses, starts[rows], stops[rows], time[rows])
+        return map(slice, cuts[:-1], cuts[1:])
+
+    def links(self, owner: np.ndarray, time: np.ndarray) -> Iterator[tuple[slice, Links]]:
+        for rows in self.batches(owner, time) if len(self.doses.code) else ():
+            yield rows, Links.of(self.doses, *self._spans(owner[rows], time[rows]), time[rows])
+
+    def terms_at(self, owner: np.ndarray, time: np.ndarray) -> "scipy.sparse.csr_array":
+        if not len(self.doses.code):
+            return scipy.sparse.csr_array((len(time), self.basis.size))
+        return self.terms(Links.of(self.doses, *self._spans(owner, time), time))
+
+    def _spans(self, owner: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        timeline = self.doses.timeline(len(self.since))
+        return timeline.search(owner, self.since[owner]), timeline.search(owner, time)
 
     def terms(self, links: Links) -> "scipy.sparse.csr_array":
         return self.basis.matrix(links, self.doses, self.levels, self.modifiers)
@@ -178,7 +213,7 @@ def _downstream_shift(factual: _Arm, edited: _Arm, coefficients: np.ndarray) -> 
     # An effect is linear in its level, so each dose passes on a fixed share of what it meets.
     raised = edited._replace(levels=edited.levels + 1)
     for _, links in edited.links(owner, time):
-        apart = Links(np.arange(len(links.row)), links.dose, links.lag, len(links.row))
+        apart = Links.apart(links.dose, links.lag)
         shares = (raised.terms(apart) @ coefficients - edited.terms(apart) @ coefficients)[:, 0]
         bounds = offsets_of(links.row, links.row_count)
         feedback.append(

@@ -73,6 +73,11 @@ class Links(NamedTuple):
         row, dose = ranges(starts, stops)
         return cls(row, dose, times[row] - doses.time[dose], len(times))
 
+    @classmethod
+    def apart(cls, dose: np.ndarray, lag: np.ndarray) -> "Links":
+        """Each with a row of its own."""
+        return cls(np.arange(len(dose)), dose, lag, len(dose))
+
     def where(self, kept: np.ndarray) -> "Links":
         return Links(self.row[kept], self.dose[kept], self.lag[kept], self.row_count)
 

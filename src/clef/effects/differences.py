@@ -31,6 +31,7 @@ class Gap(NamedTuple):
 @dataclass(frozen=True)
 class Differences:
     mean: np.ndarray  # [Q, V] in the variables' units; NaN where it cannot be estimated
+    deviation: np.ndarray  # [Q, V] of one subject's own change about that mean
     error: np.ndarray  # [G, V]
     degrees: np.ndarray  # [G, V] of freedom
     is_guess: np.ndarray  # [G]
@@ -45,15 +46,20 @@ def differences(
     course: Course,
     queries: EffectQueries,
     levels: Levels,
+    variables: np.ndarray,
+    with_deviation: bool,
 ) -> Differences:
-    """`origins` [owners] are the last rows of the histories that the arms share."""
+    """`origins` [owners] are the last rows of the histories that the arms share.
+
+    The arrays have a column for each of the `variables`.
+    """
     variable_count, group_count = len(histories.schema.variables), queries.group.max() + 1
     mean = np.zeros((len(queries.time), variable_count))
-    error = np.zeros((group_count, variable_count))
+    deviation, error = np.zeros_like(mean), np.zeros((group_count, variable_count))
     degrees = np.ones_like(error)
     is_guess, codes, gaps = np.zeros(group_count, dtype=bool), [], []
     by_outcome: dict[bytes, list[Response]] = defaultdict(list)
-    changed = course.changed
+    changed, is_asked = course.changed, np.isin(np.arange(variable_count), variables)
     for code in np.unique(changed.code):
         shortest, longest = _lag_ranges(changed.take(changed.code == code), queries, len(origins))
         given = course.doses.take((course.change == GIVEN) & (course.doses.code == code))
@@ -65,6 +71,8 @@ def differences(
         is_guess[queries.group[reached]] |= found.is_guess
         mean[np.ix_(reached, np.fromiter(found.obstacles, int))] = np.nan
         for response in found.responses:
+            if not is_asked[response.variables].any():
+                continue
             by_outcome[response.variables.tobytes()].append(response)
             is_seen = response.covers(shortest) & response.covers(longest) & ~too_early
             if (unseen := reached & ~is_seen).any():
@@ -74,12 +82,16 @@ def differences(
 
     arms = Arms(effects, histories, origins, course, queries, levels)
     for outcomes in _batches(effects, list(by_outcome.values())):
-        change, terms = arms.compare([response for outcome in outcomes for response in outcome])
-        mean[:, np.concatenate([outcome[0].variables for outcome in outcomes])] += change
+        responses = [response for outcome in outcomes for response in outcome]
+        change, variance, terms = arms.compare(responses, with_deviation)
+        columns = np.concatenate([outcome[0].variables for outcome in outcomes])
+        mean[:, columns] += change
+        deviation[:, columns] = np.sqrt(variance)
         for outcome in outcomes:
             own = outcome[0].variables
             error[:, own], degrees[:, own] = standard_errors(zip(outcome, terms, strict=False))
-    return Differences(mean, error, degrees, is_guess, codes, gaps)
+    mean, deviation, error, degrees = (a[:, variables] for a in (mean, deviation, error, degrees))
+    return Differences(mean, deviation, error, degrees, is_guess, codes, gaps)
 
 
 def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[list[Response]]]:

@@ -6,6 +6,7 @@ and with modifiers, and they are solved for again.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -20,7 +21,7 @@ from clef.effects.fitted import Effects, Unknown
 from clef.effects.modifiers import DOSE_SIZE, Modifiers
 from clef.effects.pairs import pairs_of
 from clef.effects.records import Cohort
-from clef.effects.refinement import COARSE, obstacle_to, refined_curves
+from clef.effects.refinement import COARSE, is_established, obstacle_to, refined_curves
 from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
@@ -52,8 +53,10 @@ def _estimate(
     found: list[Response | Unknown] = []
     for code in codes:
         obstacle = obstacle_to(support, responses[code]) if code in responses else Obstacle.FEW
-        count = support.recipients[code]
-        found.append(Unknown(code, variables, obstacle, count) if obstacle else responses[code])
+        if obstacle:
+            found.append(Unknown(code, variables, obstacle, support.recipients[code]))
+        else:
+            found.append(replace(responses[code], is_established=is_established(responses[code])))
     return found
 
 

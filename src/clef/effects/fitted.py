@@ -1,6 +1,6 @@
 """All of a run's effects, as one table with a row for each code and outcome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -22,9 +22,9 @@ _LISTS = ("pilot", "degrees", "typical", "treated")
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["code", "gain_count", "panel"], pl.Int32),
     "variables": pl.List(pl.Int32),
-    "is_bent": pl.Boolean,
+    **dict.fromkeys(["is_bent", "is_established"], pl.Boolean),
     "obstacle": pl.String,
-    **dict.fromkeys(_NUMBERS, pl.Float64),
+    **dict.fromkeys((*_NUMBERS, "variation"), pl.Float64),
     **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float32)),
     "knots": pl.List(pl.Float64),
 }
@@ -55,7 +55,16 @@ class Effects:
 
     @classmethod
     def read(cls, path: Path) -> "Effects":
-        return cls(pl.read_parquet(path, glob=False))
+        table = pl.read_parquet(path, glob=False)
+        if "variation" not in table:  # a run of format 2
+            table = table.with_columns(is_established=False, variation=0.0)
+        return cls(table)
+
+    def with_variations(self, variations: Mapping[tuple[int, int], float]) -> "Effects":
+        """By code and variable; any other is 0."""
+        keys = self.table.select("code", pl.col("variables").list.first()).rows()
+        column = pl.Series("variation", [variations.get(key, 0.0) for key in keys], pl.Float64)
+        return Effects(self.table.with_columns(column), self.is_converted)
 
     def write(self, path: Path) -> None:
         self.table.write_parquet(path)
@@ -82,11 +91,18 @@ class Effects:
     @cached_property
     def modified(self) -> dict[int, list[Response]]:
         """By variable, the responses that have modifiers."""
+        return self._by_variable(pl.col("gain_count") > 0)
+
+    @cached_property
+    def established(self) -> dict[int, list[Response]]:
+        """By variable. They include those that have modifiers."""
+        return self._by_variable(pl.col("is_established"))
+
+    def _by_variable(self, wanted: pl.Expr) -> dict[int, list[Response]]:
         by_variable: dict[int, list[Response]] = {}
-        for code in self.modified_codes:
-            for response in self.responses(code):
-                if response.curve.gain_count:
-                    by_variable.setdefault(int(response.variables[0]), []).append(response)
+        for response in map(_from_row, self.table.filter(wanted).iter_rows(named=True)):
+            assert isinstance(response, Response)
+            by_variable.setdefault(int(response.variables[0]), []).append(response)
         return by_variable
 
     @cached_property

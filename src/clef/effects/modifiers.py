@@ -16,7 +16,7 @@ from clef.effects.curves import Basis, Curve, Links
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 
-DOSE_SIZE = 0  # its column
+DOSE_SIZE, REPEATED = 0, 1  # their columns
 LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back
 HALF_LIVES_REMEMBERED = 3.25
 DOSES_REMEMBERED = 10  # before each measurement
@@ -52,13 +52,21 @@ class Modifiers:
         return HALF_LIVES_REMEMBERED * float(self.half_lives.max())
 
     def of(
-        self, histories: Histories, doses: Doses, rows: np.ndarray, own: np.ndarray
+        self,
+        histories: Histories,
+        doses: Doses,
+        rows: np.ndarray,
+        own: np.ndarray,
+        chance: np.ndarray | float = 1.0,
     ) -> np.ndarray:
-        """[D, M] for doses sorted by owner and time, given their last rows and `own_responses`."""
-        slot = np.searchsorted(self.codes, doses.code).clip(max=len(self.codes) - 1)
+        """[D, M] for doses sorted by owner and time, given their last rows and `own_responses`.
+
+        A dose modifies others by its `chance` [D] of being given.
+        """
+        slot = self._slots(doses.code)
         statics = histories.statics[histories.owners[rows]]
         size = np.log(np.abs(doses.amount).clip(1e-9)).clip(-LARGEST_LOG_DOSE, LARGEST_LOG_DOSE)
-        others, same_code = self._co_treatments(doses, slot), (np.arange(len(slot)), slot)
+        others, same_code = self._co_treatments(doses, chance), (np.arange(len(slot)), slot)
         repeated, others[same_code] = others[same_code], 0
         return np.column_stack([size, repeated, own[same_code], statics, others])
 
@@ -104,8 +112,14 @@ class Modifiers:
         found[known, :, 2] = (last == first)[:, None]
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
-    def _co_treatments(self, doses: Doses, slot: np.ndarray) -> np.ndarray:
-        """[D, K] the amounts given with each dose or shortly before."""
+    def columns_of(self, other: int, codes: np.ndarray, modifiers: np.ndarray) -> np.ndarray:
+        """[D] where in `modifiers` [D, M] doses of these codes count recent doses of another."""
+        first = modifiers.shape[1] - len(self.codes)
+        return np.where(codes == other, REPEATED, first + np.searchsorted(self.codes, other))
+
+    def nearness(self, doses: Doses) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each dose, another given with it or shortly before, and the amount left of that one."""
+        slot = self._slots(doses.code)
         rows = np.flatnonzero(self.codes[slot] == doses.code)
         owner, time, _, amount = given = doses.take(rows)
         timeline = given.timeline(int(owner.max(initial=0)) + 1)
@@ -113,8 +127,16 @@ class Modifiers:
         dose, other = ranges(timeline.search(owner, time - self.memory), stops)
         age = (time[dose] - time[other]) / self.half_lives[slot[rows[other]]]
         near = amount[other] * 0.5**age * (dose != other) * (age <= HALF_LIVES_REMEMBERED)
-        cell, count = rows[dose] * len(self.codes) + slot[rows[other]], len(self.codes)
-        found = np.bincount(cell, near, len(slot) * count).reshape(-1, count)
+        return rows[dose], rows[other], near
+
+    def _slots(self, codes: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.codes, codes).clip(max=len(self.codes) - 1)
+
+    def _co_treatments(self, doses: Doses, chance: np.ndarray | float) -> np.ndarray:
+        """[D, K] the amounts given with each dose or shortly before."""
+        dose, other, near = self.nearness(doses._replace(amount=doses.amount * chance))
+        cell, count = dose * len(self.codes) + self._slots(doses.code)[other], len(self.codes)
+        found = np.bincount(cell, near, len(doses.code) * count).reshape(-1, count)
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
     def _expected_changes(

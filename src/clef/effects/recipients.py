@@ -10,6 +10,7 @@ from clef.features.histories import Histories
 from clef.features.schema import Schema
 
 FEW_SUBJECTS = 30
+ROUNDING = 1e-3  # of a level
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,18 @@ class Recipients:
                 low[code] = np.fmin(low[code], np.fmin.reduce(states))
                 high[code] = np.fmax(high[code], np.fmax.reduce(states))
         return cls(count, low, high)
+
+    def values_treated(
+        self, code: int, variables: np.ndarray, schema: Schema
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest last values [V] at a dose; infinite where that is unknown."""
+        if code >= len(self.low) or schema.representation.has_scores:
+            return np.full(len(variables), -np.inf), np.full(len(variables), np.inf)
+        low, high = self.low[code, variables], self.high[code, variables]
+        return (
+            np.where(low <= high, schema.scaling.unbend(low - ROUNDING, variables), -np.inf),
+            np.where(low <= high, schema.scaling.unbend(high + ROUNDING, variables), np.inf),
+        )
 
     def cautions(self, histories: Histories, origins: np.ndarray, code: int) -> Iterator[str]:
         """About a code with effects of its own, edited after these histories: one a subject."""

@@ -18,6 +18,8 @@ COARSE, CLOSER = 4, {4: 2, 10: RATIO}
 # An effect that differs between subjects can be weak on average. In an experiment, with its few
 # codes, it is cheap to look for modifiers of any that is detected.
 LEAST_Z_IN_A_PROTOCOL = 2
+# At the largest knot. Of thousands of null effects, only a handful pass this.
+LEAST_Z_ESTABLISHED = 3
 MOST_REFINED, MOST_MODIFIED = 40, 8
 LEAST_UNEXPLAINED = 0.02  # of the variance of a dose, after all the controls
 
@@ -32,6 +34,12 @@ def obstacle_to(support: Support, response: Response) -> Obstacle | None:
     ):
         return Obstacle.NO_COMPARISON
     return Obstacle.FEW_GROUPS if response.degrees.max() <= 1 else None
+
+
+def is_established(response: Response) -> bool:
+    if len(response.variables) > 1:
+        return False
+    return bool(response.curve.gain_count) or _strength(response) > LEAST_Z_ESTABLISHED
 
 
 def refined_curves(

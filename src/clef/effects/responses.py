@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from clef.effects.curves import BENDS, Curve, interpolation
 
@@ -47,6 +48,8 @@ class Response:
     typical: np.ndarray  # [2, M] the recipients' mean modifiers, alone and times their levels
     evidence: Evidence
     pace: float  # the usual time from a dose to the outcome's next measurement
+    is_established: bool = False  # sure enough to be taken out of a forecast, or added to it
+    variation: float = 0.0  # the standard deviation between subjects, as a share of the effect
 
     @classmethod
     def without_evidence(
@@ -76,6 +79,17 @@ class Response:
     def covers(self, lags: np.ndarray) -> np.ndarray:
         return (self.shortest <= lags) & (lags <= self.longest * 1.01)
 
+    def errors(self, terms: "scipy.sparse.sparray") -> np.ndarray:
+        """[rows, n] standard errors of this response alone, from its terms [rows, T]."""
+        dense = terms.toarray()
+        variance = ((dense @ self.covariance) * dense).sum(1, keepdims=True)
+        return np.sqrt(variance.clip(0)) * (self.knot_shares(dense) @ self.scale)
+
+    def knot_shares(self, terms: np.ndarray) -> np.ndarray:
+        """[rows, J] how much each row rests on each knot."""
+        sizes = np.abs(terms[:, : len(self.degrees)]) + 1e-12
+        return sizes / sizes.sum(1, keepdims=True)
+
     def usual_terms(self, lags: np.ndarray) -> np.ndarray:
         """[lags, T] of the usual dose, for the average recipient."""
         curve, hats = self.curve, interpolation(lags, self.curve.knots)
@@ -98,8 +112,7 @@ def standard_errors(
     variance, inverse_degrees, total = np.zeros((1, 1)), np.zeros(1), np.full(1, 1e-300)
     panels: dict[int, np.ndarray] = {}
     for response, terms in parts:
-        knots = np.abs(terms[:, : len(response.degrees)]) + 1e-12
-        knots /= knots.sum(1, keepdims=True)
+        knots = response.knot_shares(terms)
         scale, shared = knots @ response.scale, terms @ response.shared
         own = ((terms @ response.covariance) * terms).sum(1)
         variance = variance + (own - np.square(shared).sum(1))[:, None] * scale**2

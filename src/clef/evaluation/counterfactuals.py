@@ -13,7 +13,8 @@ from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.schema import Schema
-from clef.inference.forecast import Forecast, forecast
+from clef.inference.factual import factual
+from clef.inference.forecast import Forecast
 from clef.inference.intervene import Intervention, intervene
 from clef.inference.queries import shifted
 from clef.training.trained import Trained
@@ -89,7 +90,8 @@ def forecast_with_doses(
 ) -> np.ndarray:
     """[P, V] as `edit` answers, except that an effect that cannot be estimated is scored as 0."""
     intervention = Intervention.giving(trained, histories, pairs, doses)
-    return intervene(trained, histories, untreated, intervention, unknown_effect=0)[0].value
+    variables = np.arange(len(histories.schema.variables))
+    return intervene(trained, histories, untreated, intervention, variables, True)[0].value
 
 
 def _answer(
@@ -103,7 +105,7 @@ def _answer(
     column = rows["column"].to_numpy()
     queries, query_of_row = _distinct(rows, ["subject", "start", "time"])
     pairs = _pairs(histories, queries)
-    untreated = forecast(trained, histories, pairs)
+    untreated = factual(trained, histories, pairs)
     estimate = untreated.value[query_of_row, column]
     if plans is not None:
         planned, planned_of_row = _distinct(rows, ["subject", "start", "time", "plan"])

@@ -71,9 +71,12 @@ class Scaling:
             anchors == -self.shift, np.nan, anchors + self.shift
         )
 
-    def rescale(self, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    def rescale(
+        self, values: np.ndarray, factors: np.ndarray, columns: Columns = EVERY
+    ) -> np.ndarray:
         """The values [Q, V] that `c * (last + shift) - shift` gives with c times the factors."""
-        scaled = np.maximum(factors * (values + self.shift) - self.shift, np.minimum(self.floor, 0))
+        shift, floor = self.shift[columns], np.minimum(self.floor[columns], 0)
+        scaled = np.maximum(factors * (values + shift) - shift, floor)
         return np.where(factors == 1, values, scaled)
 
 

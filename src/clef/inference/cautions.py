@@ -7,17 +7,18 @@ from dataclasses import astuple, dataclass
 from operator import add
 
 import numpy as np
-import polars as pl
 
+from clef.effects.arms import GIVEN, WITHHELD
 from clef.effects.differences import Differences
 from clef.effects.format1 import CONVERTED
 from clef.effects.responses import Obstacle
-from clef.effects.verdicts import Verdict
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.schema import Schema
 from clef.inference.events import Event
+from clef.inference.intervals import Interval
 from clef.inference.intervene import Intervention
+from clef.inference.schedule import Schedule
 from clef.model.copula import Timing
 from clef.options import Mode
 from clef.training.trained import Trained
@@ -112,6 +113,46 @@ def effect_cautions(
                 yield f"The effect of {name!r} on {_listed(named)} cannot be estimated: {reason}."
 
 
+def stacking_cautions(trained: Trained, schema: Schema, schedule: Schedule) -> Iterator[str]:
+    """About fixed doses that come on top of more than training subjects had in such a time."""
+    dosing, (doses, change, _) = trained.dosing, schedule.course
+    if dosing is None or not (change == GIVEN).any():
+        return
+    given = doses.take(change == GIVEN)
+    room = dosing.room(doses.take((change != WITHHELD) & np.isin(doses.code, given.code)), given)
+    for code in np.unique(given.code[(room < 0).any(0)]).tolist():
+        excess = -room[:, given.code == code]
+        most = dosing.most_stacked[dosing.dosed_codes == code][0]
+        window = (excess.max(1) / most).argmax()
+        subjects = len(np.unique(given.owner[given.code == code][(excess > 0).any(0)]))
+        yield (
+            (f"For {subjects:,} subjects, doses" if len(schedule.start) > 1 else "Doses")
+            + f" of {schema.vocabulary.table['code'][code]!r} stack up to "
+            f"{most[window] + excess[window].max():.2g} times the usual one within "
+            f"{dosing.windows[window]:.3g}{schema.clock.unit}. Hardly any training subject had "
+            f"over {most[window]:.2g}, so the effect is an extrapolation."
+        )
+
+
+def range_cautions(
+    schema: Schema,
+    variables: np.ndarray,
+    factual: np.ndarray,
+    edited: np.ndarray,
+    schedule: Schedule,
+) -> Iterator[str]:
+    """About doses that take a forecast [Q, V] past every value in training."""
+    low, high = schema.support.seen_low[variables], schema.support.seen_high[variables]
+    is_past = (edited < np.minimum(low, factual)) | (edited > np.maximum(high, factual))
+    is_past[:, np.isin(variables, [factor.variable for factor in schedule.factors])] = False
+    if is_past.any() and not schema.representation.has_scores:
+        names = [schema.variables[variable] for variable in variables[is_past.any(0)]]
+        yield (
+            f"At {is_past.any(1).sum():,} of {len(edited):,} queries, the edits take "
+            f"{_listed(names)} past every value in training. Do not rely on those answers."
+        )
+
+
 def event_cautions(
     schema: Schema, event: Event, timing: Timing, chance: np.ndarray
 ) -> Iterator[str]:
@@ -140,15 +181,16 @@ def event_cautions(
             )
 
 
-def undetected_cautions(summary: pl.DataFrame, variables: list[str]) -> Iterator[str]:
-    """From an edit's summary: a chance that moves may be moved by noise alone."""
-    is_noise = (pl.col("verdict") == Verdict.NOT_DETECTED).all() & (pl.col("difference") != 0).any()
-    rows = summary.filter(pl.col("variable").is_in(variables))
-    found = rows.group_by("plan", "variable", maintain_order=True).agg(is_noise.alias("is_noise"))
-    for plan, variable, _ in found.filter("is_noise").rows():
+def undetected_cautions(
+    plan: str, interval: Interval, names: list[str], is_asked: np.ndarray
+) -> Iterator[str]:
+    """A chance that moves may be moved by noise alone."""
+    lower, upper = interval
+    is_noise = ((lower <= 0) & (upper >= 0)).all(0) & (lower != upper).any(0)
+    for column in np.flatnonzero(is_noise & is_asked):
         yield (
-            f"No effect of {plan!r} on {variable} is detected, so a change in its chances may be "
-            "noise. `edit` gives the effect's interval."
+            f"No effect of {plan!r} on {names[column]} is detected, so a change in its chances may "
+            "be noise. `edit` gives the effect's interval."
         )
 
 

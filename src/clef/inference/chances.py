@@ -44,7 +44,9 @@ def chances(
     for start, stop in zip(starts, [*starts[1:], count], strict=False):
         part = timing.take(slice(start, stop))
         so_far = np.zeros((stop - start, PATHS), dtype=bool)
-        paths = copula.paths(part, variables, lambda _, turn, width: _noise(seed, turn, width))
+        paths = copula.paths(
+            part, variables, lambda _, turn, width: even_normals(seed, turn, width)
+        )
         for turn, (rows, scores) in enumerate(paths):
             happens = _happens(event, limits, scores, start + rows)
             before = so_far[rows - 1] & bool(turn)
@@ -86,7 +88,7 @@ def _accumulated(chance: np.ndarray, is_new: np.ndarray, firsts: np.ndarray) -> 
 
 
 @lru_cache(64)
-def _noise(seed: int, turn: int, width: int) -> np.ndarray:
+def even_normals(seed: int, turn: int, width: int) -> np.ndarray:
     """Sobol points, far more even than random ones. Every subject and arm shares them."""
     rng = np.random.default_rng([seed, turn])
     engine = torch.quasirandom.SobolEngine(PARTS * width, True, int(rng.integers(2**31)))

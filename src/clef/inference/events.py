@@ -83,8 +83,9 @@ class Event:
         def holds(comparison: Comparison) -> np.ndarray:
             column = np.searchsorted(self.variables, comparison.variable)
             threshold = comparison.threshold(last[..., column])
-            margin = tie(threshold)
-            return comparison.holds(values[..., column], threshold - margin, threshold + margin)
+            margin, own = tie(threshold), values[..., column]
+            is_known = ~np.isnan(own) & ~np.isnan(threshold)
+            return comparison.holds(own, threshold - margin, threshold + margin) & is_known
 
         return self.combine(holds)
 

@@ -13,8 +13,9 @@ from clef.inference.inputs import variable_index
 from clef.inference.request import Request, most_measured
 from clef.inference.schedule import Schedule
 from clef.plots.cells import plot_paths
+from clef.plots.doses import plot_doses
 from clef.plots.risk import plot_chances
-from clef.plots.style import shortened
+from clef.plots.style import shortened, with_unit
 from clef.plots.trajectory import (
     MOST_PANELS,
     USUAL_PANELS,
@@ -117,6 +118,22 @@ def risk_figure(request: Request, rows: pl.DataFrame, subject: int | str | None)
     name = request.ids[_subject_index(request, subject)]
     own = rows.filter(pl.col("subject_id") == name).drop("at").rename({"time": "x"})
     return plot_chances(own, f"Subject {shortened(str(name), 60)}", time_label(own.schema["x"], {}))
+
+
+def dose_figure(
+    request: Request,
+    rows: pl.DataFrame,
+    subject: int | str | None,
+    code: str,
+    unit: str | None,
+    target: str,
+) -> Figure:
+    """`rows` is the table of `dose`, with each query's label `at`."""
+    title = f"{len(request.ids):,} subjects"
+    if subject is not None or len(request.ids) == 1:
+        name = request.ids[_subject_index(request, subject)]
+        rows, title = rows.filter(subject_id=name), f"Subject {shortened(str(name), 60)}"
+    return plot_doses(rows, title, with_unit(shortened(code, 36), unit), target)
 
 
 def paths_figure(request: Request, arms: Mapping[str, Forecast]) -> Figure:

@@ -12,7 +12,8 @@ from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.scaling import Scaling
-from clef.inference.forecast import Forecast, forecast
+from clef.inference.factual import factual_levels, shifted
+from clef.inference.forecast import Forecast
 from clef.training.trained import Trained
 
 
@@ -41,49 +42,30 @@ class Intervention(NamedTuple):
 def intervene(
     trained: Trained,
     histories: Histories,
-    factual: Forecast,
+    before: Forecast,
     intervention: Intervention,
-    unknown_effect: float = np.nan,
+    variables: np.ndarray,
+    is_scored: bool = False,
 ) -> tuple[Forecast, Differences]:
-    """The forecast with the doses' estimated effects added, and those effects.
+    """A forecast of these variables with the doses' estimated effects added, and those effects.
 
-    `unknown_effect` stands in for an effect that cannot be estimated.
+    Where it `is_scored`, only its median counts, and an effect that cannot be estimated is 0.
     """
-    course, queries, origins, _ = intervention
-    expected = partial(_factual_values, trained, histories, intervention)
-    effects = differences(trained.effects, histories, origins, course, queries, expected)
-    if not effects.codes:
-        return factual, effects
-    schema, change = histories.schema, np.nan_to_num(effects.mean, nan=unknown_effect)
-    floor, ceiling = (
-        np.minimum(schema.scaling.floor, 0),
-        schema.representation.ceiling(schema.scaling),
+    course, queries, origins, cutoffs = intervention
+    levels = factual_levels(trained, histories, origins, cutoffs, variables)
+    effects = differences(
+        trained.effects, histories, origins, course, queries, levels, variables, not is_scored
     )
-
-    def move(before: np.ndarray) -> np.ndarray:
-        # Quantiles may lie past a bound already, which is how they hold a point mass.
-        return np.clip(before + change, np.minimum(before, floor), np.maximum(before, ceiling))
-
-    return factual.moved(move), effects
+    if not effects.codes:
+        return before, effects
+    change = np.nan_to_num(effects.mean) if is_scored else effects.mean
+    return shifted(before, change, effects.deviation, histories.schema, variables), effects
 
 
-def scale_concepts(scaling: Scaling, before: Forecast, factors: np.ndarray) -> Forecast:
+def scale_concepts(
+    scaling: Scaling, before: Forecast, factors: np.ndarray, variables: np.ndarray
+) -> Forecast:
     """The forecast with its concepts multiplied by the factors [Q, V]."""
     if (factors == 1).all():
         return before
-    return before.moved(partial(scaling.rescale, factors=factors))
-
-
-def _factual_values(
-    trained: Trained,
-    histories: Histories,
-    intervention: Intervention,
-    owners: np.ndarray,
-    times: np.ndarray,
-) -> np.ndarray:
-    """The values at which later doses are given, on which their effects may depend."""
-    origins, cutoffs = intervention.origins[owners], intervention.cutoffs[owners]
-    asked = np.column_stack([origins, times, np.minimum(times, cutoffs)])
-    distinct, place = np.unique(asked, axis=0, return_inverse=True)
-    pairs = Pairs(distinct[:, 0].astype(np.int64), distinct[:, 1], distinct[:, 2])
-    return forecast(trained, histories, pairs).value[place]
+    return before.moved(partial(scaling.rescale, factors=factors, columns=variables))

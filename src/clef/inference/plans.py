@@ -11,6 +11,18 @@ from clef.errors import ClefError
 from clef.inference.queries import TimeLike
 
 _DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IGNORECASE)
+_KEYWORD = r"(?=\s+(?:when|every|if|from)\b|$)"
+_RULE_PARTS = (
+    (r"give\b", "'give'."),
+    (rf"\s+(?!when\b)([^@=\s][^@=]*?)(?=\s*[@=]|{_KEYWORD})", "a code."),
+    (r"(?!\s*@)", "'when'. For a later start, end the rule with 'from TIME'."),
+    (rf"(?:\s*=\s*([\d.].*?){_KEYWORD}|(?!\s*=))", "a dose after the '=', such as 2 or 40mEq."),
+    (r"\s+when\b", "'when'."),
+    (r"\s+(?!every\b)(\S.*?)(?=\s+every\b|$)", "an event, such as glucose>180."),
+    (r"\s+every\b", "'every' and the time between checks."),
+    (r"\s+(?!from\b)(\S.*?)(?=\s+from\b|$)", "the time between checks."),
+    (r"(?:\s+from\s+(\S.*))?$", "'from' and the time of the first check."),
+)
 
 
 @dataclass(frozen=True)
@@ -97,12 +109,59 @@ class Scale:
         return f"scale {self.variable}{_suffix(self.at)}={self.factor:g}"
 
 
-Edit = Give | Withhold | Scale
+@dataclass(frozen=True)
+class Rule:
+    """Give a code whenever an event, such as `"potassium<3.5"`, holds at a check.
+
+    The checks are `every` so long apart, from `at` or else from the last measurement.
+    """
+
+    code: str
+    when: str
+    every: TimeLike
+    dose: float | str | None = None
+    at: TimeLike | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.when, str):
+            raise ClefError("Write a rule's event as text, such as 'potassium<3.5'.")
+        _ = self.give  # which checks the dose
+
+    @property
+    def give(self) -> Give:
+        return Give(self.code, self.at, self.dose)
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        text, place, parts = text.strip(), 0, []
+        for pattern, expected in _RULE_PARTS:
+            if not (found := re.compile(pattern, re.IGNORECASE).match(text, place)):
+                indent = " " * (len(text) - len(text[place:].lstrip()))
+                raise ClefError(
+                    f"Can't read this rule.\n  {text}\n  {indent}^ Expected {expected}\n"
+                    "Write, for example, 'give insulin=2 when glucose>180 every 4'."
+                )
+            parts += found.groups()
+            place = found.end()
+        code, dose, when, every, at = parts
+        return cls(code, when, every, dose and _number(dose), at)
+
+    def __str__(self) -> str:
+        dose = "" if self.dose is None else "={:g}{}".format(*self.give.measure)
+        start = "" if self.at is None else f" from {self.at}"
+        return f"give {self.code}{dose} when {self.when} every {self.every}{start}"
+
+
+Edit = Give | Withhold | Scale | Rule
 Plan = str | Edit | Iterable[Edit]
-KINDS: dict[str, type[Edit]] = {"give": Give, "withhold": Withhold, "scale": Scale}
+KINDS: dict[str, type[Edit]] = {"give": Give, "withhold": Withhold, "scale": Scale, "rule": Rule}
 
 
-def edits_of(kind: str, given: Edit | str | Iterable[Edit | str]) -> list[Edit]:
+def shared_edits(**by_kind: Edit | str | Iterable[Edit | str]) -> list[Edit]:
+    return [edit for kind, given in by_kind.items() for edit in _edits_of(kind, given)]
+
+
+def _edits_of(kind: str, given: Edit | str | Iterable[Edit | str]) -> list[Edit]:
     """One edit or several of a kind, each an object or written as on the command line."""
     if isinstance(given, dict):
         raise ClefError(f"Write {kind} as a list of clef.{KINDS[kind].__name__}, not as a dict.")
@@ -114,7 +173,10 @@ def parse_plan(text: str) -> list[Edit]:
     """Edits with semicolons between them: `give insulin@+0=10; withhold dextrose`."""
     edits = []
     for part in filter(None, map(str.strip, text.split(";"))):
-        worded = re.fullmatch(rf"({'|'.join(KINDS)})\s+(.+)", part, re.IGNORECASE)
+        if re.match(r"give\b.*\s(when|every|if)\b", part, re.IGNORECASE) and not _is_timed(part):
+            edits.append(Rule.parse(part))
+            continue
+        worded = re.fullmatch(r"(give|withhold|scale)\s+(.+)", part, re.IGNORECASE)
         if not worded:
             raise ClefError(
                 f"Can't read {part!r} as an edit. Start it with give, withhold or scale, as in "
@@ -138,6 +200,11 @@ def named_plans(
 
 def plan_name(edits: list[Edit]) -> str:
     return "; ".join(map(str, edits)) or "no edit"
+
+
+def _is_timed(text: str) -> bool:
+    """Whether it ends as a fixed dose does, like a code whose own name has a rule's words."""
+    return bool(re.search(r"@(?!.*\s(when|every|if)\b)", text, re.IGNORECASE))
 
 
 def _edits_in(plan: Plan) -> list[Edit]:

@@ -191,8 +191,8 @@ def listed_times(
     return subject, np.concatenate(times), pl.Series([str(t).strip() for t in listed]).gather(which)
 
 
-def read_lag(time: TimeLike, clock: Clock) -> float:
-    """A time after a dose, written as `+6` or just `6`."""
+def read_lag(time: TimeLike, clock: Clock, rule: str | None = None) -> float:
+    """A time after a dose, or between the checks of a rule, written as `+6` or just `6`."""
     counted = time if isinstance(time, timedelta) else "+" + str(time).strip().removeprefix("+")
     dtype = pl.Datetime("us") if clock is Clock.TIMESTAMP else pl.Float64()
     try:
@@ -201,6 +201,11 @@ def read_lag(time: TimeLike, clock: Clock) -> float:
         lag = None
     if not (lag and lag.relative and lag.amount > 0):
         example = "6h,24h,3d" if clock is Clock.TIMESTAMP else "6,24"
+        if rule:
+            raise ClefError(
+                f"In {rule!r}, can't read {str(time)!r} as the time between checks. This run "
+                f"counts time in {clock}s: write, for example, 'every {example.split(',')[0]}'."
+            )
         raise ClefError(
             f"Can't read {str(time)!r} as a time after a dose. Write, for example, --at {example}."
         )

@@ -2,34 +2,35 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from clef import limits
-from clef.effects.arms import EffectQueries
 from clef.effects.format1 import CONVERTED
 from clef.effects.table import EffectTable, effect_table, usual_lags
+from clef.effects.verdicts import DETECTED
 from clef.errors import ClefError
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
-from clef.inference.cautions import OutOfRange, effect_cautions, event_cautions, undetected_cautions
-from clef.inference.chances import Chances, chances
+from clef.inference.cautions import OutOfRange, event_cautions, undetected_cautions
+from clef.inference.chances import chances
+from clef.inference.dose_finding import DoseChoice, effect_verdicts, unestablished_cautions
 from clef.inference.events import Event
 from clef.inference.forecast import forecast
 from clef.inference.inputs import variable_index
-from clef.inference.intervals import Interval
-from clef.inference.intervene import Intervention, intervene, scale_concepts
-from clef.inference.plans import Edit
+from clef.inference.plans import Edit, Give
 from clef.inference.queries import TimeLike, read_lag, read_times
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
 from clef.inference.risks import Risk
-from clef.inference.rollout import roll_out
 from clef.inference.samples import require_whole_number, sample_paths
 from clef.inference.schedule import Schedule, new_codes
+from clef.inference.targets import Target, time_in_range
+from clef.inference.usage import PlanUsage
+from clef.inference.what_if import Arm, WhatIf
 from clef.model.copula import Timing
-from clef.model.distribution import Distribution
 from clef.training.trained import Trained
 
 
@@ -69,33 +70,35 @@ def risk(
     require_whole_number(seed, "--seed", 0)
     if not events:
         raise ClefError("No event was given. Ask about one, as in --event 'potassium<3.5'.")
-    variables, arms = np.unique(np.concatenate([event.variables for event in events])), {}
+    variables = np.unique(np.concatenate([event.variables for event in events]))
+    arms: dict[str, Arm] = {}
     if plans or rollout:
-        edited = edit(trained, request, plans or {"no edit": []}, only, rollout, seed, whole=True)
-        histories, pairs, cautions = edited.histories, edited.pairs, edited.cautions
-        cautions += undetected_cautions(edited.summary, [schema.variables[v] for v in variables])
-        factual = edited.factual.distribution(schema)
-        arms = {name: edited.arms[name].distribution(schema) for name in plans}
+        what_if, schedules = _what_if(trained, request, plans or {"no edit": []}, only, seed)
+        what_if = what_if.asking(events, None if rollout else variables, schedules.values())
+        factual, arms, cautions = what_if.compare(schedules, rollout)
+        names = [schema.variables[variable] for variable in what_if.variables]
+        for plan, arm in arms.items():
+            is_asked = np.isin(what_if.variables, variables)
+            cautions += undetected_cautions(plan, arm.interval, names, is_asked)
+        found, timings = what_if.chances(factual), what_if.timings
+        request, arms = what_if.request, arms if plans else {}
     else:
         limits.require_memory(len(request.time), len(variables), arms=3)
         histories, pairs = _under_usual_care(request)
-        found = forecast(trained, histories, pairs, variables, whole=True)
-        factual = found.distribution(schema, variables)
-        out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
-        cautions = [*request.cautions, *out_of_range.cautions(schema)]
-    timings = [Timing.of(histories, pairs, event.variables) for event in events]
-
-    def by_event(distribution: Distribution) -> list[Chances]:
-        return [
+        usual = forecast(trained, histories, pairs, variables, whole=True)
+        distribution = usual.distribution(schema, variables)
+        timings = [Timing.of(histories, pairs, event.variables) for event in events]
+        found = [
             chances(event, distribution.only(event.variables), timing, copula, seed)
             for event, timing in zip(events, timings, strict=True)
         ]
-
-    found_chances = by_event(factual)
-    for event, timing, each in zip(events, timings, found_chances, strict=True):
+        out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
+        cautions = [*request.cautions, *out_of_range.cautions(schema)]
+    for event, timing, each in zip(events, timings, found, strict=True):
         cautions += event_cautions(schema, event, timing, each.chance)
-    edited_chances = {name: by_event(arm) for name, arm in arms.items()}
-    return Risk(request, events, found_chances, edited_chances, cautions)
+    edited = {plan: arm.chances for plan, arm in arms.items()}
+    usage = PlanUsage(request, {plan: arm.usage for plan, arm in arms.items()})
+    return Risk(request, events, found, edited, usage, list(dict.fromkeys(cautions)))
 
 
 def edit(
@@ -105,60 +108,62 @@ def edit(
     only: Iterable[str] = (),
     rollout: bool = False,
     seed: int = 0,
-    whole: bool = False,
+    targets: Sequence[Target] = (),
 ) -> Edited:
     """All plans share one factual arm, which ignores measurements after the earliest edit.
 
-    With `whole`, each arm keeps its whole distribution.
+    Time in range is that in the `targets` or, with none, that for which a rule would not fire.
     """
     require_whole_number(seed, "--seed", 0)
-    copies = (1 + len(plans)) * (3 if whole else 1)
-    limits.require_memory(len(request.time), len(request.schema.variables), copies)
-    every_edit = [edit for edits in plans.values() for edit in edits]
-    vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
-    request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
-    schema, subject, time = request.schema, request.subject, request.time
-    columns = [variable_index(name, schema.variables, "--only") for name in only]
-    editable = np.isin(np.arange(len(schema.variables)), columns) | (not columns)
-
-    histories, scaling = Histories.of(request.trajectories, schema), schema.scaling
-    schedules = {name: Schedule.of(edits, request, histories) for name, edits in plans.items()}
-    start = np.minimum.reduce([schedule.start for schedule in schedules.values()])
-    last_shared = histories.last_rows(np.arange(len(start)), start)
-    pairs = Pairs(np.minimum(histories.origins(subject, time), last_shared[subject]), time, time)
-    scaling_plans = [name for name, schedule in schedules.items() if rollout and schedule.factors]
-    if rollout:
-        fed_back = [schedules[name].factors_at(request, once=True) for name in scaling_plans]
-        factual, *rolled = roll_out(trained, request, start, fed_back, editable, seed, whole)
-    else:
-        factual, rolled = forecast(trained, histories, pairs, whole=whole), []
-    out_of_range = OutOfRange.of(histories, pairs, trained.options.mode)
-    cautions = [*request.cautions, *out_of_range.cautions(schema)]
-
-    queries = EffectQueries(subject, time, request.groups.of_query)
-    no_cutoffs = np.full(len(start), np.inf)
-    arms, intervals = {}, {}
-    for name, schedule in schedules.items():
-        factors = schedule.factors_at(request, once=rollout)
-        untreated = rolled[scaling_plans.index(name)] if name in scaling_plans else factual
-        intervention = Intervention(schedule.course, queries, last_shared, no_cutoffs)
-        treated, differences = intervene(trained, histories, untreated, intervention)
-
-        # Elsewhere the edited arm is a copy of the factual one, so that they are exactly equal.
-        is_edited = editable & (time > schedule.start[subject])[:, None]
-        arms[name] = scale_concepts(scaling, treated, factors).where(is_edited, factual)
-        scaled = None
-        if schedule.factors:
-            scaled = np.where(
-                is_edited, scaling.rescale(untreated.value, factors) - factual.value, 0
-            )
-        intervals[name] = Interval.of(request.groups, scaled, differences, factors, editable)
-        cautions += schedule.cautions
-        cautions += effect_cautions(trained, histories, intervention, differences, editable)
-    cautions = list(dict.fromkeys(cautions))
+    what_if, schedules = _what_if(trained, request, plans, only, seed)
+    triggers = {rule.event.text: rule.event for each in schedules.values() for rule in each.rules}
+    events = [target.event for target in targets] or list(triggers.values())
+    if events:
+        trained.require_copula("--target" if targets else "A rule")
+    what_if = what_if.asking(events, None, schedules.values())
+    factual, arms, cautions = what_if.compare(schedules, rollout)
+    by_plan = {plan: arm.chances for plan, arm in arms.items()}
+    is_later = request.time > what_if.start[request.subject]
     return Edited(
-        request, histories, pairs, factual, arms, intervals, schedules, editable, cautions
+        what_if.request,
+        factual,
+        {plan: arm.forecast for plan, arm in arms.items()},
+        {plan: arm.interval for plan, arm in arms.items()},
+        schedules,
+        PlanUsage(what_if.request, {plan: arm.usage for plan, arm in arms.items()}),
+        time_in_range(request, is_later, events, not targets, what_if.chances(factual), by_plan),
+        what_if.editable,
+        cautions,
     )
+
+
+def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseChoice:
+    """Each dose is given at the last measurement before the subject's first query."""
+    trained.require_copula("`dose`")
+    assert trained.dosing
+    row = request.schema.vocabulary.find(code)
+    known = request.schema.vocabulary.table.row(row, named=True)
+    sizes: list[Any] = trained.dosing.sizes_of(row).tolist() or [None]
+    typed = [size and f"{size}{known['unit'] or ''}" for size in sizes]
+    plans: dict[str, list[Edit]] = {str(size): [Give(code, dose=size)] for size in typed}
+    what_if, schedules = _what_if(trained, request, plans, (), seed=0)
+    variables, schema = np.array([target.variable]), what_if.request.schema
+    what_if = replace(what_if, variables=variables, whole=True)
+    factual, arms, cautions = what_if.compare(schedules, rollout=False)
+    forecasts = [factual, *(arm.forecast for arm in arms.values())]
+    found = np.column_stack(
+        [target.chance(arm.distribution(schema, variables)) for arm in forecasts]
+    )
+
+    lags = request.time - what_if.start[request.subject]
+    verdicts = effect_verdicts(trained.effects, schema, row, target.variable, lags)
+    timing = Timing.of(what_if.histories, what_if.pairs, variables)
+    cautions += event_cautions(schema, target.event, timing, found[:, 0])
+    name = schema.variables[target.variable]
+    cautions += unestablished_cautions(request, verdicts, known["code"], name)
+    doses = np.array([0, *(size or known["dose"] or 1 for size in sizes)], dtype=float)
+    unit, is_established = known["unit"] if known["dose"] else "dose", np.isin(verdicts, DETECTED)
+    return DoseChoice(request, known["code"], unit, target, doses, found, is_established, cautions)
 
 
 def effects(
@@ -189,6 +194,25 @@ def effects(
     cautions = [CONVERTED] if fitted.is_converted else []
     cautions += [reading for code in codes for reading in schema.vocabulary.name_cautions(code)]
     return EffectTable(table, is_whole_grid, list(dict.fromkeys(cautions)), fitted, schema)
+
+
+def _what_if(
+    trained: Trained,
+    request: Request,
+    plans: Mapping[str, list[Edit]],
+    only: Iterable[str],
+    seed: int,
+) -> tuple[WhatIf, dict[str, Schedule]]:
+    every_edit = [edit for edits in plans.values() for edit in edits]
+    vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
+    request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
+    schema, variables = request.schema, np.arange(len(request.schema.variables))
+    columns = [variable_index(name, schema.variables, "--only") for name in only]
+    editable = np.isin(variables, columns) | (not columns)
+    histories = Histories.of(request.trajectories, schema)
+    schedules = {name: Schedule.of(edits, request, histories) for name, edits in plans.items()}
+    start = np.minimum.reduce([schedule.start for schedule in schedules.values()])
+    return WhatIf(trained, request, histories, start, variables, editable, seed=seed), schedules
 
 
 def _under_usual_care(request: Request) -> tuple[Histories, Pairs]:

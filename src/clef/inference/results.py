@@ -1,7 +1,7 @@
 """What `predict` and `edit` return: tables, cautions and pictures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,13 @@ import polars as pl
 
 from clef.cells.annotated import as_anndata
 from clef.effects.verdicts import DETECTED, Verdict, verdicts
-from clef.features.batches import Pairs
-from clef.features.histories import Histories
+from clef.features.doses import Doses
 from clef.inference.cautions import OutOfRange
 from clef.inference.forecast import Forecast
 from clef.inference.intervals import Interval
 from clef.inference.request import Request
 from clef.inference.schedule import Schedule
+from clef.inference.usage import PlanUsage
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,12 +93,12 @@ class Prediction:
 @dataclass(frozen=True, repr=False)
 class Edited:
     request: Request
-    histories: Histories
-    pairs: Pairs
     factual: Forecast
     arms: dict[str, Forecast]  # by plan
     intervals: dict[str, Interval]
     schedules: dict[str, Schedule]
+    usage: PlanUsage  # the doses that each plan gives
+    time_in_range: pl.DataFrame  # plan, range, factual, edited
     editable: np.ndarray  # [V] false for a variable that `only` keeps at the factual
     cautions: list[str]
 
@@ -204,8 +204,12 @@ class Edited:
         """The extras are the `outcomes` and `units` of `subject_figure`."""
         from clef.inference.figures import subject_figure
 
+        schedules = {
+            plan: replace(each, given=Doses.joined([each.given, self.usage.plans[plan].likely]))
+            for plan, each in self.schedules.items()
+        }
         return subject_figure(
-            self.request, self.factual, self.arms, self.schedules, subject, variables, **extras
+            self.request, self.factual, self.arms, schedules, subject, variables, **extras
         )
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ import polars as pl
 from clef.inference.chances import Chances
 from clef.inference.events import Event
 from clef.inference.request import Request
+from clef.inference.usage import PlanUsage
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +23,7 @@ class Risk:
     events: Sequence[Event]
     factual: Sequence[Chances]  # by event
     arms: Mapping[str, Sequence[Chances]]  # by plan; none without edits
+    usage: PlanUsage
     cautions: list[str]
 
     @cached_property

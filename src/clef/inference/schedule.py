@@ -11,9 +11,12 @@ from clef.effects.arms import Course
 from clef.errors import ClefError
 from clef.features.doses import Doses
 from clef.features.histories import Histories
+from clef.inference.events import Event
 from clef.inference.inputs import variable_index
-from clef.inference.plans import Edit, Give, Scale, Withhold
+from clef.inference.plans import Edit, Give, Rule, Scale, Withhold
+from clef.inference.queries import read_lag
 from clef.inference.request import Request
+from clef.inference.rules import TimedRule
 from clef.tables.units import conversion
 
 LIKELY_UNIT_SLIP = 50  # times the usual dose, or that share of it
@@ -33,6 +36,8 @@ class Schedule:
     factors: list[Factor]
     start: np.ndarray  # [N] each subject's earliest edit; infinite where there is none
     cautions: list[str]
+    rules: list[TimedRule]
+    fixed_doses: list[tuple[str, int, float]]  # each one's edit, code, and dose or NaN
 
     @classmethod
     def of(cls, edits: list[Edit], request: Request, histories: Histories) -> "Schedule":
@@ -43,7 +48,7 @@ class Schedule:
             np.isfinite(default_start), default_start, np.nextafter(first_query, -np.inf)
         )
 
-        given, factors, cautions = [], [], []
+        given, factors, cautions, rules, fixed_doses = [], [], [], [], []
         start, withheld = np.full(len(subjects), np.inf), np.zeros(len(histories.codes), bool)
         owners, times = histories.conditions.owners, histories.conditions.times
         for edit in edits:
@@ -63,16 +68,27 @@ class Schedule:
                         f"'{edit}' changes nothing: no subject has that code from then on."
                     )
                 continue
-            dose, dose_cautions = _dose(edit, schema.vocabulary.table.row(code, named=True))
+            known = schema.vocabulary.table.row(code, named=True)
+            dose, dose_cautions = _dose(edit, known)
             cautions.extend(dose_cautions)
             _, amount = schema.vocabulary.encode(
                 schema.vocabulary.table["code"][[code]], np.array([dose])
             )
+            if np.isnan(dose) and known["dose"]:
+                dose = float(f"{known['dose']:.7g}")
+            if isinstance(edit, Rule):
+                event = Event.parse(edit.when, schema.variables)
+                every = read_lag(edit.every, schema.clock, str(edit))
+                rules.append(TimedRule(str(edit), event, code, float(amount[0]), dose, at, every))
+                continue
+            fixed_doses.append((str(edit), code, dose))
             ones = np.ones_like(subjects)
             given.append(Doses(subjects, at, code * ones, amount * ones))
         recorded, added = Doses.recorded(histories), Doses.joined(given)
         course = Course.of(recorded, withheld, added.as_usually_given(schema))
-        return cls(added, recorded.take(withheld), course, factors, start, cautions)
+        return cls(
+            added, recorded.take(withheld), course, factors, start, cautions, rules, fixed_doses
+        )
 
     def factors_at(self, request: Request, once: bool) -> np.ndarray:
         """[Q, V] each concept's factor: at every query after its time, or only at the first."""
@@ -92,15 +108,16 @@ def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
     vocabulary = request.schema.vocabulary
     named = [
         (e.code, e.description)
-        for e in edits
+        for e in (edit.give if isinstance(edit, Rule) else edit for edit in edits)
         if isinstance(e, Give) and vocabulary.is_new(e.code, e.description)
     ]
     return pl.DataFrame(named, {"code": pl.String, "description": pl.String}, orient="row")
 
 
-def _dose(edit: Give, known: dict[str, Any]) -> tuple[float, list[str]]:
+def _dose(edit: Give | Rule, known: dict[str, Any]) -> tuple[float, list[str]]:
     """The dose in the code's own unit, or NaN for the usual one. Also any caution."""
-    (dose, typed_unit), usual, unit = edit.measure, known["dose"], known["unit"]
+    dose, typed_unit = (edit.give if isinstance(edit, Rule) else edit).measure
+    usual, unit = known["dose"], known["unit"]
     if not dose:
         return np.nan if dose is None else 0.0, []
     if usual is None:

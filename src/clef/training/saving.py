@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors.torch import load
 from torch import Tensor
 
+from clef.effects.dosing import Dosing
 from clef.effects.estimate import estimate_effects
 from clef.effects.recipients import Recipients
 from clef.effects.records import Cohort
@@ -20,6 +21,7 @@ from clef.training.datamodule import TrajectoryDataModule
 from clef.training.dependence import fit_copula
 from clef.training.trained import FORMAT_VERSION, Trained
 from clef.training.trainer import FORECASTER
+from clef.training.untreated import fit_untreated
 from clef.training.weights import stored_forecaster
 
 log = logging.getLogger(__name__)
@@ -69,14 +71,22 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
     if schema.vocabulary.table.height:
         log.info("Estimating effects.")
     cohort = Cohort(dataset, schema)
+    stretch = calibrate(forecaster, data.held_out(TARGETS), len(schema.variables))
+    sample = [records.histories for records in cohort.sample]
+    untreated, effects = fit_untreated(
+        forecaster, stretch, estimate_effects(cohort), sample, schema
+    )
+    shards = (shard.load() for shard in dataset.shards("train"))
     Trained(
         schema,
         options,
         forecaster,
-        estimate_effects(cohort),
-        calibrate(forecaster, data.held_out(TARGETS), len(schema.variables)),
+        effects,
+        stretch,
         fit_copula(forecaster, data.held_out_histories()),
         Recipients.of((records.histories for records in cohort), schema),
         dataset.path.resolve(),
         dataset.fingerprint,
+        untreated,
+        Dosing.of(effects.codes, (records.histories for records in cohort), shards, schema),
     ).write(folder)

@@ -1,8 +1,9 @@
 """Everything that a fit learns, and its folder on disk: safetensors, JSON and Parquet."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from safetensors.torch import load, save
 from clef.cells.format1 import effects_on_genes
 from clef.cells.programmes import Programmes
 from clef.effects import format1
+from clef.effects.dosing import Dosing
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
 from clef.errors import ClefError
@@ -24,6 +26,7 @@ from clef.model.copula import Copula
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
 from clef.model.spread import KNOTS
+from clef.model.untreated import Untreated
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
 from clef.training.format2 import widened
@@ -50,6 +53,8 @@ class Trained:
     recipients: Recipients
     dataset: Path  # where the training data was: only `evaluate` looks there
     fingerprint: str
+    untreated: Untreated | None = None  # these two came with the copula
+    dosing: Dosing | None = None
 
     def require_copula(self, question: str) -> Copula:
         if self.copula is None:
@@ -62,6 +67,8 @@ class Trained:
     def write(self, folder: Path) -> None:
         copula = self.require_copula("Saving a run")
         arrays = {"stretch": self.stretch, **asdict(copula), **asdict(self.recipients)}
+        for part in filter(None, (self.untreated, self.dosing)):
+            arrays |= asdict(part)
         tensors = self.forecaster.state_dict(prefix=FORECASTER) | {
             name: torch.tensor(a).contiguous() for name, a in arrays.items()
         }
@@ -112,6 +119,7 @@ class Trained:
             else:
                 effects, count = Effects.read(folder / EFFECTS), arrays["count"]
             recipients = Recipients(count, arrays["low"], arrays["high"])
+            untreated, dosing = (_stored(kind, arrays) for kind in (Untreated, Dosing))
             source = Path(manifest["dataset"]), manifest["fingerprint"]
         except ClefError:
             raise
@@ -128,4 +136,11 @@ class Trained:
             raise ClefError(
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error
-        return cls(schema, options, forecaster, effects, stretch, copula, recipients, *source)
+        learnt = forecaster, effects, stretch, copula, recipients
+        return cls(schema, options, *learnt, *source, untreated, dosing)
+
+
+def _stored(kind: type, arrays: dict[str, np.ndarray]) -> Any:
+    """None where the run's format had no such arrays."""
+    names = [field.name for field in fields(kind)]
+    return kind(*(arrays[name] for name in names)) if names[0] in arrays else None
