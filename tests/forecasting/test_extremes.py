@@ -33,7 +33,7 @@ def test_a_lone_extreme_value_widens_the_forecast_to_cover_a_slip_and_a_crisis(s
     assert found["mean"] > 2.5
     assert "1 values of magnesium lie far outside" in found["cautions"][0]
     low = after(steady, urine=[66, 90, 0])
-    assert low["lower"] <= 0 and low["upper"] > 80
+    assert low["lower"] == 0 and low["upper"] > 80
 
 
 def test_the_next_value_settles_it(steady):

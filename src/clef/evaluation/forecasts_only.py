@@ -5,8 +5,8 @@ import numpy as np
 from clef.datasets.dataset import Dataset
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
-from clef.model.spread import KNOTS
 from clef.options import Accelerator, Options
+from clef.training.calibration import Calibration
 from clef.training.datamodule import TrajectoryDataModule
 from clef.training.hardware import Hardware
 from clef.training.module import ForecastModule
@@ -28,7 +28,7 @@ def fit_forecasts(
         data.options,
         model.forecaster.cpu().eval(),
         Effects.of([]),
-        np.ones((2, KNOTS, len(schema.variables))),
+        Calibration.even(np.ones(len(schema.variables))),
         None,
         Recipients.of([], schema),
         dataset.path,

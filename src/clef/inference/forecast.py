@@ -10,10 +10,10 @@ import torch
 from clef.features.batches import Pairs, make_batch, window_starts
 from clef.features.histories import Histories
 from clef.features.schema import Schema
+from clef.features.summaries import Feature
 from clef.inference.crises import crises
 from clef.model.distribution import SCORES, Distribution, with_crisis
 from clef.model.memory import reuse_freed_memory
-from clef.model.spread import KNOTS
 from clef.training.trained import Trained
 
 TARGETS_A_BATCH = 14_000
@@ -95,11 +95,13 @@ def _distribution(
 ) -> Distribution:
     scaling, support, shape = trained.schema.scaling, trained.schema.support, (-1, len(variables))
     pair, column = np.divmod(np.arange(len(pairs.times) * len(variables)), len(variables))
-    found = trained.forecaster(make_batch(histories, pairs, pair, variables[column]))
-    stretch = (trained.stretch * scaling.change)[:, :, None, variables].astype(np.float32)
-    distances = found.spread.unflatten(2, shape).numpy() * stretch
-    for knot in range(1, KNOTS):  # each was stretched by itself
-        np.maximum(distances[:, knot - 1], distances[:, knot], out=distances[:, knot])
+    batch = make_batch(histories, pairs, pair, variables[column])
+    found = trained.forecaster(batch)
+    distances = found.spread.unflatten(2, shape).numpy()
+    distances *= scaling.change[variables].astype(np.float32)
+    trained.calibration.apply(
+        distances, batch.summary[:, Feature.LEVEL].view(shape).numpy(), variables
+    )
     median = found.level.mean(0).view(1, *shape).numpy()
     levels = np.concatenate([median - distances[0, ::-1], median, median + distances[1]])
     quantiles = scaling.unbend(support.reined_in(levels, scaling, variables), variables)

@@ -105,6 +105,8 @@ class TrajectoryDataModule(LightningDataModule):
         if self._has_programmes:
             again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
             schema = replace(schema, representation=Programmes.fit(again, schema.scaling))
+        if self._options.from_run:
+            schema = replace(schema, pace=Transfer.of(self._options.from_run, schema).pace())
         return replace(schema, columns=dataset.columns)
 
     @cached_property

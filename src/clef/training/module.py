@@ -1,5 +1,6 @@
 """The LightningModule: the forecaster's loss, its optimiser, and when to stop."""
 
+from collections import defaultdict
 from copy import deepcopy
 from itertools import count
 from math import inf
@@ -21,8 +22,9 @@ from clef.model.memory import reuse_freed_memory
 from clef.model.spread import pinball_loss
 from clef.options import Head
 from clef.training.datamodule import TrajectoryDataModule
-from clef.training.optimiser import Optimiser, hidden_matrices
+from clef.training.optimiser import Optimiser, is_hidden_matrix
 from clef.training.rounds import ROUND
+from clef.training.transfer import share_of_rate
 from clef.training.validation import RelativeMAE
 from clef.training.weights import new_forecaster
 
@@ -58,7 +60,7 @@ class ForecastModule(LightningModule):
         super().__init__()
         schema, self.options = data.schema, data.options
         self.scaling, self.batches_a_pass = schema.scaling, data.batches_a_pass
-        self.is_large = data.training_steps >= FEWEST_FOR_ORTHOGONAL_STEPS
+        self.training_steps = data.training_steps
         self.forecaster = new_forecaster(schema, self.options)
         if data.transfer:
             data.transfer.start(self.forecaster)
@@ -76,26 +78,12 @@ class ForecastModule(LightningModule):
         return [WeightAveraging(use_buffers=False, multi_avg_fn=_average), self.early_stopping]
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        curves, options = self.forecaster.conditions.responses.own, self.options
-        matrices = (
-            hidden_matrices(self.forecaster) if self.is_large and not options.programmes else []
-        )
-        rest = [
-            w for w in self.parameters() if all(w is not other for other in [curves, *matrices])
-        ]
-        groups: list[dict[str, Any]] = [
-            {
-                "params": [curves],
-                "lr": RESPONSE_RATE,
-                "weight_decay": 0.0,
-                "betas": (0.9, 0.99),
-                "eps": 1e-12,
-            },
-            {"params": rest},
-            {"params": matrices, "orthogonal": True},
-        ]
+        options = self.options
         optimiser = Optimiser(
-            groups, options.learning_rate, weight_decay=options.weight_decay, fused=True
+            self._parameter_groups(),
+            options.learning_rate,
+            weight_decay=options.weight_decay,
+            fused=True,
         )
         assert options.max_steps
         steps = self.trainer.max_steps if self.trainer.max_steps > 0 else options.max_steps
@@ -178,6 +166,21 @@ class ForecastModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.plateau_factor, self.best_score, self.best_weights = checkpoint["progress"]
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """The response curves, then the other weights by their rate and kind of step."""
+        curves, options = self.forecaster.conditions.responses.own, self.options
+        is_large = self.training_steps >= FEWEST_FOR_ORTHOGONAL_STEPS and not options.programmes
+        alike = defaultdict(list)
+        for name, weight in self.forecaster.named_parameters():
+            if weight is not curves:
+                share = share_of_rate(name, self.training_steps) if options.from_run else 1
+                alike[share, is_large and is_hidden_matrix(name, weight)].append(weight)
+        adam = {"lr": RESPONSE_RATE, "weight_decay": 0.0, "betas": (0.9, 0.99), "eps": 1e-12}
+        return [{"params": [curves], **adam}] + [
+            {"params": weights, "lr": share * options.learning_rate, "orthogonal": orthogonal}
+            for (share, orthogonal), weights in alike.items()
+        ]
 
     def _loss_weights(self, examples: Examples, forecast: Tensor) -> Tensor:
         """[N] what each error costs in own units, halfway from the last value to the forecast.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which takes singular values near 1
@@ -13,12 +13,8 @@ ITERATIONS = 5
 ELEMENTWISE = {"identity", "adapter", "present", "output", "emit", "shape"}
 
 
-def hidden_matrices(network: nn.Module) -> list[Tensor]:
-    return [
-        weight
-        for name, weight in network.named_parameters()
-        if name.endswith("weight") and weight.ndim > 1 and ELEMENTWISE.isdisjoint(name.split("."))
-    ]
+def is_hidden_matrix(name: str, weight: Tensor) -> bool:
+    return name.endswith("weight") and weight.ndim > 1 and ELEMENTWISE.isdisjoint(name.split("."))
 
 
 class Optimiser(torch.optim.AdamW):

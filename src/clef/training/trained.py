@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import torch
 from safetensors import SafetensorError
@@ -23,9 +22,9 @@ from clef.features.vocabulary import Vocabulary, with_every_column
 from clef.model.copula import Copula
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
-from clef.model.spread import KNOTS
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
+from clef.training.calibration import Calibration
 from clef.training.format2 import widened
 from clef.training.weights import stored_forecaster
 
@@ -45,7 +44,7 @@ class Trained:
     options: Options
     forecaster: Forecaster
     effects: Effects
-    stretch: np.ndarray  # [2, KNOTS, V] calibrates the forecaster's spread
+    calibration: Calibration
     copula: Copula | None  # before format 3, a run learnt a median and an interval alone
     recipients: Recipients
     dataset: Path  # where the training data was: only `evaluate` looks there
@@ -61,7 +60,7 @@ class Trained:
 
     def write(self, folder: Path) -> None:
         copula = self.require_copula("Saving a run")
-        arrays = {"stretch": self.stretch, **asdict(copula), **asdict(self.recipients)}
+        arrays = asdict(self.calibration) | asdict(copula) | asdict(self.recipients)
         tensors = self.forecaster.state_dict(prefix=FORECASTER) | {
             name: torch.tensor(a).contiguous() for name, a in arrays.items()
         }
@@ -101,9 +100,10 @@ class Trained:
             }
             if manifest["format_version"] < 3:
                 weights, copula = widened(weights, schema, options), None
-                stretch = np.tile(arrays["stretch"], (2, KNOTS, 1))
+                calibration = Calibration.even(arrays["stretch"])
             else:
-                stretch, copula = arrays["stretch"], Copula(arrays["shares"], arrays["loadings"])
+                calibration = Calibration(arrays["stretch"], arrays["at_edges"])
+                copula = Copula(arrays["shares"], arrays["loadings"])
             forecaster = stored_forecaster(schema, options, weights)
             if manifest["format_version"] == 1:
                 on_genes = partial(effects_on_genes, programmes, schema, arrays)
@@ -128,4 +128,4 @@ class Trained:
             raise ClefError(
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error
-        return cls(schema, options, forecaster, effects, stretch, copula, recipients, *source)
+        return cls(schema, options, forecaster, effects, calibration, copula, recipients, *source)
