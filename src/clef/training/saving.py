@@ -71,10 +71,10 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
     if schema.vocabulary.table.height:
         log.info("Estimating effects.")
     cohort = Cohort(dataset, schema)
-    stretch = calibrate(forecaster, data.held_out(TARGETS), len(schema.variables))
+    calibration = calibrate(forecaster, data.held_out(TARGETS), len(schema.variables))
     sample = [records.histories for records in cohort.sample]
     untreated, effects = fit_untreated(
-        forecaster, stretch, estimate_effects(cohort), sample, schema
+        forecaster, calibration.stretch, estimate_effects(cohort), sample, schema
     )
     shards = (shard.load() for shard in dataset.shards("train"))
     Trained(
@@ -82,7 +82,7 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
         options,
         forecaster,
         effects,
-        stretch,
+        calibration,
         fit_copula(forecaster, data.held_out_histories()),
         Recipients.of((records.histories for records in cohort), schema),
         dataset.path.resolve(),
