@@ -39,7 +39,9 @@ def glucose_rule(work: Workspace) -> Records:
     asked = cohorts.read("glucose-monitor/questions")
     truth = asked.pop("truth").filter(pl.col("time").is_in(TIMES)).sort("time")
     means, highs = (
-        truth.with_columns(value).pivot("plan", index="time", values="glucose", aggregate_function="mean")
+        truth.with_columns(value).pivot(
+            "plan", index="time", values="glucose", aggregate_function="mean"
+        )
         for value in (pl.col("glucose"), pl.col("glucose") > HIGH)
     )
     effect = run.edit(at=TIMES, rule=GLUCOSE_RULE, **asked).summary["difference"]
@@ -71,14 +73,19 @@ def untreated_levels(work: Workspace) -> Records:
     told = replace(run, trained=replace(run.trained, untreated=None))
     for lab in ("glucose", "lactate", "potassium", "wbc"):
         stays = Stays.drawn(lab, hours=24, count=400, seed=1)
-        true, asked = np.median(np.exp(stays.untreated[:, -1]), axis=1), {"at": "+24", **stays.tables}
+        true, asked = (
+            np.median(np.exp(stays.untreated[:, -1]), axis=1),
+            {"at": "+24", **stays.tables},
+        )
         answers = {
             "factual": run.edit(**asked).table.filter(variable=lab)["factual"],
             "told": told.edit(**asked).table.filter(variable=lab)["factual"],
             "usual": run.predict(**asked).table.filter(variable=lab)["value"],
         }
         misses = {name: values.to_numpy() - true for name, values in answers.items()}
-        yield {"lab": lab} | {name: [miss.mean(), np.abs(miss).mean()] for name, miss in misses.items()}
+        yield {"lab": lab} | {
+            name: [miss.mean(), np.abs(miss).mean()] for name, miss in misses.items()
+        }
 
 
 def tumour_protocols(work: Workspace) -> Records:
@@ -98,7 +105,10 @@ def compare(
     table = run.edit(at=f"+{horizon}", plans=plans, **truth.tables).table.filter(variable=variable)
     untreated = truth.under(once(protocols[0].code, 0, variable))[:, horizon]
     for protocol in [None, *protocols]:
-        arm, rows = "edited" if protocol else "factual", table.filter(plan=str(protocol or protocols[0]))
+        arm, rows = (
+            "edited" if protocol else "factual",
+            table.filter(plan=str(protocol or protocols[0])),
+        )
         true = truth.under(protocol)[:, horizon] if protocol else untreated
         lower, upper = rows[f"{arm}_lower", f"{arm}_upper"].to_numpy().T[..., None]
         # As `edit` has it: the untreated median, plus the expected change.

@@ -18,6 +18,18 @@ class Blips(NamedTuple):
     last_decision: np.ndarray  # [N] the last row that any of the doses was decided on, or -1
 
 
+def evidence_until(effects: Effects, histories: Histories, origins: np.ndarray) -> np.ndarray:
+    """[N] the cutoff that tells a forecast of no established dose from each origin on.
+
+    Other conditions at that very time are evidence, unless they came with such a dose.
+    """
+    doses, began = Doses.recorded(histories), histories.rows.times[origins]
+    doses = doses.take(np.isin(doses.code, effects.established_codes))
+    timeline, owner = doses.timeline(len(histories.statics)), histories.owners[origins]
+    after = np.nextafter(began, np.inf)
+    return np.where(timeline.search(owner, after) > timeline.search(owner, began), began, after)
+
+
 def blips(
     effects: Effects,
     variable: int,

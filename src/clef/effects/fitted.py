@@ -98,6 +98,10 @@ class Effects:
         """By variable. They include those that have modifiers."""
         return self._by_variable(pl.col("is_established"))
 
+    @cached_property
+    def established_codes(self) -> list[int]:
+        return self.table.filter("is_established")["code"].unique().sort().to_list()
+
     def _by_variable(self, wanted: pl.Expr) -> dict[int, list[Response]]:
         by_variable: dict[int, list[Response]] = {}
         for response in map(_from_row, self.table.filter(wanted).iter_rows(named=True)):

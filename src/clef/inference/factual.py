@@ -1,6 +1,6 @@
 """The factual arm of a what-if: the future under the listed conditions, and no others.
 
-Conditions up to the last measurement were decided on a history that the forecaster sees, so they
+Conditions before the last measurement were decided on a history that the forecaster sees, so they
 are evidence. What was or was not given later would betray measurements that it has not seen, so
 later conditions are actions: their established effects are added to the untreated future.
 """
@@ -13,6 +13,7 @@ import numpy as np
 
 from clef.datasets.trajectories import ranges
 from clef.effects.arms import GIVEN, KEPT, Arms, Course, EffectQueries, Levels
+from clef.effects.blips import evidence_until
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
@@ -122,7 +123,7 @@ def effect_bounds(schema: Schema, variables: np.ndarray) -> tuple[np.ndarray, np
 def _untreated(
     trained: Trained, histories: Histories, pairs: Pairs, variables: np.ndarray, whole: bool
 ) -> Forecast:
-    """With no dose after the last measurement.
+    """With no established dose from the last measurement on.
 
     Where no code has an established effect, that is the forecast for usual care.
     """
@@ -137,7 +138,8 @@ def _untreated(
         for array, part in zip(found, others, strict=True):
             array[..., ~is_treated] = part
     if (treated := variables[is_treated]).size:
-        undosed = Pairs(pairs.origins, pairs.times, cutoffs)
+        until = evidence_until(trained.effects, histories, pairs.origins)
+        undosed = Pairs(pairs.origins, pairs.times, np.minimum(cutoffs, until))
         told = forecast(trained, histories, undosed, treated, True).distribution(schema, treated)
         levels, last = (schema.scaling.to_levels(a, treated) for a in (told.quantiles, told.last))
         deviation = ((levels[UPPER] - levels[LOWER]) / (2 * SCORES[UPPER])).clip(1e-6)
@@ -164,7 +166,6 @@ def _listed(
     since = conditions.search(subjects, began - trained.effects.memory)
     own, listed = ranges(since, conditions.search(subjects, until))
     doses = Doses.recorded(histories).take(listed)._replace(owner=own)
-    course = Course(doses, np.where(doses.time > began[own], GIVEN, KEPT), np.ones(len(own)))
-    codes = [r.curve.code for found in trained.effects.established.values() for r in found]
+    course = Course(doses, np.where(doses.time >= began[own], GIVEN, KEPT), np.ones(len(own)))
     queries = EffectQueries(owner, pairs.times, np.zeros_like(owner))
-    return origins, course.take(np.isin(doses.code, codes)), queries
+    return origins, course.take(np.isin(doses.code, trained.effects.established_codes)), queries

@@ -160,10 +160,10 @@ class WhatIf:
         shown = self.editable & np.isin(np.arange(len(self.editable)), columns)
         cautions = [
             *schedule.cautions,
+            *range_cautions(request.schema, columns, unedited.value, arm.value, schedule),
             *effect_cautions(self.trained, self.histories, self._doing(course), effects, shown),
             *stacking_cautions(self.trained, request.schema, schedule),
             *usage.cautions(request.schema),
-            *range_cautions(request.schema, columns, unedited.value, arm.value, schedule),
         ]
         return Arm(arm, interval, found, usage, cautions)
 

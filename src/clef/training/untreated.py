@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from clef.effects.blips import blips
+from clef.effects.blips import blips, evidence_until
 from clef.effects.curves import interpolation
 from clef.effects.fitted import Effects
 from clef.features.batches import WINDOW, Pairs, make_batch
@@ -79,12 +79,12 @@ def _sampled(
     parts: Sequence[Histories],
     at_doses: bool,
 ) -> dict[int, Sample]:
-    """By variable, from any histories, with the doses after their last rows.
+    """By variable, from any histories, with the doses from their last rows on.
 
     Or `at_doses`, from those on which a dose was decided, up to the next decision to give one.
     """
     rng, total, subjects = np.random.default_rng(0), sum(len(p.owners) for p in parts), 0
-    codes = [r.curve.code for responses in effects.established.values() for r in responses]
+    codes = effects.established_codes
     found: dict[int, list[Sample]] = defaultdict(list)
     for histories in parts if codes else ():
         rows, doses = histories.followed(), Doses.recorded(histories)
@@ -97,8 +97,8 @@ def _sampled(
             origins = rows[start : start + ORIGINS_A_BATCH].repeat(TARGETS_AN_ORIGIN)
             ahead = room_ahead(histories, origins, WINDOW) * rng.random(len(origins)) ** 2
             origins, targets = np.unique([origins, later_rows(histories, origins, ahead)], axis=1)
-            began, times = histories.rows.times[[origins, targets]]
-            pairs = Pairs(origins, times, began if at_doses else np.nextafter(began, np.inf))
+            cutoffs = evidence_until(effects, histories, origins)
+            pairs = Pairs(origins, histories.rows.times[targets], cutoffs)
             for variable, sample, is_decided in _beside_forecasts(
                 forecaster, stretch, effects, histories, pairs, targets
             ):
