@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from clef_cli.console import percent, print_table, significant
+from clef_cli.console import Figure, percent, print_table, significant
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,7 +21,7 @@ def print_usage(usage: "PlanUsage") -> None:
         (
             (
                 plan if plan == edit else f"{plan}: {edit}",
-                percent(any_dose),
+                Figure("all") if any_dose == 1 else percent(any_dose),
                 *map(significant, sums),
                 unit,
             )

@@ -14,6 +14,7 @@ import clef_recipes
 from clef import limits, seqcf
 from clef.effects.table import EffectTable
 from clef.evaluation.evaluate import Evaluation
+from clef.inference.dose_finding import DoseChoice
 from clef.inference.results import Edited, Prediction
 from clef.outputs import read_manifest
 
@@ -26,6 +27,7 @@ OWNERS = PACKAGES | {
     "run": clef.Run,
     "forecast": Prediction,
     "edited": Edited,
+    "choice": DoseChoice,
     "effects": EffectTable,
     "scores": Evaluation,
     "fitted": seqcf.FittedStudy,

@@ -105,10 +105,14 @@ class Modifiers:
             totals = terms.cumsum(0)
             return totals[last] - totals[first]
 
-        evidence = so_far(expected**2) + NO_EVIDENCE
+        # Solved for together, or a poor response to one code would count against the others.
+        gram = so_far(expected[:, :, None] * expected[:, None])
+        gram += NO_EVIDENCE * np.eye(len(self.codes))
         drift = so_far(unexplained) / np.maximum(last - first, 1)[:, None]
-        found[known, :, 0] = so_far(expected * unexplained) / evidence
-        found[known, :, 1] = drift * NO_EVIDENCE / evidence
+        found[known, :, 0] = np.linalg.solve(gram, so_far(expected * unexplained)[..., None])[
+            ..., 0
+        ]
+        found[known, :, 1] = drift * NO_EVIDENCE / gram.diagonal(axis1=1, axis2=2)
         found[known, :, 2] = (last == first)[:, None]
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 

@@ -118,7 +118,7 @@ def stacking_cautions(trained: Trained, schema: Schema, schedule: Schedule) -> I
     dosing, (doses, change, _) = trained.dosing, schedule.course
     if dosing is None or not (change == GIVEN).any():
         return
-    given = doses.take(change == GIVEN)
+    given, count = doses.take(change == GIVEN), len(schedule.start)
     room = dosing.room(doses.take((change != WITHHELD) & np.isin(doses.code, given.code)), given)
     for code in np.unique(given.code[(room < 0).any(0)]).tolist():
         excess = -room[:, given.code == code]
@@ -126,7 +126,7 @@ def stacking_cautions(trained: Trained, schema: Schema, schedule: Schedule) -> I
         window = (excess.max(1) / most).argmax()
         subjects = len(np.unique(given.owner[given.code == code][(excess > 0).any(0)]))
         yield (
-            (f"For {subjects:,} subjects, doses" if len(schedule.start) > 1 else "Doses")
+            (f"For {subjects:,} of {count:,} subjects, doses" if count > 1 else "Doses")
             + f" of {schema.vocabulary.table['code'][code]!r} stack up to "
             f"{most[window] + excess[window].max():.2g} times the usual one within "
             f"{dosing.windows[window]:.3g}{schema.clock.unit}. Hardly any training subject had "
@@ -141,9 +141,11 @@ def range_cautions(
     edited: np.ndarray,
     schedule: Schedule,
 ) -> Iterator[str]:
-    """About doses that take a forecast [Q, V] past every value in training."""
+    """About doses that move a forecast [Q, V] by a typical change, and past all training values."""
     low, high = schema.support.seen_low[variables], schema.support.seen_high[variables]
+    before, after = (schema.scaling.to_levels(arm, variables) for arm in (factual, edited))
     is_past = (edited < np.minimum(low, factual)) | (edited > np.maximum(high, factual))
+    is_past &= np.abs(after - before) > schema.scaling.change[variables]
     is_past[:, np.isin(variables, [factor.variable for factor in schedule.factors])] = False
     if is_past.any() and not schema.representation.has_scores:
         names = [schema.variables[variable] for variable in variables[is_past.any(0)]]

@@ -78,13 +78,13 @@ class Usage:
 
     def cautions(self, schema: Schema) -> Iterator[str]:
         sums = self.rows.group_by("edit", "code", maintain_order=True).agg(
-            pl.sum("doses", "unlike", "stacked"), (pl.col("blind") > 0).sum()
+            pl.sum("doses", "unlike", "stacked"), (pl.col("blind") > 0).sum(), pl.len()
         )
-        for edit, code, doses, unlike, stacked, blind in sums.rows():
+        for edit, code, doses, unlike, stacked, blind, count in sums.rows():
             name = schema.vocabulary.table["code"][code]
             if blind:
                 yield (
-                    f"For {blind:,} subjects, {edit!r} would read a value that an effect which "
+                    f"For {blind:,} of {count:,} subjects, {edit!r} would read a value that an effect which "
                     "cannot be estimated may have moved. From then on there is no answer."
                 )
             if not doses:
@@ -128,5 +128,5 @@ class PlanUsage:
             pl.col(figures).fill_null(np.nan).sum() / len(self.request.ids)
         )
         shares = pl.col("unlike", "stacked") / pl.col("doses").clip(1e-12)
-        found = sums.with_columns(shares, pl.col("treated").clip(0, 1)).fill_nan(None)
+        found = sums.with_columns(shares, pl.col("treated").round(9)).fill_nan(None)
         return found.select(self.table.drop("subject_id").columns)

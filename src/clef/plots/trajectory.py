@@ -83,7 +83,8 @@ def plot_cohort(
     ticks = places.gather_every(ceil(places.height / (6 if has_short_labels else 2)))
     across = min(len(variables), 2 if len(variables) <= 8 else 4)
     span = np.ptp(places["x"].to_numpy()) or 1.0
-    with chart(ceil(len(variables) / across), across, (4.4, 2.9)) as (figure, axes):
+    size = (4.4, 2.9) if across > 1 else (6.4, 3.4 + 0.2 * len(styles))
+    with chart(ceil(len(variables) / across), across, size) as (figure, axes):
         for panel, name in zip(axes, variables, strict=False):
             panel.axhline(0, color=GREY, linewidth=0.9)
             for order, (plan, style) in enumerate(styles.items()):
