@@ -114,7 +114,7 @@ def _print_scores(title: str, heading: str, rows: list[tuple[str, dict[str, Any]
 def _print_events(events: "pl.DataFrame") -> None:
     print_table(
         "Events, under usual care",
-        ["event", "targets", "happened", "mean chance", "Brier", "Brier of a constant", "AUROC"],
+        ["event", "targets", "happened", "chance", "Brier", "constant", "AUROC"],
         (
             (
                 f"  {row['subgroup']}" if row.get("subgroup") else row["event"],

@@ -133,7 +133,7 @@ def test_a_joined_event_has_the_chance_of_the_bivariate_normal(correlation):
     either = stats.norm.cdf([-0.5, 0.3]).sum() - both
     for text, expected in [("a<-0.5 and b<0.3", both), ("a<-0.5 or b<0.3", either)]:
         found = joint_chances(text, [0.5, 0.5, 0, 0], [1.0], correlation)
-        assert found.chance[0] == pytest.approx(expected, abs=0.02)
+        assert found.chance[0] == pytest.approx(expected, abs=0.002)
 
 
 def test_the_chance_so_far_follows_how_errors_persist():

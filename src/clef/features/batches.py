@@ -55,7 +55,7 @@ class Batch(NamedTuple):
     steps: Steps
     exposure: Exposure
     origin_step: Tensor  # [O] the last step at or before each origin
-    origin_tokens: Tensor  # [O, token_width]
+    since_step: Tensor  # [O, token_width] how its token differs from that step's
     origin: Tensor  # [P]
     origin_time_index: Tensor  # [P]
     time_index: Tensor  # [P] of the target
@@ -110,10 +110,13 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
         times=np.append(times[timed], pairs.times),
         cutoffs=np.append(times[timed], pairs.cutoffs),
     )
-    read, token = np.unique(np.append(rows, origin_rows), return_inverse=True)
-    tokens = _tokens(histories, read)
+    origin_step = step_of[origin_rows] + to_batch[window]
+    later = np.flatnonzero(~histories.is_step[origin_rows])
+    tokens, newer = np.split(_tokens(histories, np.append(rows, origin_rows[later])), [len(rows)])
+    since_step = np.zeros((len(origin_rows), tokens.shape[1]), np.float32)
+    since_step[later] = newer - tokens[origin_step[later]]
     steps = Steps(
-        floats(tokens[token[: len(rows)]]),
+        floats(tokens),
         floats(histories.statics[histories.owners[rows]]),
         torch.from_numpy(np.arange((stops - starts).max()) < (stops - starts)[:, None]),
         integers(time_index[: len(rows)]),
@@ -121,8 +124,8 @@ def make_batch(histories: Histories, pairs: Pairs, pair: np.ndarray, variable: n
     return Batch(
         steps,
         exposure,
-        integers(step_of[origin_rows] + to_batch[window]),
-        floats(tokens[token[len(rows) :]]),
+        integers(origin_step),
+        floats(since_step),
         integers(origin),
         integers(time_index[place[: len(origin)]]),
         integers(time_index[len(timed) :]),

@@ -78,7 +78,9 @@ def draw_examples(
         asked = np.arange(1)
     pairs = _hide_treatment(histories, origins[asked], histories.rows.times[targets[asked]], rng)
     weight = weight[kept] / chance[kept]
-    examples = make_examples(histories, pairs, pair, variable[kept], value[kept], rng)
+    examples = make_examples(
+        histories, pairs, pair, variable[kept], value[kept], rng.random(len(kept))
+    )
     exposure = examples.batch.exposure._replace(recent=examples.batch.exposure.recent.merged())
     return examples._replace(
         batch=examples.batch._replace(exposure=exposure),
@@ -105,12 +107,13 @@ def make_examples(
     pair: np.ndarray,
     variable: np.ndarray,
     value: np.ndarray,
-    rng: np.random.Generator,
+    place: np.ndarray,
 ) -> Examples:
+    """`place` [N], from 0 to 1, is where each value lay among those that round to it."""
     scaling, support = histories.schema.scaling, histories.schema.support
     # A slip of a millionfold counts as a miss, but as no larger a one than any crisis.
     value = value.clip(support.outer_low[variable], support.outer_high[variable])
-    within_rounding = support.resolution[variable] * (rng.random(len(value)) - 0.5)
+    within_rounding = support.resolution[variable] * (place - 0.5)
     level, unrounded = (
         floats(scaling.to_levels(v, variable) + support.past_bounds(value, variable))
         for v in (value, value + within_rounding)

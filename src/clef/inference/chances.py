@@ -11,8 +11,10 @@ from clef.inference.events import Comparison, Event
 from clef.model.copula import PARTS, Copula, Timing
 from clef.model.distribution import Distribution
 
-PATHS = 1024
+PATHS, POINTS = 1024, 8192
 SUBJECTS_AT_ONCE = 32  # so that their paths stay in the processor's cache
+
+Limits = dict[Comparison, tuple[np.ndarray, np.ndarray]]  # normal scores [Q, 1] around a threshold
 
 
 class Chances(NamedTuple):
@@ -30,7 +32,7 @@ def chances(
     One comparison's chance is exact. The rest is counted on sampled paths, whose values need
     never be worked out: a threshold on a value is one on its normal score.
     """
-    variables, count = event.variables, len(timing.subject)
+    variables = event.variables
     last = np.where(timing.last > 0, distribution.last, np.nan)
     limits, is_unknown = {}, np.isnan(distribution.quantiles).any((0, 2))
     for each in event.comparisons:
@@ -38,36 +40,50 @@ def chances(
         is_unknown |= np.isnan(threshold[:, 0])
         limits[each] = distribution.only([each.variable]).scores_around(threshold)
 
-    chance, is_new = np.zeros(count), np.ones(count)
-    is_single, firsts = len(limits) == 1, np.flatnonzero(np.diff(timing.subject, prepend=-1))
-    starts = firsts[::SUBJECTS_AT_ONCE] if len(firsts) < count or not is_single else firsts[:0]
-    for start, stop in zip(starts, [*starts[1:], count], strict=False):
-        part = timing.take(slice(start, stop))
+    chance, firsts = (
+        _at_one_time(event, limits, copula, seed),
+        np.flatnonzero(np.diff(timing.subject, prepend=-1)),
+    )
+    chance[is_unknown] = np.nan
+    is_new = np.ones(len(chance))
+    starts = firsts[::SUBJECTS_AT_ONCE] if len(firsts) < len(chance) else firsts[:0]
+    for start, stop in zip(starts, [*starts[1:], len(chance)], strict=False):
         so_far = np.zeros((stop - start, PATHS), dtype=bool)
-        paths = copula.paths(part, variables, lambda _, turn, width: _noise(seed, turn, width))
+        paths = copula.paths(
+            timing.take(slice(start, stop)),
+            variables,
+            lambda _, turn, width: _normals(seed, turn, PARTS, width, PATHS),
+        )
         for turn, (rows, scores) in enumerate(paths):
             happens = _happens(event, limits, scores, start + rows)
             before = so_far[rows - 1] & bool(turn)
             so_far[rows], hits = before | happens, np.count_nonzero(happens, axis=1)
-            chance[start + rows] = hits / PATHS
             new = np.count_nonzero(happens & ~before, axis=1)
             is_new[start + rows] = np.where(hits, new / hits.clip(1), 1 - before.mean(1))
-    if is_single:
-        [(each, ends)] = limits.items()
+    return Chances(chance, _accumulated(chance, is_new, firsts))
+
+
+def _at_one_time(event: Event, limits: Limits, copula: Copula, seed: int) -> np.ndarray:
+    """[Q]. All queries are counted on the same points, so that a curve over time is smooth."""
+    (first, ends), *others = limits.items()
+    if not others:
         below, through = (ndtr(scores[:, 0]) for scores in ends)
         shares = {"<": below, "=": through - below, ">": 1 - through}
-        chance = np.sum([shares[sign] for sign in each.sign], axis=0)
-    chance[is_unknown] = np.nan
-    return Chances(chance, _accumulated(chance, is_new, firsts))
+        return np.sum([shares[sign] for sign in first.sign], axis=0)
+    count = len(event.variables)
+    scores = copula.at_one_time(event.variables) @ _normals(seed, 0, 1, count, POINTS)[0]
+    parts = np.array_split(np.arange(len(ends[0])), len(ends[0]) // SUBJECTS_AT_ONCE + 1)
+    hits = [np.count_nonzero(_happens(event, limits, scores, rows), axis=1) for rows in parts]
+    return np.concatenate(hits) / POINTS
 
 
 def _happens(
     event: Event,
-    limits: dict[Comparison, tuple[np.ndarray, np.ndarray]],
+    limits: Limits,
     scores: np.ndarray,
     rows: np.ndarray,
 ) -> np.ndarray:
-    """[n, S] on the paths [n, V, S] of these queries."""
+    """[n, S] at the scores [n or 1, V, S] of these queries."""
 
     def holds(each: Comparison) -> np.ndarray:
         own = scores[:, np.searchsorted(event.variables, each.variable)]
@@ -86,9 +102,11 @@ def _accumulated(chance: np.ndarray, is_new: np.ndarray, firsts: np.ndarray) -> 
 
 
 @lru_cache(64)
-def _noise(seed: int, turn: int, width: int) -> np.ndarray:
-    """Sobol points, far more even than random ones. Every subject and arm shares them."""
+def _normals(seed: int, turn: int, parts: int, width: int, count: int) -> np.ndarray:
+    """[1, parts, width, count] Sobol points, far more even than random ones. All subjects and arms
+    share them.
+    """
     rng = np.random.default_rng([seed, turn])
-    engine = torch.quasirandom.SobolEngine(PARTS * width, True, int(rng.integers(2**31)))
-    points = rng.permutation(engine.draw(PATHS).numpy()).clip(1e-6, 1 - 1e-6)
-    return np.ascontiguousarray(ndtri(points).T.reshape(1, PARTS, width, PATHS))
+    engine = torch.quasirandom.SobolEngine(parts * width, True, int(rng.integers(2**31)))
+    points = rng.permutation(engine.draw(count).numpy()).clip(1e-6, 1 - 1e-6)
+    return np.ascontiguousarray(ndtri(points).T.reshape(1, parts, width, count))

@@ -79,6 +79,13 @@ class Copula:
             goes_on = subject[rows + 1] == subject[rows]
             rows, state, turn = rows[goes_on] + 1, state[goes_on], turn + 1
 
+    def at_one_time(self, variables: np.ndarray) -> np.ndarray:
+        """[V, V] turns independent normals into the scores of one query."""
+        loadings, weights = self.loadings[variables], np.sqrt(self.shares[:, variables])
+        correlations = (loadings @ loadings.T) * (weights.T @ weights)
+        np.fill_diagonal(correlations, 1 + 1e-6)
+        return np.linalg.cholesky(correlations).astype(np.float32)
+
     def mixing(self, variables: np.ndarray) -> "Mixing":
         loadings = self.loadings[variables]
         alone = (1 - np.square(loadings).sum(1)).clip(0)

@@ -83,7 +83,7 @@ class Forecaster(nn.Module):
         # index_select sums its gradients in a fixed order, which plain indexing does not.
         h_x = self.encode_history(batch.steps, conditions).index_select(0, batch.origin_step)
         # Frequent variables may have been measured again since the encoder's last step.
-        h_x = h_x + self.present(self.dropout(batch.origin_tokens))
+        h_x = h_x + self.present(batch.since_step)
         h_x = h_x.index_select(0, batch.origin)  # [P, W]
         h_s = conditions.between(batch.origin_time_index, batch.time_index)
         unknown = describe_unknown(batch.unknown, batch.gap)

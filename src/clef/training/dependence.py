@@ -56,8 +56,10 @@ def _errors(
             origins, times = origins[history], histories.rows.times[targets]
             pairs = Pairs.under_usual_care(histories, origins, times, histories.rows.times[origins])
             pair, variable, value = measured_at(histories, targets)
+            # Alike along a path, or rounding would pass for noise between measurements.
+            place = rng.random((HISTORIES_A_BATCH, len(variables)))[history[pair], variable]
             above, spread = misses(
-                forecaster, make_examples(histories, pairs, pair, variable, value, rng)
+                forecaster, make_examples(histories, pairs, pair, variable, value, place)
             )
             sizes = np.full((len(targets), len(variables)), np.nan, np.float32)
             sizes[pair, variable] = above / np.where(above < 0, *spread[:, INTERVAL_KNOT])
