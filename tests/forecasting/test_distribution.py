@@ -70,6 +70,7 @@ def test_cover_is_nine_tenths_once_ties_are_shared_out():
     score = normals(14.5, 1, shape=(20_000, 1), resolution=1.0, highest=15.0, is_score=True)
     values = score.at(np.random.default_rng(0).normal(size=(1, 20_000, 1)))[0]
     assert score.share_inside_interval(values).mean() == pytest.approx(0.9, abs=0.01)
+    assert score.mean()[0, 0] == pytest.approx(values.mean(), abs=0.03)
     assert score.median_and_interval()[1:, 0, 0].tolist() == [13, 15]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, softmax
 
 from clef.features.scaling import TINY
 from clef.features.support import Support
@@ -21,12 +21,6 @@ LAST_SCORE = 4.5  # the outermost lines go on to here, a chance of 3 in a millio
 CRPS_QUANTILES = 64
 
 
-def _weights_of_mean() -> np.ndarray:
-    scores = np.linspace(-LAST_SCORE, LAST_SCORE, 9001)
-    hats = interpolate(np.eye(len(SCORES))[:, None], scores[:, None])
-    return np.average(hats, axis=0, weights=np.exp(-(scores**2) / 2))
-
-
 def interpolate(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The quantile function [knots, ...] at normal scores that broadcast with the rest."""
     place = scores.clip(-LAST_SCORE, LAST_SCORE) / SCORE_STEP + KNOTS
@@ -36,7 +30,11 @@ def interpolate(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return before + (after - before) * (place - knot[0])
 
 
-WEIGHTS_OF_MEAN = _weights_of_mean()
+# The mean is a sum over scores, a quarter of the way from knot to knot.
+_FINE_SCORES = np.arange(-LAST_SCORE, LAST_SCORE, SCORE_STEP / 4)
+_FINE_SCORES -= _FINE_SCORES.mean()
+_FINE_WEIGHTS = softmax(-(_FINE_SCORES**2) / 2)
+_TO_FINE = interpolate(np.eye(len(SCORES))[:, None], _FINE_SCORES[:, None])  # [fine, knots]
 
 
 def tie(values: np.ndarray) -> np.ndarray:
@@ -68,7 +66,9 @@ class Distribution:
         return Distribution(self.quantiles[:, rows], self.last[rows], self.support, self.variables)
 
     def only(self, variables: Sequence[int] | np.ndarray) -> "Distribution":
-        own = np.isin(self.variables, variables)
+        return self.take_columns(np.isin(self.variables, variables))
+
+    def take_columns(self, own: np.ndarray) -> "Distribution":
         quantiles, last = self.quantiles[..., own], self.last[:, own]
         return Distribution(quantiles, last, self.support, self.variables[own])
 
@@ -87,12 +87,20 @@ class Distribution:
         return found.clip(*self.bounds, out=found)
 
     def mean(self) -> np.ndarray:
-        return np.einsum("k,kqv->qv", WEIGHTS_OF_MEAN, self.quantiles.clip(*self.bounds))
+        """[Q, V]. Rounding evens out, except in a score's few values and at its bounds."""
+        mean = np.einsum("k,kqv->qv", _FINE_WEIGHTS @ _TO_FINE, self.quantiles.clip(*self.bounds))
+        if (is_score := self.support.is_score[self.variables]).any():
+            scores = self.take_columns(is_score)
+            values = scores.as_recorded(np.tensordot(_TO_FINE, scores.quantiles, 1))
+            mean[:, is_score] = np.tensordot(_FINE_WEIGHTS, values, 1)
+        return mean
+
+    def as_recorded(self, values: np.ndarray) -> np.ndarray:
+        return self.support.rounded(values, self.variables).clip(*self.bounds)
 
     def at(self, scores: np.ndarray) -> np.ndarray:
         """The values [S, Q, V] that would be recorded at normal scores of that shape."""
-        values = interpolate(self.quantiles[:, None], scores)
-        return self.support.rounded(values, self.variables).clip(*self.bounds)
+        return self.as_recorded(interpolate(self.quantiles[:, None], scores))
 
     def scores_around(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The normal scores of the chance of a smaller value [Q, V], and of one no larger."""

@@ -29,6 +29,9 @@ _HEADINGS = {
     "rmse": "RMSE",
     "r2": "R²",
     "coverage": "90% coverage",
+    "coverage_with_ties": "coverage, ties shared",
+    "crps": "CRPS",
+    "relative_crps": "relative CRPS",
     "no_change_rmse": "RMSE of no change",
     "e_value": "E-value",
     "variable_unit": "unit of the variable",
@@ -74,11 +77,14 @@ def _accuracy(page: Page, scores: Evaluation) -> None:
         "Relative MAE is the error over that of carrying the last value forward, averaged over "
         "variables: 1 is no better than that. VAR is a vector autoregression."
     )
-    columns = ["model", "relative_mae", "lower", "upper", "mae", "rmse", "r2", "coverage"]
-    page.table(
-        _headed(scores.summary.select(columns)),
-        "The 95% interval is from a bootstrap over subjects.",
-    )
+    columns = ["model", "relative_mae", "lower", "upper", "mae", "crps", "rmse", "r2", "coverage"]
+    caption = "The 95% interval is from a bootstrap over subjects."
+    models = scores.summary.select(columns)
+    if scores.usual_care is not None:
+        live = scores.usual_care.with_columns(model=pl.lit("clef, usual care")).select(columns)
+        models = pl.concat([models.head(1), live, models.slice(1)])
+        caption += " For usual care, Clef is not told of the treatment after its history."
+    page.table(_headed(models), caption)
     page.figure(scores.plot(), "Error and calibration, by variable and by horizon.")
     variables = scores.variables.filter(model="clef").drop("model")
     if scores.units:
@@ -139,8 +145,8 @@ def _effects(page: Page, trained: Trained) -> None:
 def _examples(page: Page, trained: Trained, sample: Excerpt, scores: Evaluation) -> None:
     page.heading("Example subjects")
     page.paragraph(
-        "Drawn at random, and forecast as they were scored. These are individual records, so share "
-        "this page as you would the data."
+        "Drawn at random, and forecast from the steps that they were scored from. These are "
+        "individual records, so share this page as you would the data."
     )
     step = pl.col("time").rank("dense").over("subject_id")
     queries = sample.events.filter(step > scores.warmup).select("subject_id", "time").unique()

@@ -22,7 +22,7 @@ MOST_VALUES = 3_000_000
 ROWS_APART = (1, 2, 3, 5, 8, 12, 17)
 PRIOR_PAIRS = 100  # a variable with this many takes half its shares from the others
 PRIOR_ROWS = 20  # two variables measured together this often keep half their correlation
-MOST_FACTORS = 32
+MOST_PAIRED, MOST_FACTORS = 256, 32  # more variables are correlated through this many factors
 
 
 class Errors(NamedTuple):
@@ -109,7 +109,7 @@ def _loadings(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
     is_known, scores = np.isfinite(scores).astype(np.float32), np.nan_to_num(scores, copy=False)
-    if scores.shape[1] > 2 * MOST_FACTORS:  # as with genes, which are all measured at once
+    if scores.shape[1] > MOST_PAIRED:  # as with genes, which are all measured at once
         _, sizes, axes = randomized_svd(scores, MOST_FACTORS, random_state=0)
         return axes.T * sizes / np.sqrt(is_known.sum(0) + PRIOR_ROWS)[:, None]
     squares = np.square(scores).T @ is_known + PRIOR_ROWS
