@@ -11,7 +11,7 @@ from harness.workspace import Workspace
 from inputs import glucose_grid as grid
 from peers import g_formula
 
-SUBJECTS, RESAMPLES, SEEDS = 1000, 50, range(3)
+SUBJECTS, RESAMPLES, SEEDS = 1000, 20, range(3)
 THRESHOLDS = (np.inf, 220, 180, 150, 120, 90)  # the first is no treatment
 
 

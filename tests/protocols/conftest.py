@@ -1,7 +1,5 @@
 """A ward whose equations are known, so that any protocol's truth can be simulated."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import polars as pl
 import pytest

@@ -24,11 +24,11 @@ from clef.effects.lookup import CodeEffects, look_up
 from clef.features.batches import Pairs
 from clef.features.doses import Doses
 from clef.features.histories import Histories
-from clef.inference.chances import PATHS, even_normals
+from clef.inference.chances import PATHS, shared_noise
 from clef.inference.events import Event
 from clef.inference.factual import effect_bounds
 from clef.inference.rules import Decisions, TimedRule
-from clef.model.copula import PARTS, Timing
+from clef.model.copula import Timing
 from clef.model.distribution import LOWER, SCORES, UPPER, Distribution, interpolate
 from clef.training.trained import Trained
 
@@ -171,7 +171,7 @@ class _Walk:
         for rows, scores in protocol.trained.require_copula("A rule").paths(
             protocol.timing.take(self.rows),
             self.variables,
-            lambda _, turn, width: even_normals(protocol.seed, turn, width),
+            shared_noise(protocol.seed),
         ):
             found[rows] = interpolate(quantiles[:, rows, :, None], scores)
         found[self._is_real] = self.last[self.points.owners[self._is_real], :, None]
@@ -257,8 +257,8 @@ class _Walk:
     def _effect_noise(self, code: int, column: int) -> np.ndarray:
         """[2, S] normal scores of each path's own response, and of the effect's error."""
         turn = EFFECT_TURNS + [each.code for each in self.protocol.ruled].index(code)
-        width = len(self.variables)
-        return even_normals(self.protocol.seed, turn, width).reshape(PARTS, width, -1)[:2, column]
+        noise = shared_noise(self.protocol.seed)
+        return noise(self.doses.owner, turn, len(self.variables))[0, :2, column]
 
     def _bounded(
         self, unruled: np.ndarray, change: np.ndarray, columns: list[int] | slice = slice(None)

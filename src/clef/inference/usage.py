@@ -84,8 +84,8 @@ class Usage:
             name = schema.vocabulary.table["code"][code]
             if blind:
                 yield (
-                    f"For {blind:,} of {count:,} subjects, {edit!r} would read a value that an effect which "
-                    "cannot be estimated may have moved. From then on there is no answer."
+                    f"For {blind:,} of {count:,} subjects, {edit!r} would read a value that an "
+                    "unknown effect may have moved. From then on there is no answer."
                 )
             if not doses:
                 yield f"{edit!r} never fires, so it changes nothing."
