@@ -63,7 +63,8 @@ class Contingent(NamedTuple):
         shape = (len(points.times), len(levels))
         unknown = _sparse(np.ones((~is_known).sum()), point[~is_known], dose[~is_known], shape)
 
-        nearby, room, probes = [], [], [None]
+        nearby, room = [], []
+        probes: list[np.ndarray | None] = [None]
         if is_modified:
             modifiers = effects.modifiers(variable)
             own = modifiers.own_responses(histories, rows)

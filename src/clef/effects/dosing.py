@@ -55,7 +55,7 @@ class Dosing:
         if codes:
             given = pl.concat(map(_counted, trajectories)).partition_by("code", as_dict=True)
         for slot, name in enumerate(schema.vocabulary.table["code"].gather(known)):
-            found = _sizes(given[(name,)]) if (name,) in given else []
+            found = _sizes(given[(name,)]) if (name,) in given else np.empty(0)
             sizes[slot, : len(found)] = found
         return cls(known, windows, most[:, 0].clip(1), sizes)
 

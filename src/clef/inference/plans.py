@@ -133,7 +133,8 @@ class Rule:
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
-        text, place, parts = text.strip(), 0, []
+        text, place = text.strip(), 0
+        parts: list[Any] = []
         for pattern, expected in _RULE_PARTS:
             if not (found := re.compile(pattern, re.IGNORECASE).match(text, place)):
                 indent = " " * (len(text) - len(text[place:].lstrip()))
@@ -171,7 +172,7 @@ def _edits_of(kind: str, given: Edit | str | Iterable[Edit | str]) -> list[Edit]
 
 def parse_plan(text: str) -> list[Edit]:
     """Edits with semicolons between them: `give insulin@+0=10; withhold dextrose`."""
-    edits = []
+    edits: list[Edit] = []
     for part in filter(None, map(str.strip, text.split(";"))):
         if re.match(r"give\b.*\s(when|every|if)\b", part, re.IGNORECASE) and not _is_timed(part):
             edits.append(Rule.parse(part))

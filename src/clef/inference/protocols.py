@@ -70,8 +70,11 @@ class Protocol:
         found = Outcome(
             np.zeros((3, *self.factors.shape)),
             np.zeros((len(self.events), 2, len(points.times))),
-            *np.zeros((4, checks)),
-            np.zeros(checks, dtype=bool),
+            fired=np.zeros(checks),
+            first=np.zeros(checks),
+            unlike=np.zeros(checks),
+            stacked=np.zeros(checks),
+            is_blind=np.zeros(checks, dtype=bool),
         )
         doses = np.bincount(self.doses.owner, minlength=len(points.lengths))
         sizes = points.lengths * len(self.variables) + 2 * doses
@@ -286,7 +289,7 @@ class _Walk:
         low, high = self.protocol.trained.recipients.values_treated(
             rule.code, rule.event.variables, self.schema
         )
-        return ((values < low) | (values > high)).any(2)
+        return np.any((values < low) | (values > high), axis=2)
 
     def _record_doses(
         self, found: Outcome, given: np.ndarray, contingents: dict[int, Contingent]

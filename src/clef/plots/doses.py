@@ -7,10 +7,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from clef.plots.style import BLUE, GREY, VERMILION, chart, shortened
-from clef.plots.trajectory import add_legend
+from clef.plots.trajectory import LineStyle, add_legend
 
 MOST_PANELS = 6
 MOST_LINES = 40
+_ONE_SUBJECT: LineStyle = {"color": GREY, "alpha": 0.35, "linewidth": 0.7, "label": "one subject"}
+_BEST: LineStyle = {"color": VERMILION, "label": "best dose"}
 
 
 def plot_doses(rows: pl.DataFrame, title: str, dose_label: str, target: str) -> Figure:
@@ -25,14 +27,12 @@ def plot_doses(rows: pl.DataFrame, title: str, dose_label: str, target: str) -> 
             is_cohort = len(subjects) > 1
             subjects = subjects[:: ceil(len(subjects) / MOST_LINES)]
             for own in subjects if is_cohort else ():
-                style = {"color": GREY, "alpha": 0.35, "linewidth": 0.7, "label": "one subject"}
-                panel.plot(own["dose"], own["chance"], **style)
+                panel.plot(own["dose"], own["chance"], **_ONE_SUBJECT)
             mean = query.group_by("dose").agg(pl.mean("chance")).sort("dose")
             label = "mean of all subjects" if is_cohort else "chance"
             panel.plot(mean["dose"], mean["chance"], "o-", color=BLUE, label=label)
             best, size_of_mark = pl.concat(subjects).filter("best"), 4 if is_cohort else 9
-            style = {"color": VERMILION, "markersize": size_of_mark, "label": "best dose"}
-            panel.plot(best["dose"], best["chance"], "D", **style)
+            panel.plot(best["dose"], best["chance"], "D", markersize=size_of_mark, **_BEST)
             panel.set_xticks(shown, [f"{dose:g}" if dose else "none" for dose in shown])
             panel.set(title=f"At {query['at'][0]}", xlabel=dose_label, ylim=(-0.02, 1.02))
             panel.yaxis.set_major_formatter(PercentFormatter(1))

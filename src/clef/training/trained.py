@@ -16,6 +16,7 @@ from clef.effects import format1
 from clef.effects.dosing import Dosing
 from clef.effects.fitted import Effects
 from clef.effects.recipients import Recipients
+from clef.effects.untreated import Untreated
 from clef.errors import ClefError
 from clef.features.embeddings.embedder import Embedder
 from clef.features.representation import Representation
@@ -24,7 +25,6 @@ from clef.features.vocabulary import Vocabulary, with_every_column
 from clef.model.copula import Copula
 from clef.model.encoders.moment import copy_model
 from clef.model.forecaster import Forecaster
-from clef.model.untreated import Untreated
 from clef.options import Options
 from clef.outputs import read_manifest, write_manifest
 from clef.training.calibration import Calibration
@@ -66,8 +66,8 @@ class Trained:
     def write(self, folder: Path) -> None:
         copula = self.require_copula("Saving a run")
         arrays = asdict(self.calibration) | asdict(copula) | asdict(self.recipients)
-        for part in filter(None, (self.untreated, self.dosing)):
-            arrays |= asdict(part)
+        assert self.untreated and self.dosing
+        arrays |= asdict(self.untreated) | asdict(self.dosing)
         tensors = self.forecaster.state_dict(prefix=FORECASTER) | {
             name: torch.tensor(a).contiguous() for name, a in arrays.items()
         }

@@ -16,6 +16,7 @@ from scipy.optimize import minimize
 from clef.effects.blips import blips, evidence_until
 from clef.effects.curves import interpolation
 from clef.effects.fitted import Effects
+from clef.effects.untreated import FEATURES, Untreated, terms
 from clef.features.batches import WINDOW, Pairs, make_batch
 from clef.features.doses import Doses
 from clef.features.histories import Histories
@@ -24,7 +25,6 @@ from clef.features.schema import Schema
 from clef.model.distribution import SCORES, UPPER
 from clef.model.forecaster import Forecaster
 from clef.model.spread import INTERVAL_KNOT
-from clef.model.untreated import FEATURES, Untreated, terms
 
 ORIGINS, ORIGINS_A_BATCH, TARGETS_AN_ORIGIN = 6000, 200, 6
 KNOT_QUANTILES = (0.1, 0.35, 0.65, 0.9)  # of the gaps
@@ -57,7 +57,9 @@ def fit_untreated(
 ) -> tuple[Untreated, Effects]:
     """The correction, and the effects with their variation between subjects."""
     samples = _sampled(forecaster, stretch, effects, parts, at_doses=False)
-    every_gap = np.concatenate([sample.gap for sample in samples.values()] or [[schema.tick]])
+    every_gap = np.concatenate(
+        [sample.gap for sample in samples.values()] or [np.array([schema.tick])]
+    )
     gaps = np.append(0, np.unique(np.quantile(every_gap, KNOT_QUANTILES, method="nearest")))
     shifts = np.zeros((len(schema.variables), (len(gaps) - 1) * FEATURES))
     for variable, sample in samples.items():
