@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 from clef_cli.main import main
@@ -44,6 +45,18 @@ def tiny_moment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("moment")
     momentfm.MOMENTPipeline(config, model_kwargs={}).save_pretrained(folder, config=config)
     return folder
+
+
+@pytest.fixture(scope="session")
+def recorded_up_to():
+    """A dose of 0 just before each query says that the record of treatment reaches that far."""
+
+    def extended(conditions, queries):
+        code, time = pl.lit(conditions["code"][0]), pl.col("time") - 1e-9
+        none = queries.select("subject_id", time, code=code, value=0.0).unique()
+        return pl.concat([conditions, none], how="diagonal_relaxed")
+
+    return extended
 
 
 @pytest.fixture

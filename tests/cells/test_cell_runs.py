@@ -54,11 +54,12 @@ def test_a_gene_at_zero_is_predicted_on_and_on_the_right_day(run, course):
     assert np.median(silent[times == 1]) < 1
 
 
-def test_cell_scores_agree_with_sums_over_the_predictions(run):
+def test_cell_scores_agree_with_sums_over_the_predictions(run, recorded_up_to):
     tables, keys = run.dataset().tables("test"), ["subject_id", "time", "variable"]
     events, conditions = tables.events.collect(), tables.conditions.collect()
+    told = recorded_up_to(conditions, events.filter(pl.col("time") > 0))
     forecast = run.predict(
-        events.filter(time=0), [1, 2, 4], conditions=conditions, subjects=tables.subjects
+        events.filter(time=0), [1, 2, 4], conditions=told, subjects=tables.subjects
     )
     training = run.dataset().tables("train").events.collect()
     medians = training.group_by("time", "variable").agg(median=pl.col("value").median())
@@ -90,7 +91,7 @@ def test_cells_go_in_and_come_out_as_anndata_with_a_picture(run, course, tmp_pat
     assert "embedding 1" in plot.read_text() and "scale g2=0.5" in plot.read_text()
 
 
-def test_zero_shot_mae_is_what_predict_gives_along_each_branch(dense, simulation):
+def test_zero_shot_mae_is_what_predict_gives_along_each_branch(dense, simulation, recorded_up_to):
     truth = simulation.counterfactuals.filter(task="zero-shot").collect()
     branches = truth.select("subject_id", "start", "plan").unique()
     events, conditions = (
@@ -107,7 +108,7 @@ def test_zero_shot_mae_is_what_predict_gives_along_each_branch(dense, simulation
     scores, queries = dense.evaluate().zero_shot, truth.select("subject_id", "time").unique()
     whole = pl.concat([events, truth.select(events.columns)])
     for mode, known in [("delayed", events), ("immediate", whole)]:
-        rows = dense.predict(known, queries, conditions=planned).table
+        rows = dense.predict(known, queries, conditions=recorded_up_to(planned, queries)).table
         rows = rows.join(truth, ["subject_id", "time", "variable"])
         expected = (rows["value"] - rows["value_right"]).abs().mean()
         score = scores.filter(task="zero-shot", mode=mode)

@@ -85,7 +85,7 @@ def test_an_empty_edit_changes_nothing(run, case, rollout):
 
 
 def test_scaling_multiplies_one_concept_and_no_other(run, case):
-    predicted = run.predict(case.events, ["+1", "+4"], **case.context).table
+    predicted = run.edit(case.events, ["+1", "+4"], **case.context).table
     edited = run.edit(case.events, ["+1", "+4"], scale="glucose=0.5", **case.context).table
     factors = np.where(predicted["variable"] == "glucose", 0.5, 1)
     np.testing.assert_allclose(edited["concept"], factors * predicted["concept"].to_numpy())

@@ -10,7 +10,7 @@ from clef_recipes.simulators import icu
 
 
 @pytest.mark.parametrize("mode", ["immediate", "delayed"])
-def test_evaluate_equals_scoring_predict_by_hand(fitted, ward, ward_data, mode):
+def test_evaluate_equals_scoring_predict_by_hand(fitted, ward, ward_data, recorded_up_to, mode):
     run, warmup = fitted("transformer", mode), 3
     rows = ward.events.join(ward_data.subjects.select("subject_id", "split"), on="subject_id")
     medians = rows.filter(split="train").group_by("variable").agg(median=pl.col("value").median())
@@ -18,9 +18,7 @@ def test_evaluate_equals_scoring_predict_by_hand(fitted, ward, ward_data, mode):
     late = pl.col("time").rank("dense").over("subject_id") > warmup
     targets, history = rows.filter(late), rows if mode == "immediate" else rows.filter(~late)
     queries = targets.select("subject_id", "time").unique()
-    # A dose of 0 just before each query says that the record of treatment reaches that far.
-    none = queries.with_columns(pl.col("time") - 1e-9, code=pl.lit("drug//insulin"), value=0.0)
-    conditions = pl.concat([ward.conditions, none])
+    conditions = recorded_up_to(ward.conditions, queries)
     predicted = run.predict(history, queries, conditions=conditions, subjects=ward.subjects)
     scored = (
         targets.rename({"value": "truth"})
