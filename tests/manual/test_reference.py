@@ -15,6 +15,7 @@ from clef import limits, seqcf
 from clef.effects.table import EffectTable
 from clef.evaluation.evaluate import Evaluation
 from clef.inference.results import Edited, Prediction
+from clef.inference.risks import Risk
 from clef.outputs import read_manifest
 
 from .checks import PROJECT
@@ -26,6 +27,7 @@ OWNERS = PACKAGES | {
     "run": clef.Run,
     "forecast": Prediction,
     "edited": Edited,
+    "risk": Risk,
     "effects": EffectTable,
     "scores": Evaluation,
     "fitted": seqcf.FittedStudy,
