@@ -246,6 +246,7 @@ class _Walk:
         before, moved = unruled[point], change[point]
         after = before + self._bounded(before[:, None], moved[:, None], [column])[:, 0]
         features = contingent.features(doses, np.nan_to_num(after - usual), given)
+        # The unruled path has a certain dose's effect already, at the level that it met there.
         features[~is_ruled, 0] = 0
         features[~is_ruled, 1] -= np.nan_to_num(before - usual)[~is_ruled]
         for code in np.unique(self.doses.code[doses[is_ruled]]).tolist():
