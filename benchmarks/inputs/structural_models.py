@@ -7,7 +7,8 @@ both the cohort and, with some columns set, the truth.
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
+from scipy.optimize import brentq
+from scipy.special import expit, logit, ndtr
 
 from clef.seqcf import Study
 
@@ -76,8 +77,11 @@ def crowded(traits):
 WORLDS = {world.__name__: world for world in (additive, nonlinear, masked, feedback, crowded)}
 
 
-def cohort(world, patients, seed, settings=None):
-    """A cohort from a world. The same seed shares the noise between any two settings."""
+def cohort(world, patients, seed, settings=None, treated=None):
+    """A cohort from a world. The same seed shares the noise between any two settings.
+
+    `treated` is the share to be given the drug in History. All odds of it are scaled alike.
+    """
     rng = np.random.default_rng(seed)
     traits = {
         "age": rng.uniform(20, 90, patients).round(),
@@ -89,14 +93,21 @@ def cohort(world, patients, seed, settings=None):
             name, probability = steps.send(value)
         except StopIteration:
             return pl.DataFrame({"patient_id": np.arange(patients), **traits, **columns})
+        if treated and name == "Drug_history":
+            probability = with_mean(probability, treated)
         value = (rng.random(patients) < probability).astype(np.int8)
         if name in (settings or {}):
             value[:] = settings[name]
         columns[name] = value
 
 
-def truth(world, settings, where=True, patients=400_000):
+def with_mean(probability, mean):
+    odds = logit(probability)
+    return expit(odds + brentq(lambda shift: expit(odds + shift).mean() - mean, -20, 20))
+
+
+def truth(world, settings, where=True, patients=400_000, treated=None):
     """The change in each target's rate, among the patients whose factual row meets `where`."""
-    factual, changed = (cohort(world, patients, 10**6, chosen) for chosen in (None, settings))
+    factual, changed = (cohort(world, patients, 10**6, each, treated) for each in (None, settings))
     selected = factual.with_columns(chosen=where)["chosen"]
     return {name: (changed[name] - factual[name]).filter(selected).mean() for name in TARGETS}

@@ -13,6 +13,7 @@ from clef.tables.conversions import exactly
 ID, OUTCOME = "patient_id", "outcome"
 HISTORY, PAST, LAST, END = range(4)  # the outcome comes at END
 UNCLASSIFIED = "unclassified"
+MEASURED = "_measured"  # Glucose_H_measured_last says whether Glucose_H_last is known
 BINARY_WORDS = {
     **dict.fromkeys(["1", "1.0", "1.00", "true", "t", "yes", "y"], 1),
     **dict.fromkeys(["0", "0.0", "0.00", "false", "f", "no", "n"], 0),
@@ -45,7 +46,16 @@ class Cohort:
 
     @property
     def unclassified(self) -> list[str]:
-        return list(dict.fromkeys(f.concept for f in self.features if f.role == UNCLASSIFIED))
+        context = (f for f in self.features if f.role == UNCLASSIFIED)
+        return list(dict.fromkeys(f.concept for f in context if not self.is_measurement(f)))
+
+    def measurement_of(self, feature: Feature) -> Feature | None:
+        """The column that says for whom a lab was measured, if the cohort has one."""
+        return self.find(feature.concept + MEASURED, feature.period)
+
+    def is_measurement(self, feature: Feature) -> bool:
+        lab = feature.concept.casefold().removesuffix(MEASURED)
+        return self.find(lab, feature.period) not in (None, feature)
 
     def find(self, concept: str, period: int) -> Feature | None:
         return self._by_key.get((concept.strip().casefold(), period))

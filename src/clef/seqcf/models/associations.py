@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from clef.seqcf.cohort.study import GraphRules
+from clef.seqcf.cohort.table import Cohort
 from clef.seqcf.models.relative_risk import TwoByTwo
 
 
@@ -59,6 +60,15 @@ class PairCounts:
         passed = np.zeros_like(tested)
         passed[tested] = benjamini_hochberg(p_values, rules.false_discovery_rate) & strong[tested]
         return passed
+
+
+def known_cells(cohort: Cohort, values: np.ndarray) -> np.ndarray:
+    """1 in each cell of the features and the outcome [N, F], or 0 where a lab was not measured."""
+    known = np.ones_like(values)
+    for column, feature in enumerate(cohort.features):
+        if measured := cohort.measurement_of(feature):
+            known[:, column] = cohort.frame[measured.name].to_numpy()
+    return known
 
 
 def _log_likelihood(events: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The design matrix: a cohort's features, its outcome, its covariates, and a comorbidity score."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -84,6 +84,18 @@ class Design:
     def linear(self, columns: list[int]) -> list[int]:
         return [column for column in columns if column < self.first_nonlinear]
 
+    def name(self, column: int) -> str:
+        """The cohort's name for a linear column."""
+        if column < len(self.nodes):
+            return self.nodes[column].name
+        return self.linear_columns[column - len(self.nodes)].meta.root_names()[0]
+
+    def among(self, members: np.ndarray) -> "Design":
+        """The same columns, for some of the patients [N]."""
+        if members.all():
+            return self
+        return replace(self, cohort=self.cohort.take(pl.Series(np.flatnonzero(members))))
+
     def align(self, other: Cohort) -> Cohort:
         """Another cohort with this one's columns, spelling and order."""
         fitted = self.cohort
@@ -120,8 +132,13 @@ class Design:
     @cached_property
     def _comorbidities(self) -> list[int]:
         """The columns counted by the comorbidity score, a proxy for many weak confounders."""
-        drugs = self.with_role("intervention")
-        return [c for c, node in enumerate(self.nodes) if node.period == HISTORY and c not in drugs]
+        return [
+            column
+            for column, node in enumerate(self.nodes)
+            if node.period == HISTORY
+            and node.role != "intervention"
+            and not self.cohort.is_measurement(node)
+        ]
 
 
 def _numeric(cells: pl.Series, steps: int) -> tuple[list[pl.Expr], list[pl.Expr]]:

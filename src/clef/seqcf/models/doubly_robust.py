@@ -7,28 +7,43 @@ standard error. The interval is always the doubly robust one, which assumes leas
 Shapes: N patients.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from clef.seqcf.models.contrast import Risk, blended_variance
 from clef.seqcf.models.design import Design
+from clef.seqcf.models.evidence import propensity_floor
 from clef.seqcf.models.logistic import sigmoid
 from clef.seqcf.models.propensity import OutcomeRegression, TreatmentStage
-from clef.seqcf.models.relative_risk import Z95
 
-MIN_PROPENSITY = 0.01  # below this, a patient has no comparable treated patient (positivity)
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    values: np.ndarray  # [N] the influence function; its norm is the standard error
+    expected_squares: np.ndarray  # [N] what the outcome regression expects their squares to be
+
+    def risk(
+        self, estimate: float, effective_size: float, among: np.ndarray | slice = slice(None)
+    ) -> Risk:
+        """A risk whose error is the influence of some of the patients [N]."""
+        observed, expected = (self.values[among] ** 2).sum(), self.expected_squares[among].sum()
+        return Risk(float(estimate), float(blended_variance(observed, expected)), effective_size)
+
+    def scaled(self, factor: float) -> "Influence":
+        return Influence(self.values * factor, self.expected_squares * factor**2)
+
+    def plus(self, other: np.ndarray) -> "Influence":
+        total = self.values + other
+        return Influence(total, np.maximum(self.expected_squares + total**2 - self.values**2, 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
     value: float
-    robust: float  # the doubly robust estimate, on which the interval is centred
-    influence: np.ndarray  # [N] the influence function; its norm is the standard error
-
-    def interval(self) -> tuple[float, float]:
-        margin = Z95 * float(np.linalg.norm(self.influence))
-        return min(self.robust - margin, self.value), max(self.robust + margin, self.value)
+    robust: float  # the doubly robust estimate, on which the interval is built
+    influence: Influence
 
 
 class Regimen:
@@ -56,11 +71,12 @@ class Regimen:
                 TreatmentStage(design, now, design.known_by(period, [*now, *caused]))
             )
 
+    def stages_before(self, target: int) -> list[TreatmentStage]:
+        return [s for s in self.stages if target not in (*s.confounders, *s.settings)]
+
     def effect(self, target: int, population: "Population") -> Estimate:
         """The change in a column's rate."""
-        stages = [
-            stage for stage in self.stages if target not in (*stage.confounders, *stage.settings)
-        ]
+        stages = self.stages_before(target)
         nodes = self.design.nodes
         mediators = [
             column
@@ -70,16 +86,15 @@ class Regimen:
         mediators = [column for column in mediators if column != target and len(stages) == 1]
         return effect(stages, self.design.values[:, target].astype(float), population, mediators)
 
-    def null_effects(self, targets: list[int], population: "Population") -> list[Estimate]:
-        """For columns that the treatment can't reach: zero, with an interval from the data."""
-        estimates = {}
-        for count in range(len(self.stages), 0, -1):
-            stage = self.stages[count - 1]
-            later = [c for c in targets if c not in estimates and c not in stage.confounders]
-            weights = _corrections(self.stages[:count], population)[-1]
-            for column, residuals in zip(later, self.stages[0].residuals(later).T, strict=True):
-                estimates[column] = Estimate(0.0, float(weights @ residuals), weights * residuals)
-        return [estimates.get(column, Estimate(0.0, 0.0, np.zeros(0))) for column in targets]
+    def null_effects(self, targets: list[int], population: "Population") -> Iterator[Estimate]:
+        """For later columns that the graph lets no treatment reach: zero, with the data's error."""
+        weights = corrections(self.stages, population)
+        for column, residuals in zip(targets, self.stages[0].residuals(targets).T, strict=True):
+            own = weights[len(self.stages_before(column)) - 1]
+            observed = self.design.values[:, column]
+            fitted = np.clip(observed - residuals, observed.mean() / 10, 1)
+            influence = Influence(own * residuals, own**2 * fitted * (1 - fitted))
+            yield Estimate(0.0, float(own @ residuals), influence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,19 +128,18 @@ def effect(
     weights = population.weights
     uncorrected = [np.zeros_like(weights)] * len(fits)
     plug_in, plug_in_influence = _one_step(fits, weights, uncorrected)
-    robust, influence = _one_step(fits, weights, _corrections(stages, population))
-    value = plug_in + _shrunk(robust - plug_in, influence - plug_in_influence)
+    robust, influence = _one_step(fits, weights, corrections(stages, population))
+    value = plug_in + _shrunk(robust - plug_in, influence.values - plug_in_influence.values)
     if mediators:
         direct, direct_influence = _one_step(
             [stages[0].regress(target, mediators)], weights, uncorrected
         )
-        share = np.clip(
-            plug_in_influence @ direct_influence / max(direct_influence @ direct_influence, 1e-30),
-            0,
-            1,
-        )
-        value -= share * (direct - _shrunk(direct, direct_influence))
-    return Estimate(value, robust, max(influence, plug_in_influence, key=np.linalg.norm))
+        total, own = plug_in_influence.values, direct_influence.values
+        share = np.clip(total @ own / max(own @ own, 1e-30), 0, 1)
+        value -= share * (direct - _shrunk(direct, own))
+    return Estimate(
+        value, robust, max(influence, plug_in_influence, key=lambda each: each.values @ each.values)
+    )
 
 
 def _shrunk(estimate: float, influence: np.ndarray) -> float:
@@ -134,21 +148,24 @@ def _shrunk(estimate: float, influence: np.ndarray) -> float:
     return estimate - variance / estimate if estimate**2 > variance else 0.0
 
 
-def _corrections(stages: list[TreatmentStage], population: Population) -> list[np.ndarray]:
-    """Each stage's inverse-propensity weights [N] on its residuals, truncated where extreme."""
+def corrections(stages: list[TreatmentStage], population: Population) -> list[np.ndarray]:
+    """Each stage's inverse-propensity weights [N] on its residuals, truncated where extreme.
+
+    They are positive for the patients treated as set, and make those resemble the others.
+    """
     adherent = propensity = np.ones_like(population.weights)
-    corrections = []
+    found = []
     for stage in stages:
         adherent, propensity = adherent * stage.adherent, propensity * stage.propensity
         imbalance = adherent * population.expected - propensity * population.weights
-        corrections.append(imbalance / np.maximum(propensity, MIN_PROPENSITY))
-    return corrections
+        found.append(imbalance / np.maximum(propensity, propensity_floor(adherent.mean())))
+    return found
 
 
 def _one_step(
     fits: list[OutcomeRegression], weights: np.ndarray, corrections: list[np.ndarray]
-) -> tuple[float, np.ndarray]:
-    """An estimate and its influence [N], which includes the error of every regression."""
+) -> tuple[float, Influence]:
+    """An estimate and its influence, which includes the error of every regression."""
     individual, influence, carried = np.zeros((3, len(weights)))
     corrected = 0.0
     for fit, correction in zip(fits, corrections, strict=True):
@@ -161,4 +178,8 @@ def _one_step(
         carried = correction + fit.observed @ (fit.model.covariance @ gradient)
         influence = influence + carried * (fit.target - factual)
     mean = weights @ individual
-    return float(mean + corrected), influence + weights * (individual - mean)
+    influence = influence + weights * (individual - mean)
+    # Only the last regression has a 0/1 target, whose variance the model knows.
+    others = influence - carried * (fit.target - factual)
+    expected_squares = others**2 + carried**2 * factual * (1 - factual)
+    return float(mean + corrected), Influence(influence, expected_squares)

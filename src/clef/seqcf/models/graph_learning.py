@@ -1,7 +1,7 @@
 """Learning the graph: the study's own edges, crude associations, and adjusted drug effects."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,15 +13,12 @@ from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import StudySource
 from clef.seqcf.cohort.study_edges import Pair, declared_pairs
 from clef.seqcf.cohort.table import END, OUTCOME_NODE, Cohort
-from clef.seqcf.models.associations import PairCounts, benjamini_hochberg
+from clef.seqcf.models.associations import PairCounts, benjamini_hochberg, known_cells
 from clef.seqcf.models.design import Design
 from clef.seqcf.models.graph import KINDS, Graph
 from clef.seqcf.models.propensity import TreatmentStage
 from clef.seqcf.models.relative_risk import RATIO_SCHEMA
 from clef.seqcf.models.screening import screen_cohort
-
-if TYPE_CHECKING:
-    pass
 
 ADJUSTED_FALSE_DISCOVERY = 0.01
 
@@ -46,9 +43,11 @@ def learn_graph(cohort: Cohort, design: Design) -> Graph:
     """Crude ratios use the cohort as coded. In `design`, chronic codes are carried forward."""
     study, nodes = cohort.study, design.nodes
     coded = design.encode(cohort)[:, : len(nodes)]
-    counts = PairCounts.of(coded, np.ones_like(coded[:1]))
+    measurement = np.array([cohort.is_measurement(node) for node in nodes])
+    known = known_cells(cohort, coded) if measurement.any() else np.ones_like(coded[:1])
+    counts = PairCounts.of(coded, known)
     forward = np.less.outer(*[[node.period for node in nodes]] * 2)
-    forward[:, design.outcome] = False
+    forward[:, design.outcome] = forward[measurement] = forward[:, measurement] = False
     learned = counts.passing(forward, study.gamma, study.graph)
     require_within(limits.EDGES, int(learned.sum()), cohort.label)
     found: dict[str, list[Pair]] = {
@@ -85,6 +84,7 @@ def _adjusted_edges(design: Design) -> list[Pair]:
     pairs, scores, support = [], [np.zeros(0)], design.cohort.study.graph.min_support
     counts = design.values[:, : design.outcome].sum(0)
     varied = np.minimum(counts, len(design.values) - counts) >= support
+    varied &= [not design.cohort.is_measurement(feature) for feature in design.cohort.features]
     for column in design.with_role("intervention"):
         source = design.nodes[column]
         later = [

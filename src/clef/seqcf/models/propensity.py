@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from clef.seqcf.models.design import Design
+from clef.seqcf.models.evidence import Balance, standardised_differences
 from clef.seqcf.models.logistic import Logistic, Term, basis, fit_logistic, most_related, sigmoid
 
 FEW_CONFOUNDERS, MOST_CONFOUNDERS, EVENTS_PER_TERM = 30, 300, 10
@@ -42,6 +43,12 @@ class TreatmentStage:
         # The score is one more column of each regression, where it summarises the confounders.
         self._score = (logit - logit.mean()).astype(values.dtype)
         self._design = design
+
+    def balance(self, first: np.ndarray, second: np.ndarray) -> Balance | None:
+        """How the confounders differ under two sets of weights [N]."""
+        columns = self._design.linear(self.confounders)
+        differences = standardised_differences(self._design.values[:, columns], first, second)
+        return Balance.of(differences, [self._design.name(column) for column in columns])
 
     def regress(self, target: np.ndarray, mediators: Sequence[int] = ()) -> "OutcomeRegression":
         """A model of the target [N] on the confounders and the settings."""

@@ -59,7 +59,7 @@ def format_ratio(row: dict, prefix: str = "", gap: str = " ") -> str:
     """Such as `2.27 (1.44-3.58)`. A star marks the correction for a zero cell."""
     value, lower, upper = (row[prefix + key] for key in ("relative_risk", "lower", "upper"))
     if value is None:
-        return NOT_ESTIMABLE
+        return row["verdict"] if prefix else NOT_ESTIMABLE
     return f"{value:.2f}{gap}({lower:.2f}-{upper:.2f}){'*' if row['note'] and not prefix else ''}"
 
 

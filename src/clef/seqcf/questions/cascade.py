@@ -1,7 +1,7 @@
 """Chains of risk from History to the outcome, and confounding by indication."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -15,27 +15,26 @@ from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import CAVEAT, PERIODS, StudySource, split_feature
 from clef.seqcf.cohort.study_edges import declared_pairs
 from clef.seqcf.cohort.table import END, HISTORY, LAST, OUTCOME_NODE, Cohort, Feature
-from clef.seqcf.models.associations import PairCounts
-from clef.seqcf.models.design import Design
-from clef.seqcf.models.doubly_robust import Population, effect
-from clef.seqcf.models.propensity import TreatmentStage
-from clef.seqcf.models.relative_risk import RATIO_SCHEMA, Z95, TwoByTwo, format_ratio
+from clef.seqcf.models.associations import PairCounts, known_cells
+from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED, RAISES
+from clef.seqcf.models.relative_risk import format_ratio
 from clef.seqcf.models.screening import screen_cohort
+from clef.seqcf.questions.comparisons import (
+    CRUDE_SCHEMA,
+    MOST_ADJUSTED,
+    STEP_SCHEMA,
+    Group,
+    compare,
+    crude,
+)
+from clef.seqcf.questions.indications import flag_indications
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
-FEWEST_EVENTS = 5  # in each arm, for an adjusted ratio
-MOST_ADJUSTED = 50_000  # a larger cohort's adjusted ratios come from a sample this big
 MOST_IMBALANCES, MOST_CASCADES = 8, 1_000
-_ADJUSTED = ("adjusted_relative_risk", "adjusted_lower", "adjusted_upper")
-_STEP_SCHEMA = {
-    **dict.fromkeys(["source", "target", "among"], pl.String),
-    **RATIO_SCHEMA,
-    **dict.fromkeys(_ADJUSTED, pl.Float64),
-}
 Chain = tuple[Feature, ...]
 
 
@@ -67,6 +66,7 @@ class Cascades:
                 "target_label": _concept_over_period(step["target"]),
                 "crude": format_ratio(step),
                 "adjusted": format_ratio(step, "adjusted_"),
+                "supported": step["verdict"] != CANNOT_BE_ESTIMATED,
             }
             for step in self.steps.to_dicts()
         ]
@@ -89,19 +89,19 @@ def cascade(
         raise ClefError(f"--top is {top}. Give from 1 to {MOST_CASCADES}.")
     chains = _discover(cohort, top) if path is None else [_parse(cohort, path)]
     if len(cohort) > MOST_ADJUSTED:
-        log.info("Adjusted ratios use a sample of at most %d patients.", MOST_ADJUSTED)
+        log.info("Adjusted ratios use a sample of %d patients, or more for rare events.", MOST_ADJUSTED)
 
     @cache
     def step(source: Feature, target: Feature) -> dict[str, Any]:
         prior = _prior_episode(cohort, source, target)
-        return next(iter(_compare(cohort, source, [target], (prior, 0) if prior else None)))
+        return _compared(cohort, source, [target], (prior, 0) if prior else None)[0]
 
     rows = [
         {"rank": rank} | step(*pair)
         for rank, chain in enumerate(chains, 1)
         for pair in pairwise(chain)
     ]
-    steps = pl.DataFrame(rows, {"rank": pl.Int64, **_STEP_SCHEMA})
+    steps = pl.DataFrame(rows, {"rank": pl.Int64, **STEP_SCHEMA})
     paths = steps.group_by("rank", maintain_order=True).agg(
         path=pl.col("source").str.join(",") + "," + pl.col("target").last(),
         excess_risk=(pl.col("exposed_risk") - pl.col("unexposed_risk")).fill_null(0).product(),
@@ -138,13 +138,15 @@ def _discover(cohort: Cohort, top: int) -> list[Chain]:
     """Chains from History whose steps pass gamma, and whose end raises the outcome's risk."""
     nodes, study = (*cohort.features, OUTCOME_NODE), cohort.study
     values = cohort.frame[[node.name for node in nodes]].to_numpy().astype(np.float32)
-    at_risk, place = np.ones_like(values), {node: column for column, node in enumerate(nodes)}
+    at_risk, place = known_cells(cohort, values), {n: column for column, n in enumerate(nodes)}
     for node, column in place.items():
         if prior := _prior_episode(cohort, OUTCOME_NODE, node):
-            at_risk[:, column] -= values[:, place[prior]]
+            at_risk[:, column] *= 1 - values[:, place[prior]]
     counts = PairCounts.of(values, at_risk)
     period, concept = np.array([n.period for n in nodes]), np.array([n.concept for n in nodes])
-    is_condition = np.array([node.role not in ("intervention", "outcome") for node in nodes])
+    is_condition = np.array(
+        [n.role not in ("intervention", "outcome") and not cohort.is_measurement(n) for n in nodes]
+    )
     allowed = (
         np.less.outer(period, period)
         & np.outer(is_condition, is_condition)
@@ -186,66 +188,19 @@ def _confounding_by_indication(cohort: Cohort) -> tuple[pl.DataFrame, pl.DataFra
         group = (indication, 1) if indication else None
         periods = (cohort.periods_of(target) for target in study.pathways.get(concept, ()))
         targets = [found[-1] for found in periods if found and found[-1].period > HISTORY]
-        effects += _compare(cohort, drug, [*targets, OUTCOME_NODE], group)
+        effects += _compared(cohort, drug, [*targets, OUTCOME_NODE], group)
         others = [f for f in cohort.features if f.period == HISTORY and f not in (drug, indication)]
-        rows = [row for row in _crude(cohort, drug, others, group) if row["relative_risk"]]
+        rows = [row for row in crude(cohort, drug, others, group) if row["relative_risk"]]
         rows.sort(key=lambda row: -abs(row["exposed_risk"] - row["unexposed_risk"]))
         imbalance += rows[:MOST_IMBALANCES]
-    crude_only = pl.DataFrame(imbalance, _STEP_SCHEMA).drop(_ADJUSTED)
-    return pl.DataFrame(effects, _STEP_SCHEMA), crude_only
+    return pl.DataFrame(effects, STEP_SCHEMA), pl.DataFrame(imbalance, CRUDE_SCHEMA)
 
 
-Group = tuple[Feature, int] | None
-
-
-def _members(cohort: Cohort, group: Group) -> pl.Series:
-    if group is None:
-        return pl.repeat(True, len(cohort), eager=True)
-    return cohort.frame[group[0].name] == group[1]
-
-
-def _crude(
-    cohort: Cohort, source: Feature, targets: Iterable[Feature], group: Group
-) -> list[dict[str, Any]]:
-    among, members = f"{group[0].name}={group[1]}" if group else "everyone", _members(cohort, group)
-    exposure = cohort.frame[source.name].filter(members)
-    return [
-        {"source": source.name, "target": target.name, "among": among}
-        | TwoByTwo.count(exposure, cohort.frame[target.name].filter(members)).row()
-        for target in targets
-    ]
-
-
-def _compare(
+def _compared(
     cohort: Cohort, source: Feature, targets: list[Feature], group: Group
 ) -> list[dict[str, Any]]:
-    """Crude relative risks, and adjusted ones that are standardised to the whole group."""
-    rows = _crude(cohort, source, targets, group)
-    enough = [r for r in rows if min(r["exposed_events"], r["unexposed_events"]) >= FEWEST_EVENTS]
-    if enough:
-        members = _members(cohort, group).arg_true()
-        sample = members.sample(min(len(members), MOST_ADJUSTED), seed=0).sort()
-        design = Design.of(cohort.take(sample))
-        exposure = design.index[source.name]
-        confounders = design.known_by(
-            max(source.period - 1, HISTORY), [exposure, *(design.index[t.name] for t in targets)]
-        )
-        arms = [TreatmentStage(design, {exposure: value}, confounders) for value in (1, 0)]
-        for row in enough:
-            target = design.values[:, design.index[row["target"]]].astype(float)
-            row.update(zip(_ADJUSTED, _adjusted_ratio(arms, target), strict=False))
+    rows = compare(cohort, source, targets, group)
+    if source.role == "intervention":
+        found = zip(targets, rows, strict=True)
+        flag_indications(cohort, source, {t: row for t, row in found if row["verdict"] == RAISES})
     return rows
-
-
-def _adjusted_ratio(arms: list[TreatmentStage], target: np.ndarray) -> tuple[float, ...]:
-    everyone, rate = Population.of(np.ones(len(target))), target.mean()
-    exposed, unexposed = (effect([arm], target, everyone) for arm in arms)
-    high, low = rate + exposed.robust, rate + unexposed.robust
-    if min(high, low) <= 0:
-        return ()
-    sampling = (target - rate) / len(target)
-    influence = (exposed.influence + sampling) / high - (unexposed.influence + sampling) / low
-    log_spread = Z95 * float(np.linalg.norm(influence))
-    if log_spread > 10:
-        return ()
-    return high / low, high / low * np.exp(-log_spread), high / low * np.exp(log_spread)
