@@ -1,4 +1,4 @@
-"""Sequential counterfactuals for a cohort: audit, cascades, graph, plans and simulation.
+"""Sequential counterfactuals for a cohort: audit, cascades, graph, plans, simulation and trials.
 
 Each name is imported on first use, so that an audit loads neither SciPy nor LightGBM.
 """
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from clef.seqcf.models.graph_learning import graph
     from clef.seqcf.questions.audit import audit
     from clef.seqcf.questions.cascade import cascade
+    from clef.seqcf.trials.emulation import trial
 
 _HOMES = {
     "FittedStudy": "fitted_study",
@@ -29,6 +30,7 @@ _HOMES = {
     "load_study": "cohort.study",
     "read_cohort": "cohort.reading",
     "study_text": "cohort.study",
+    "trial": "trials.emulation",
 }
 __all__ = [
     "FittedStudy",
@@ -43,6 +45,7 @@ __all__ = [
     "load_study",
     "read_cohort",
     "study_text",
+    "trial",
 ]
 
 

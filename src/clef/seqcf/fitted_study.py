@@ -18,7 +18,7 @@ from clef.outputs import check_folder, read_manifest, replacing_folder, write_ma
 from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
 from clef.seqcf.cohort.subgroups import Where
-from clef.seqcf.cohort.table import ID, Cohort
+from clef.seqcf.cohort.table import ID, UNCLASSIFIED, Cohort
 from clef.seqcf.models.design import Design
 from clef.seqcf.models.graph import Graph
 from clef.seqcf.models.logistic import Logistic
@@ -116,10 +116,8 @@ class FittedStudy:
         self, patient: object, changes: Mapping[str, int], cohort: CohortSource | None = None
     ) -> Verdicts:
         """Check one patient with some features changed, such as `{"E11_last": 0}`."""
-        patients = self.patients(cohort).carried_forward()
-        return check_counterfactuals(
-            self.structural_model, patients, changed_row(patients, patient, changes)
-        )
+        patients = self.patients(cohort)
+        return self.check(changed_row(patients, patient, changes), patients)
 
     def plot(self) -> "Figure":
         from clef.plots.study import calibration_figure
@@ -188,6 +186,12 @@ def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> Fi
     if not 0 <= seed < 2**31:
         raise ClefError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1}.")
     require_both_outcomes(cohort)
+    if all(feature.role == UNCLASSIFIED for feature in cohort.features):
+        log.warning(
+            "No concept of %s is in the taxonomy of the study %r, so there will be nothing to "
+            "explain or simulate. Give its own study with --study.",
+            *(cohort.label, cohort.study.name),
+        )
     log.info(
         "Learning the graph from %d patients and %d features", len(cohort), len(cohort.features)
     )

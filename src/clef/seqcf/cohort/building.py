@@ -2,20 +2,20 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from clef.errors import ClefError
-from clef.seqcf.cohort.eligibility import enrol, find_timeline
-from clef.seqcf.cohort.events import DAY, read_events
+from clef.seqcf.cohort.eligibility import enrol
+from clef.seqcf.cohort.events import DAY
 from clef.seqcf.cohort.matching import with_pseudo_intervals
-from clef.seqcf.cohort.opening import open_tables
+from clef.seqcf.cohort.own_study import with_study, write_with_study
 from clef.seqcf.cohort.periods import period_bounds, period_features
-from clef.seqcf.cohort.reading import holds_dates
+from clef.seqcf.cohort.records import EventSources, read_records
 from clef.seqcf.cohort.study import PERIODS, Study, StudySource, load_study
-from clef.seqcf.cohort.table import ID, OUTCOME
-from clef.tables.columns import column_key, require_column
+from clef.seqcf.cohort.table import OUTCOME
 from clef.tables.reading import TableSource
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,10 @@ class Build:
     empty_last: int  # patients for whom the buffer leaves no Last period
     study: Study
 
+    def save(self, path: str | Path) -> None:
+        """Write the cohort, so that later commands find its study."""
+        write_with_study(self.cohort, self.study, path)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "study": self.study.name,
@@ -43,7 +47,7 @@ class Build:
 
 
 def build(
-    events: TableSource | list[Any] | tuple[Any, ...],
+    events: EventSources,
     subjects: TableSource | None = None,
     study: StudySource = None,
     **columns: Any,
@@ -54,68 +58,31 @@ def build(
     become covariates. `columns` are your names for the standard ones, as in `time="ONSET"`.
     """
     study = load_study(study)
-    if not (study.index and study.outcome):
-        raise ClefError('Building needs the study to have index = ["CODE"] and outcome = ["CODE"].')
-    sources = events if isinstance(events, list | tuple) else [events]
-    tables, listed = open_tables(sources, subjects, columns, study)
-    coded, listed = read_events(tables, listed, study)
-    everyone = _all_subjects(coded.subject_ids.to_frame(), listed.collect())
-    timeline = find_timeline(coded, study)
-
-    eligible = enrol(everyone, timeline, study)
-    paired = with_pseudo_intervals(eligible.patients, everyone, study.matching)
+    records = read_records(events, subjects, study, columns, study.mark_unmeasured)
+    eligible = enrol(records.subjects, records.timeline, study)
+    if not eligible.patients[OUTCOME].any():
+        raise ClefError(
+            f"None of the {eligible.patients.height:,} eligible patients has the outcome within "
+            f"{study.follow_up_days:g} days after the index. Check the study's outcome, "
+            f"follow_up_days, keep_prior_outcome and time_unit ({study.time_unit})."
+        )
+    paired = with_pseudo_intervals(eligible.patients, records.subjects, study.matching)
     matched = replace(eligible, patients=paired).keep(
         pl.col("interval").is_not_null(), "control not matched to a case"
     )
-    bounds = period_bounds(matched.patients, timeline.index, study)
-    features, summary = period_features(coded, bounds, study.all_concepts)
+    bounds = period_bounds(matched.patients, records.timeline.index, study)
+    features, summary = period_features(records.events, bounds, study)
 
-    baseline = everyone[["subject_id", *_covariates(everyone, study, features.columns)]]
     cohort = (
-        matched.patients.select("subject_id", pl.col(OUTCOME).cast(pl.Int8))
-        .join(baseline, on="subject_id", maintain_order="left")
-        .rename({"subject_id": ID})
+        records.covariates(matched.patients, features.columns)
+        .insert_column(1, matched.patients[OUTCOME].cast(pl.Int8))
         .hstack(features)
     )
-    empty_last = int((bounds["cutoff"] <= bounds["last_index"]).sum())
+    empty_last = int((bounds["cutoff"] <= bounds["past_ends"]).sum())
     _warn(summary, empty_last, cohort.height, study)
     _warn_of_short_follow_up(matched.patients, study)
-    return Build(cohort, matched.flow(), summary, coded.counts, empty_last, study)
-
-
-def _all_subjects(with_events: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
-    """One row for every subject of either table, in order of id."""
-    unlisted = with_events.join(listed, on="subject_id", how="anti")
-    if listed.height and unlisted.height == with_events.height > 0:
-        raise ClefError(
-            f"No subject with events, such as {with_events['subject_id'].min()!r}, is in the "
-            f"subjects table, whose ids look like {listed['subject_id'].min()!r}. Write the ids "
-            "the same way in both."
-        )
-    if listed.height and unlisted.height:
-        log.warning(
-            "%d subjects are not in the subjects table, so they have no covariates.",
-            unlisted.height,
-        )
-    return pl.concat([listed, unlisted], how="diagonal").sort("subject_id")
-
-
-def _covariates(subjects: pl.DataFrame, study: Study, features: list[str]) -> list[str]:
-    if study.covariates is None:
-        names = [name for name in subjects.columns if name not in ("subject_id", "split", "group")]
-        # A date, such as that of death, is not a baseline covariate and could reveal the outcome.
-        reasons = {name: "because it holds dates" for name in names if holds_dates(subjects[name])}
-    else:
-        fix = "Remove it from the study's covariates."
-        names = [require_column(subjects, n, "The subjects table", fix) for n in study.covariates]
-        reasons = {}
-    built = set(map(column_key, ["subject_id", ID, OUTCOME, *features]))
-    reasons |= {
-        n: "because the cohort has a column of that name" for n in names if column_key(n) in built
-    }
-    for name, reason in reasons.items():
-        log.info("Left out of the covariates, %s: %s.", reason, name)
-    return [name for name in dict.fromkeys(names) if name not in reasons]
+    counts = records.events.counts
+    return Build(with_study(cohort, study), matched.flow(), summary, counts, empty_last, study)
 
 
 def _warn(summary: pl.DataFrame, empty_last: int, patients: int, study: Study) -> None:

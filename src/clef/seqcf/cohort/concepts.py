@@ -104,6 +104,11 @@ def lab_name(name: str) -> str | None:
     return name[:-2] if name[-2:].lower() in _FLAGS else None
 
 
+def is_lab(name: str, wanted: Codes) -> bool:
+    """Whether a concept is an abnormal result, which leaves normal and unmeasured ones."""
+    return bool(wanted.thresholds or wanted.flags or lab_name(name))
+
+
 def _terms(name: str, wanted: Codes) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Prefixes and whole codes. With none listed, E11 finds E11.9, and Glucose_H glucose."""
     if wanted.terms:

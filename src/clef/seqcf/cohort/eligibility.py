@@ -53,7 +53,8 @@ def find_timeline(events: Events, study: Study) -> Timeline:
 
 
 def enrol(subjects: pl.DataFrame, timeline: Timeline, study: Study) -> Enrolment:
-    """The eligible patients, with `first_index`, `outcome`, `time_to_outcome` and `time_to_end`."""
+    """The eligible patients, with `first_index`, `outcome`, and the time from the index to the
+    outcome, the end of observation and the first `end` event (`time_to_first_end`)."""
     everyone = _with_follow_up(subjects, timeline, study)
     enrolled = Enrolment(everyone, (("subjects", 0, everyone.height),))
     enrolled = enrolled.keep(pl.col("first_index").is_not_null(), "no index event")
@@ -66,12 +67,6 @@ def enrol(subjects: pl.DataFrame, timeline: Timeline, study: Study) -> Enrolment
         enrolled = enrolled.keep(first_stay, "another stay of the same patient")
         if enrolled.patients.height < stays:
             log.info("Subjects who share a `group` are one patient's stays, so only one is kept.")
-    if not enrolled.patients[OUTCOME].any():
-        raise ClefError(
-            f"None of the {enrolled.patients.height:,} eligible patients has the outcome within "
-            f"{study.follow_up_days:g} days after the index. Check the study's outcome, "
-            f"follow_up_days, keep_prior_outcome and time_unit ({study.time_unit})."
-        )
     return enrolled
 
 
@@ -95,7 +90,11 @@ def _with_follow_up(subjects: pl.DataFrame, timeline: Timeline, study: Study) ->
         by_subject(
             timeline.outcome, prior_outcome=(elapsed <= 0).any(), time_to_outcome=time_to_event
         ),
-        by_subject(timeline.end, time_to_end=time_to_end),
+        by_subject(
+            timeline.end,
+            time_to_end=time_to_end,
+            time_to_first_end=pl.coalesce(time_to_event, elapsed.filter(elapsed == 0).min()),
+        ),
     ):
         patients = patients.join(part, on="subject_id", how="left", maintain_order="left")
     follow_up = pl.lit(round(study.follow_up_days * DAY))

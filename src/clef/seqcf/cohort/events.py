@@ -32,7 +32,7 @@ _UNCERTAIN = "a limit, such as <0.1, that may be on either side of the threshold
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    rows: pl.LazyFrame  # subject_id, time, and `concept`, a position in `names`
+    rows: pl.LazyFrame  # subject_id, time, `concept`, a position in `names`, and `normal`
     names: list[str]
     matched: pl.DataFrame  # concept, code
     codes: pl.Series  # distinct, whether they match or not
@@ -42,13 +42,17 @@ class Events:
     def times_of(self, name: str) -> pl.DataFrame:
         """`subject_id, time` of one concept's events."""
         wanted = pl.col("concept") == self.names.index(name) if name in self.names else False
-        return self.rows.filter(wanted).drop("concept").unique().collect(engine="streaming")
+        rows = self.rows.filter(wanted, ~pl.col("normal")).select("subject_id", "time")
+        return rows.unique().collect(engine="streaming")
 
 
 def read_events(
-    tables: list[EventTable], subjects: pl.LazyFrame, study: Study
+    tables: list[EventTable], subjects: pl.LazyFrame, study: Study, normal_results: bool
 ) -> tuple[Events, pl.LazyFrame]:
-    """The events, and the subjects with their ids spelt alike."""
+    """The events, and the subjects with their ids spelt alike.
+
+    With `normal_results`, a lab's other results are among the events, and are marked `normal`.
+    """
     tables = [tables[0], *(each.with_ids_of(tables[0].subject_ids) for each in tables[1:])]
     *own_ids, _ = same_id_type(*(each.subject_ids.to_frame().lazy() for each in tables), subjects)
     ids = pl.concat(own_ids).unique().collect().to_series()
@@ -60,7 +64,7 @@ def read_events(
     rows = _parsed(tables, matched, ids.dtype, study)
     # The fewer the keys, the faster the join.
     keys = [n for n in _KIND if n in rows.collect_schema() and kinds[n].n_unique() > 1] or ["code"]
-    stored, counts = _counting_events(rows, matched, keys, study)
+    stored, counts = _counting_events(rows, matched, keys, study, normal_results)
 
     given = matched.filter(~(pl.col("not_given") & pl.col("must_be_given")))
     events = Events(
@@ -108,7 +112,7 @@ def _parsed(
 
 
 def _counting_events(
-    rows: pl.LazyFrame, matched: pl.DataFrame, keys: list[str], study: Study
+    rows: pl.LazyFrame, matched: pl.DataFrame, keys: list[str], study: Study, normal_results: bool
 ) -> tuple[pl.LazyFrame, Counter[str]]:
     """The events that count as a concept, and how many rows were used or dropped."""
 
@@ -128,7 +132,7 @@ def _counting_events(
         *("must_be_given", "not_given", has_doses.alias("has_doses")),
         # A row of several concepts is counted once, with one that reads its value.
         (pl.col("by_value").arg_max() == pl.int_range(pl.len())).over(keys).alias("counted"),
-    ).pipe(_judged)
+    ).pipe(_judged, normal_results)
     counts = Counter({_USED: int(matched.unique(keys)["rows"].sum())})
 
     def batches() -> Iterator[pl.DataFrame]:
@@ -138,12 +142,12 @@ def _counting_events(
                 counts.update(dict(dropped.value_counts().rows()))
                 counts[_USED] -= len(dropped)
                 batch = batch.filter(pl.col("dropped").is_null())
-            yield batch["subject_id", "time", "concept"]
+            yield batch["subject_id", "time", "concept", "normal"]
 
     return store_batches(batches(), _MEGABYTES_HELD), counts
 
 
-def _judged(rows: pl.LazyFrame) -> pl.LazyFrame:
+def _judged(rows: pl.LazyFrame, normal_results: bool) -> pl.LazyFrame:
     """The events that count as their concept, and those that are `dropped`, with the reason."""
     present, value = rows.collect_schema(), pl.col("value")
     flag = pl.col("flag") if "flag" in present else pl.lit(None, pl.String)
@@ -169,8 +173,8 @@ def _judged(rows: pl.LazyFrame) -> pl.LazyFrame:
     unusable = pl.any_horizontal(
         undecided, *(reasons[r] for r in (_NOT_GIVEN, _NO_SUBJECT, _NO_TIME))
     )
-    return rows.filter(counts | unusable).select(
-        "subject_id", "time", "concept", "counted", dropped=dropped
+    return (rows if normal_results else rows.filter(counts | unusable)).select(
+        "subject_id", "time", "concept", "counted", normal=~counts, dropped=dropped
     )
 
 

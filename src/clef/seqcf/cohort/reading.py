@@ -9,6 +9,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.limits import require_within
 from clef.seqcf.cohort import limits
+from clef.seqcf.cohort.own_study import own_study
 from clef.seqcf.cohort.study import PERIODS, Study, StudySource, load_study, split_feature
 from clef.seqcf.cohort.table import (
     BINARY_WORDS,
@@ -30,12 +31,13 @@ CohortSource = Cohort | TableSource
 
 
 def read_cohort(source: CohortSource, study: StudySource = None) -> Cohort:
-    """Check a file or frame with one row per patient."""
+    """Check a file or frame with one row per patient. The default study is the cohort's own."""
     if isinstance(source, Cohort):
         if study is None or load_study(study) == source.study:
             return source
         return replace(read_cohort(source.frame, study), label=source.label)
-    cohort = _read_rows(Table.open(source, "cohort"), load_study(study))
+    table = Table.open(source, "cohort")
+    cohort = _read_rows(table, load_study(study) if study else own_study(source, table.names))
     ids = cohort.frame[ID]
     if ids.n_unique() < len(ids):
         repeated = ids.filter(ids.is_duplicated())[0]

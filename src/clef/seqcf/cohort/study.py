@@ -22,10 +22,11 @@ from clef.outputs import read_manifest
 PERIODS = ("history", "past", "last")
 ROLES = ("immutable", "controllable", "intervention")
 INDEX, OUTCOME_EVENT, END = "the index", "the outcome", "the end"  # as messages name them
+COMPETING = "the competing event"
 BUILT_IN = ("longcovid", "eicu", "mimic")
 # A fitted study's folder. Its models name their columns by position, so a change to Design needs
 # a new version.
-KIND, FORMAT_VERSION, STUDY_FILE = "study", 1, "study.json"
+KIND, FORMAT_VERSION, STUDY_FILE = "study", 2, "study.json"
 CAVEAT = "These results are hypotheses from observational data, not advice on care."
 # A file with no taxonomy of its own adjusts the default study, and takes these from it.
 _INHERITED = ("index", "outcome", "taxonomy", "pathways", "indications", "concepts")
@@ -146,9 +147,13 @@ class Study(_Section):
     index: CodeSet | None = None
     outcome: CodeSet | None = None
     end: CodeSet | None = None
+    competing: CodeSet | None = None
     observed_days_after_end: float | None = Field(default=None, ge=0, le=100_000)
     follow_up_days: float = Field(default=365, gt=0, le=100_000)
     buffer_days: float = Field(default=30, ge=0, le=100_000)
+    baseline_days: float = Field(default=0, ge=0, le=100_000)
+    chronic_coded_at_end: bool = False
+    mark_unmeasured: bool = False
     time_unit: Literal["days", "hours", "minutes"] = "days"
     keep_prior_outcome: bool = False
     covariates: Names | None = None
@@ -177,6 +182,7 @@ class Study(_Section):
     def sought(self) -> dict[str, Codes]:
         """The codes of all the concepts, and then of the events that set a patient's timeline."""
         timeline = {INDEX: self.index, OUTCOME_EVENT: self.outcome, END: self.end}
+        timeline[COMPETING] = self.competing
         return self.all_concepts | {name: codes for name, codes in timeline.items() if codes}
 
     @property
@@ -206,9 +212,11 @@ class Study(_Section):
         return rules
 
     @model_validator(mode="after")
-    def _observed_after_an_end(self) -> Self:
+    def _has_the_end_that_it_refers_to(self) -> Self:
         if self.observed_days_after_end is not None and not self.end:
             raise ValueError("observed_days_after_end counts from the last `end` event. Add `end`")
+        if self.chronic_coded_at_end and not self.end:
+            raise ValueError("chronic_coded_at_end needs the codes of a stay's end. Add `end`")
         return self
 
     @model_validator(mode="after")
@@ -262,7 +270,7 @@ def load_study(source: StudySource = None) -> Study:
     path = Path(source).expanduser()
     if path.is_dir():
         read_manifest(path, KIND, FORMAT_VERSION)
-        return _validated((path / STUDY_FILE).read_bytes(), str(path / STUDY_FILE))
+        return study_from_json((path / STUDY_FILE).read_bytes(), str(path / STUDY_FILE))
     if not path.is_file():
         raise ClefError(
             f"There is no study file at {path}. Start one with `clef seqcf study > study.toml`, "
@@ -278,6 +286,10 @@ def load_study(source: StudySource = None) -> Study:
         if isinstance(keys["concepts"], dict):  # defining one concept keeps the others' defaults
             keys["concepts"] = default["concepts"] | keys["concepts"]
     return _validated({"name": path.stem} | keys, str(path))
+
+
+def study_from_json(text: bytes, label: str) -> Study:
+    return _validated(text, label)
 
 
 def _validated(keys: dict[str, Any] | bytes, label: str) -> Study:

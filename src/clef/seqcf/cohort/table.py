@@ -14,6 +14,7 @@ ID, OUTCOME = "patient_id", "outcome"
 HISTORY, PAST, LAST, END = range(4)  # the outcome comes at END
 UNCLASSIFIED = "unclassified"
 MEASURED = "_measured"  # Glucose_H_measured_last says whether Glucose_H_last is known
+OBSERVED = "under_observation"  # under_observation_last is 0 where the buffer leaves no Last
 BINARY_WORDS = {
     **dict.fromkeys(["1", "1.0", "1.00", "true", "t", "yes", "y"], 1),
     **dict.fromkeys(["0", "0.0", "0.00", "false", "f", "no", "n"], 0),
@@ -50,12 +51,14 @@ class Cohort:
         return list(dict.fromkeys(f.concept for f in context if not self.is_measurement(f)))
 
     def measurement_of(self, feature: Feature) -> Feature | None:
-        """The column that says for whom a lab was measured, if the cohort has one."""
-        return self.find(feature.concept + MEASURED, feature.period)
+        """The column that says for whom a feature is known, if the cohort has one."""
+        found = self.find(feature.concept + MEASURED, feature.period)
+        found = found or self.find(OBSERVED, feature.period)
+        return None if found == feature else found
 
     def is_measurement(self, feature: Feature) -> bool:
         lab = feature.concept.casefold().removesuffix(MEASURED)
-        return self.find(lab, feature.period) not in (None, feature)
+        return lab == OBSERVED or self.find(lab, feature.period) not in (None, feature)
 
     def find(self, concept: str, period: int) -> Feature | None:
         return self._by_key.get((concept.strip().casefold(), period))

@@ -118,7 +118,8 @@ class Design:
         frame, width = cohort.frame, self.first_nonlinear + len(self.nonlinear_columns) + 1
         require_within(limits.MODELLED_CELLS, len(cohort) * width, cohort.label)
         values = np.zeros((len(cohort), width), np.float32, order="F")
-        values[:, : self.outcome] = frame[[f.name for f in self.cohort.features]].to_numpy()
+        if self.cohort.features:
+            values[:, : self.outcome] = frame[[f.name for f in self.cohort.features]].to_numpy()
         if OUTCOME in frame.columns:
             values[:, self.outcome] = frame[OUTCOME].to_numpy()
         if covariates := (*self.linear_columns, *self.nonlinear_columns):

@@ -71,7 +71,7 @@ def _conditions(
     """Whom a comparison counts: the group, less those in whom its labs were not measured."""
     measured = filter(None, map(cohort.measurement_of, (source, target)))
     conditions = [*([group] if group else []), *((feature, 1) for feature in measured)]
-    return tuple((feature.name, value) for feature, value in conditions)
+    return tuple(dict.fromkeys((feature.name, value) for feature, value in conditions))
 
 
 def _members(cohort: Cohort, conditions: Iterable[tuple[str, int]]) -> pl.Series:

@@ -125,12 +125,8 @@ def violates_plausibility(
 
 
 def changed_row(cohort: Cohort, patient: object, changes: Mapping[str, int]) -> pl.DataFrame:
-    """One patient's row, with chronic codes carried forward and some features changed."""
-    row = (
-        cohort.take(cohort.rows_of(pl.Series([str(patient)]), "The question"))
-        .carried_forward()
-        .frame
-    )
+    """One patient's row as coded, with some features changed."""
+    row = cohort.take(cohort.rows_of(pl.Series([str(patient)]), "The question")).frame
     named = {cohort.named(name, "The change").name: value for name, value in changes.items()}
     return row.with_columns(pl.lit(value).alias(name) for name, value in named.items())
 

@@ -1,0 +1,1 @@
+"""Target trials: who is followed, the estimator, and its result."""
