@@ -4,6 +4,7 @@ They share nothing with the estimator: no hazard is logistic, the outcome's rise
 the drug's effect differs between patients. Sicker patients are treated and censored more often.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -82,9 +83,11 @@ class Patients:
 
 def _first_event(draw: np.ndarray, rate: np.ndarray, changes: list[tuple]) -> np.ndarray:
     """When a hazard, which each change multiplies from its time on, adds up to the draw."""
-    times, factors = (np.array(np.broadcast_arrays(draw, *each)[1:]) for each in zip(*changes))
-    order, event = times.argsort(0), draw / rate
-    for time, factor in zip(*(np.take_along_axis(x, order, 0) for x in (times, factors))):
+    times = np.array([time for time, _ in changes])
+    factors = np.array([np.broadcast_to(factor, draw.shape) for _, factor in changes])
+    event = draw / rate
+    for order in times.argsort(0):
+        time, factor = (np.choose(order, each) for each in (times, factors))
         later = event > time
         event[later] = time[later] + (event[later] - time[later]) / factor[later]
     return event
@@ -121,6 +124,7 @@ def records(world: World, count: int, treated: float, seed: int) -> tuple[pl.Dat
     return events, pl.DataFrame(subjects)
 
 
+@cache
 def true_difference(world: World, treated: float, count: int = 400_000) -> float:
     """Under the first strategy, each patient takes the start of a random treated one."""
     people = Patients(world, count, 10**6)

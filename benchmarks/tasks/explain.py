@@ -1,7 +1,7 @@
 """`explain` against DiCE, on one cohort of the paper's size: 2,723 patients by 669 features.
 
 Both tools get the same outcome model and a request for three counterfactuals. Neither is timed
-on training. Both tools' rows are scored by `audit --counterfactuals`.
+on training. Both tools' rows are judged by the simulator's own equations, which neither sees.
 """
 
 import time
@@ -13,7 +13,7 @@ from clef import seqcf
 from harness import formats
 from harness.rows import Lines, Records, Row, Table, Target
 from harness.workspace import Workspace
-from inputs import cohorts
+from inputs import cohorts, true_counterfactuals
 
 PATIENTS, CONCEPTS, PLANS = 2_723, 223, 3
 DICE_PATIENTS = 10
@@ -22,7 +22,9 @@ DICE_PATIENTS = 10
 def measure(work: Workspace) -> Records:
     from peers import dice
 
-    fitted = seqcf.fit(wide_cohort())
+    cohort = wide_cohort()
+    fitted = seqcf.fit(cohort.drop("age", "sex"))
+    records = seqcf.read_cohort(cohort).carried_forward().frame
     # DiCE looks for a row under 0.5, so it has work to do only for patients above that.
     risks = fitted.risk()
     few = risks.filter(pl.col("risk") > 0.5)["patient_id"].sample(DICE_PATIENTS, seed=0).to_list()
@@ -34,14 +36,14 @@ def measure(work: Workspace) -> Records:
     }
     for (tool, patients), (rows, seconds) in runs.items():
         before = rows.select("patient_id").join(risks, on="patient_id", maintain_order="left")
-        verdicts = fitted.check(rows).counterfactuals
+        verdicts = true_counterfactuals.judge(records, rows)
         yield {
             "tool": tool,
             "patients": patients,
             "seconds": seconds,
             "rows": rows.height,
             "shift": (before["risk"] - dice.Classifier(fitted).risk(rows)).mean(),
-            **verdicts.select(pl.mean("plausible", "actionable", "sparsity")).row(0, named=True),
+            **verdicts.select(pl.all().mean()).row(0, named=True),
         }
 
 
@@ -58,7 +60,7 @@ def wide_cohort() -> pl.DataFrame:
         for period in ("history", "past", "last"):
             before = (rng.random(PATIENTS) < chance + 0.3 * before).astype(np.int8)
             context[f"C{index}_{period}"] = before
-    return cohort.drop("age", "sex").hstack(pl.DataFrame(context))
+    return cohort.hstack(pl.DataFrame(context))
 
 
 def _explain(fitted: "seqcf.FittedStudy", calls: list[list]) -> tuple[pl.DataFrame, float]:
@@ -76,8 +78,8 @@ def show(records: list[dict]) -> Lines:
             "Tool": record["tool"],
             "Patients": record["patients"],
             "Counterfactuals": f"{record['rows']:,}",
-            "Fall in risk": f"{record['shift']:.2f}",
-            "Plausible": f"{record['plausible']:.0%}",
+            "Fall in risk, and the true one": f"{record['shift']:.2f}, {record['true_shift']:.2f}",
+            "Possible": f"{record['possible']:.0%}",
             "Actionable": f"{record['actionable']:.0%}",
             "Features changed": f"{record['sparsity']:.1f}",
             "Time per patient": formats.duration(record["seconds"]),

@@ -1,28 +1,21 @@
 """`clef seqcf`: sequential counterfactuals for a cohort."""
 
-from functools import wraps
-from inspect import Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from clef_cli.registry_commands import Handler, LazyCommand, given, with_options
-
-if TYPE_CHECKING:
-    import polars as pl
-
-BUILD_HELP = "Build a cohort, with History, Past and Last periods, from dated and coded events."
+from clef_cli.seqcf_events import event_commands
+from clef_cli.seqcf_options import AsJson, Out, Plot, Repeated, Study, check_outputs, write
 
 
 class _Commands(TyperGroup):
-    """`build` takes options from `prepare table`, which is imported only when they are needed."""
-
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        build = LazyCommand("build", BUILD_HELP, _build_handler)
+        build, trial = event_commands()
         self.commands = {"study": self.commands["study"], "build": build, **self.commands}
+        self.commands["trial"] = trial
 
 
 app = typer.Typer(
@@ -39,18 +32,6 @@ Patients = Annotated[
     Path | None,
     typer.Argument(metavar="COHORT", help="The patients. Default: the cohort that was fitted."),
 ]
-Study = Annotated[
-    str | None,
-    typer.Option(
-        metavar="F",
-        help="A study file (TOML), a fitted study's folder, or a built-in study: "
-        "longcovid (the default), eicu or mimic.",
-    ),
-]
-Out = Annotated[Path | None, typer.Option(metavar="F", help="A CSV or Parquet file to write.")]
-Plot = Annotated[Path | None, typer.Option(metavar="F", help="Save a picture: PNG, SVG or PDF.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Repeated = list[str] | None
 
 
 @app.command()
@@ -63,59 +44,6 @@ def study(
     from clef.seqcf import study_text
 
     print(study_text(name), end="")
-
-
-def _build_handler(_name: str) -> Handler:
-    from clef_recipes.sources.table import recipe
-
-    def column_options() -> None:
-        """Stands for the options of `prepare table` that name columns."""
-
-    @wraps(build)
-    def handler(**options: Any) -> None:  # a copy, because `with_options` changes its signature
-        build(**options)
-
-    parameters = signature(recipe, eval_str=True).parameters.values()
-    named = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
-    column_options.__signature__ = Signature(named)  # type: ignore[attr-defined]
-    return with_options(handler, column_options, after="lab")
-
-
-def build(
-    source: Annotated[
-        Path,
-        typer.Argument(
-            metavar="SOURCE",
-            help="A table of coded events, or a folder of tables, eICU, MIMIC-IV, OMOP or MEDS.",
-        ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="F", help="The cohort file to write.")] = Path(
-        "cohort.parquet"
-    ),
-    study: Study = None,
-    conditions: Annotated[
-        Path | None, typer.Option(metavar="F", help="A further table of coded events.")
-    ] = None,
-    subjects: Annotated[
-        Path | None, typer.Option(metavar="F", help="Baseline covariates, one row per subject.")
-    ] = None,
-    lab: Annotated[
-        Repeated,
-        typer.Option(metavar="NAME", help="Add an eICU or MIMIC-IV lab test to the routine panel."),
-    ] = None,
-    as_json: AsJson = False,
-    **columns: Any,
-) -> None:
-    from clef.outputs import check_output, write_table
-    from clef_cli import seqcf_views as show
-    from clef_recipes.coded_events import build_cohort, locate, table_files
-
-    # Only a database's recipe knows which of its files are read, so all are protected.
-    tables = table_files(found := locate(source)).values() or found.rglob("*")
-    check_output(out, [*tables, conditions, subjects])
-    built = build_cohort(source, study, subjects, tuple(lab or ()), conditions, **given(columns))
-    write_table(built.cohort, out)
-    show.result(built, show.build, as_json, out)
 
 
 @app.command()
@@ -138,16 +66,16 @@ def audit(
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
-    _check_outputs(out, plot, cohort, counterfactuals, study)
+    check_outputs(out, plot, cohort, counterfactuals, study)
     if counterfactuals:
         if plot:
             raise typer.BadParameter("--plot draws the cohort. Leave out --counterfactuals.")
         verdicts = seqcf.audit_counterfactuals(cohort, counterfactuals, study)
-        _write(verdicts, verdicts.violations, out)
+        write(verdicts, verdicts.violations, out)
         show.result(verdicts, show.verdicts, as_json, out)
         return
     found = seqcf.audit(cohort, study)
-    _write(found, found.patients, out, plot)
+    write(found, found.patients, out, plot)
     show.result(found, show.audit, as_json, out, plot)
 
 
@@ -173,9 +101,9 @@ def cascade(
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
-    _check_outputs(out, plot, cohort, study)
+    check_outputs(out, plot, cohort, study)
     found = seqcf.cascade(cohort, study, path=path, top=top)
-    _write(found, found.steps, out, plot)
+    write(found, found.steps, out, plot)
     show.result(found, show.cascades, as_json, out, plot)
 
 
@@ -267,11 +195,11 @@ def explain(
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
-    _check_outputs(out, plot, fitted, cohort)
+    check_outputs(out, plot, fitted, cohort)
     found = seqcf.load(fitted).explain(
         cohort, patient or (), plans=plans, most_interventions=most_interventions
     )
-    _write(found, found.table(), out, plot)
+    write(found, found.table(), out, plot)
     show.result(found, show.explanation, as_json, out, plot)
 
 
@@ -308,31 +236,9 @@ def simulate(
     from clef import seqcf
     from clef_cli import seqcf_views as show
 
-    _check_outputs(out, plot, fitted, cohort)
+    check_outputs(out, plot, fitted, cohort)
     found = seqcf.load(fitted).simulate(
         cohort, give=give or (), withhold=withhold or (), where=where or ()
     )
-    _write(found, found.table, out, plot)
+    write(found, found.with_evidence(), out, plot)
     show.result(found, show.simulation, as_json, out, plot)
-
-
-def _check_outputs(table: Path | None, picture: Path | None, *inputs: object) -> None:
-    from clef.outputs import check_output
-
-    if table:
-        check_output(table, inputs)
-    if picture:
-        from clef.plots.style import FIGURE_SUFFIXES
-
-        check_output(picture, inputs, FIGURE_SUFFIXES)
-
-
-def _write(found: Any, table: "pl.DataFrame", out: Path | None, plot: Path | None = None) -> None:
-    from clef.outputs import write_table
-
-    if out:
-        write_table(table, out)
-    if plot:
-        from clef.plots.style import save
-
-        save(found.plot(), plot)

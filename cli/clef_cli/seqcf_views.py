@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from clef.seqcf import summaries
+from clef.seqcf import evidence_summaries, summaries
 from clef.seqcf.cohort.study import CAVEAT
 from clef_cli.console import notes, print_json, print_table, results
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from clef.seqcf.questions.plans import Explanation
     from clef.seqcf.questions.plausibility import Verdicts
     from clef.seqcf.questions.simulation import Simulation
+    from clef.seqcf.trials.result import Trial
 
 MOST_ROWS = 25
 
@@ -68,12 +69,15 @@ def cascades(found: "Cascades") -> None:
     elif found.paths.height > 1:
         _table("Cascades to the outcome", summaries.ranking(found), most=None)
     _table("Steps, with 95% intervals", summaries.comparisons(found.steps), most=None)
+    _evidence(summaries.named_steps(found.steps), "exposed")
     _table("Confounding by indication", summaries.comparisons(found.indication), most=None)
+    _evidence(summaries.named_steps(found.indication))
     _table(
         "Largest differences between treated and untreated patients",
         summaries.imbalance(found),
         most=None,
     )
+    _say(evidence_summaries.LEGEND)
     _say(CAVEAT)
 
 
@@ -87,7 +91,7 @@ def fitted(found: "FittedStudy") -> None:
     _table("Calibration", pl.DataFrame(found.performance.calibration))
     _edge_counts(found.graph)
     if found.cohort.covariates:
-        _say(f"Baseline covariates: {summaries.listed(found.cohort.covariates)}.")
+        _say(f"Baseline covariates: {evidence_summaries.listed(found.cohort.covariates)}.")
     _unclassified(found.cohort.unclassified)
     _say("The study's folder holds patient-level data, so protect it as you do the cohort.")
 
@@ -111,13 +115,33 @@ def explanation(found: "Explanation") -> None:
 
 def simulation(found: "Simulation") -> None:
     effects = summaries.effects(found)
-    stacked = effects.with_columns(pl.col("difference (95%)").str.replace(" ", "\n"))
+    stacked = effects.with_columns(pl.col("difference (95%)").str.replace(r" \(", "\n("))
     _table(f"What if we {found.question}?", stacked, most=None)
+    _evidence(summaries.named_effects(found))
     _say("Crude rates compare the patients who were already treated this way with the rest.")
-    if unaffected := found.table.height - len(found.on_path):
-        _say(f"Columns with no path from the intervention, and so no change: {unaffected:,}.")
+    _say(summaries.among_measured(found))
+    _say(summaries.unaffected(found))
     _say(summaries.overlap(found))
+    _say(evidence_summaries.LEGEND if found.changed else "")
     _say(CAVEAT)
+
+
+def trial(found: "Trial") -> None:
+    _table("Protocol", found.protocol)
+    _table("Flow of patients", found.flow)
+    _table("The eligible, and how their follow-up ended", evidence_summaries.trial_groups(found))
+    _table("Standardised differences", evidence_summaries.trial_balance(found))
+    _table(f"Cumulative risk: {found.question}", evidence_summaries.trial_risks(found))
+    _table("Evidence", evidence_summaries.trial_evidence(found))
+    _say(evidence_summaries.LEGEND + "\n")
+    _say(evidence_summaries.trial_answer(found))
+    _say(CAVEAT)
+
+
+def _evidence(named: list[tuple[str, dict]], arms: str = "treated") -> None:
+    _table("Evidence", evidence_summaries.evidence(named, arms), most=None)
+    if cautions := evidence_summaries.cautions(named):
+        _say("\n".join([*cautions, ""]))
 
 
 def _edge_counts(found: "Graph") -> None:

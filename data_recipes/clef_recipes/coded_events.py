@@ -1,16 +1,23 @@
-"""Any source as the dated, coded events that `clef.seqcf.build` takes."""
+"""Any source as the dated, coded events that `clef.seqcf.build` and `trial` take."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
+from clef import seqcf
 from clef.errors import ClefError
 from clef.seqcf.cohort.building import Build, build
 from clef.seqcf.cohort.study import StudySource, load_study
 from clef.tables import folders
 from clef.tables.standard import Tables
 from clef_recipes.registry import SIMULATORS, SOURCES
+
+if TYPE_CHECKING:
+    from clef.seqcf.trials.result import Trial
+
+Result = TypeVar("Result")
 
 
 def build_cohort(
@@ -27,16 +34,40 @@ def build_cohort(
     `labs` adds eICU or MIMIC-IV labs to the routine panel. `conditions` is a further table of
     events, and `columns` are your names for the standard ones, as in `clef prepare table`.
     """
+    return _on_source(build, source, study, subjects, labs, conditions, columns)
+
+
+def emulate_trial(
+    source: str | Path,
+    study: StudySource = None,
+    subjects: str | Path | None = None,
+    labs: tuple[str, ...] = (),
+    conditions: str | Path | None = None,
+    **options: Any,
+) -> "Trial":
+    """`clef.seqcf.trial`, whose keywords it takes, on any source of `build_cohort`."""
+    return _on_source(seqcf.trial, source, study, subjects, labs, conditions, options)
+
+
+def _on_source(
+    command: Callable[..., Result],
+    source: str | Path,
+    study: StudySource,
+    subjects: str | Path | None,
+    labs: tuple[str, ...],
+    conditions: str | Path | None,
+    options: dict[str, Any],
+) -> Result:
     study, path = load_study(study), locate(source)
     files = table_files(path)
     further = [conditions] if conditions else []
     try:
         if "events" in files or "conditions" in files:
             own = [files[role] for role in ("events", "conditions") if role in files]
-            return build([*own, *further], subjects or files.get("subjects"), study, **columns)
+            return command([*own, *further], subjects or files.get("subjects"), study, **options)
         tables = _database_tables(path, ("panel", *labs))
         events = [tables.events, tables.conditions, *further]
-        return build(events, subjects or tables.subjects, study, **columns)
+        return command(events, subjects or tables.subjects, study, **options)
     except pl.exceptions.PolarsError as error:
         # Lazy scans meet a damaged file only while they run.
         raise ClefError(f"Can't read {path}: {str(error).splitlines()[0]}") from error
@@ -52,6 +83,11 @@ def locate(source: str | Path) -> Path:
             "eICU, MIMIC-IV, OMOP or MEDS. `clef simulate longcovid` makes one to try."
         )
     return path
+
+
+def source_files(source: str | Path) -> list[Path]:
+    """What no output may replace. Only a database's recipe knows which of its files are read."""
+    return list(table_files(found := locate(source)).values() or found.rglob("*"))
 
 
 def table_files(path: Path) -> dict[str, Path]:

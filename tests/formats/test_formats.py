@@ -33,6 +33,13 @@ def test_stored_folders_give_the_answers_that_they_gave_when_written(name, fixtu
         expected = pl.read_csv(file)
         if file.stem == "edits" and "-run1-" in name:  # its effects are converted approximately
             expected = expected.drop("edited", "difference", "concept")
+        if file.stem == "simulation" and "-study1-" in name:
+            # Its intervals were symmetric and too narrow, and some rows had too little evidence.
+            answered = found[file.stem]["difference"].is_not_null()
+            assert answered[-1]
+            expected = expected.drop("lower", "upper").with_columns(
+                pl.when(answered).then(pl.col("counterfactual", "difference"))
+            )
         actual = found[file.stem].select(expected.columns)
         assert expected.height
         assert_frame_equal(actual, expected, check_dtypes=False, rel_tol=1e-3, abs_tol=1e-4)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -43,6 +44,11 @@ def folder(tmp_path_factory):
             "simulate study cohort.parquet --give Insulin --plot figure.svg",
             "comparable",
             "features",
+        ),
+        (
+            "trial raw --treat Insulin --grace 30 --horizon 365 --plot figure.svg",
+            "Flow of patients",
+            "protocol",
         ),
     ],
 )
@@ -101,6 +107,20 @@ def test_the_page_gathers_every_part(folder):
         assert f">{part}</h2>" in page
     assert "Insulin in History" in page
     assert page.count("not advice on care") == page.count('class="note"') == 1
+
+
+def test_a_trial_is_written_as_a_table_and_a_page_and_is_kept_for_the_report(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    shutil.copytree("study", "kept")
+    line = "seqcf trial raw --treat insulin --grace 30 --horizon 365 --add-to kept"
+    clef(f"{line} --out trial.csv --report trial.html")
+    answer = json.loads(clef(f"{line} --json"))
+    table, [kept] = pl.read_csv("trial.csv"), seqcf.load("kept").trials
+    assert table.columns[:6] == ["time", "treated", "untreated", "difference", "lower", "upper"]
+    assert table["difference"][-1] == answer["difference"] == kept.at_horizon["difference"]
+    for page in ((folder / "trial.html").read_text(), study_page(seqcf.load("kept")).html()):
+        assert "Start Insulin within 30 days" in page
+        assert f"{answer['difference']:+.3f}" in page
 
 
 def test_a_users_names_stay_text_on_the_page(worlds):

@@ -98,9 +98,19 @@ def test_dropping_a_chronic_code_breaks_p1(fitted, cohort):
 
 
 def test_the_refusal_to_remove_a_diagnosis_gives_its_reason(fitted, cohort):
-    patient = someone(cohort, E11_history=1, E11_last=0)["patient_id"][0]
+    patient = someone(cohort, E11_history=1, E11_last=1)["patient_id"][0]
     [reason] = fitted.check_change(patient, {"E11_last": 0}).violations["reason"]
     assert "E11 is chronic" in reason
+
+
+@pytest.mark.parametrize("coded", [0, 1])
+@pytest.mark.parametrize("change", [{"E11_last": 0}, {"E11_history": 0}, {"Glucose_H_last": 1}])
+def test_a_change_gets_the_same_verdict_however_it_is_asked(fitted, cohort, coded, change):
+    row = someone(cohort, E11_history=1, E11_last=coded, Glucose_H_last=0)
+    asked = fitted.check_change(row["patient_id"][0], change)
+    audited = seqcf.audit_counterfactuals(cohort, row.with_columns(**change), fitted)
+    assert asked.to_dict() == audited.to_dict()
+    assert asked.counterfactuals["plausible"].item() == (change == {"E11_last": 0} and not coded)
 
 
 def test_a_lab_needs_an_earlier_intervention_to_change(fitted, cohort):

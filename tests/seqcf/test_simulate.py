@@ -174,14 +174,23 @@ def test_intervals_cover_the_truth_over_repeated_small_cohorts(worlds):
 def test_patients_with_nobody_comparable_are_counted(worlds):
     cohort = worlds.cohort(worlds.masked, 4_000, 0)
     cohort = cohort.with_columns(Drug_history=pl.col("Drug_history") * pl.col("Asthma_history"))
-    assert (
-        ask(cohort, worlds.STUDY, give="Drug").without_comparable
-        == cohort.filter(Asthma_history=0).height
-    )
+    found = ask(cohort, worlds.STUDY, give="Drug")
+    assert found.without_comparable == cohort.filter(Asthma_history=0).height
+    assert "nobody comparable" in found.evidence["caution"][-1]
+    assert row(found, "outcome")["difference"] is None
+    assert row(ask(cohort, worlds.STUDY, give="Drug", where="Asthma_history=1"), "outcome")["upper"]
 
 
-def test_where_takes_covariates_and_comparisons(fitted, cohort):
-    found = fitted.simulate(where=["age>=65", "sex=Female", "N18_history=yes"])
+@pytest.mark.parametrize(
+    "where",
+    [
+        ["age>=65", "sex=Female", "N18_history=yes"],
+        "sex != 'male' AND age>=65 and N18_history==1",
+        "sex=female, age>=65 & N18_history=1",
+    ],
+)
+def test_where_takes_covariates_and_comparisons(fitted, cohort, where):
+    found = fitted.simulate(where=where)
     assert found.patients == cohort.filter(pl.col("age") >= 65, sex="female", N18_history=1).height
 
 
@@ -196,6 +205,11 @@ def test_where_takes_covariates_and_comparisons(fitted, cohort):
         ({"where": "agee=3"}, "'agee'.*'age'"),
         ({"where": "age=old"}, "holds numbers"),
         ({"where": "age>200"}, "No patient"),
+        ({"where": "sex!=M"}, "never 'M'.*female, male"),
+        ({"where": "N18_history!=2"}, "never 2"),
+        ({"where": "sex>female"}, "no order"),
+        ({"where": "age!=nan"}, "holds numbers"),
+        ({"where": "sex=male or age>=65"}, "not `or`"),
     ],
 )
 def test_a_faulty_question_is_refused(fitted, question, message):

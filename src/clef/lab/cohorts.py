@@ -12,7 +12,13 @@ from pydantic import Field
 from clef import seqcf
 from clef.lab.answers import Answer, Question, Search, View, command, described, matches
 from clef.report.page import Page
-from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
+from clef.report.study_sections import (
+    add_audit,
+    add_cascades,
+    add_confounding,
+    add_graph,
+    add_simulation,
+)
 from clef.seqcf import summaries
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import END, ID, OUTCOME
@@ -87,8 +93,7 @@ class StudyViews:
 
     def simulation(self, asked: Intervention) -> Answer:
         found = self.fitted.simulate(give=asked.give, withhold=asked.withhold, where=asked.where)
-        page = Page("").figure(found.plot(), "Adjusted changes, beside the crude association.")
-        page.table(summaries.effects(found), f"Shares of patients. Method: {found.method}.")
+        add_simulation(page := Page(""), found)
         options = [word for name, texts in asked for text in texts for word in (f"--{name}", text)]
         content = {
             "question": found.question,
@@ -99,7 +104,7 @@ class StudyViews:
         return Answer(
             content | {"html": page.fragment()},
             command("seqcf", "simulate", self._folder, *options, "--out", "simulation.csv"),
-            lambda: found.table,
+            found.with_evidence,
             found.plot,
         )
 
@@ -132,7 +137,7 @@ class StudyViews:
     def plans(self, asked: Patient) -> Answer:
         cohort = self.fitted.cohort
         row = cohort.rows_of(pl.Series([asked.patient]), "The page")
-        patient = cohort.take(row).carried_forward()
+        patient = cohort.take(row)
         found = self.fitted.explain(patients=[asked.patient])
         record = [
             {**vars(feature), "value": patient.frame[feature.name][0]}
@@ -167,7 +172,7 @@ class StudyViews:
         nodes = pl.DataFrame(self.fitted.graph.nodes).rename({"name": "feature"})
         is_set = pl.col("feature").is_in(list(found.settings))
         same_drug = pl.col("concept").is_in(pl.col("concept").filter(is_set).implode())
-        rates = found.table.join(found.crude, "feature")
+        rates = found.with_evidence()
         shown = (
             nodes.join(rates, "feature", "left")
             .filter(
@@ -176,7 +181,7 @@ class StudyViews:
                 | pl.col("feature").is_in(found.on_path) & ~same_drug
             )
             .with_columns(set=pl.col("feature").replace_strict(found.settings, default=None))
-            .sort(is_set, pl.col("difference").abs(), "feature", descending=True)
+            .sort(is_set, pl.col("difference").abs().fill_null(-1), "feature", descending=True)
             .filter(is_set | (pl.int_range(pl.len()).over("period") < MOST_PER_PERIOD))
         )
         ends = pl.col("source", "target").is_in(shown["feature"].implode())

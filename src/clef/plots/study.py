@@ -78,8 +78,8 @@ def persistence_figure(persistence: pl.DataFrame, footnote: str) -> Figure:
 def cascade_figure(steps: pl.DataFrame) -> Figure:
     """The first few cascades as boxes and arrows (the paper's Figure 2).
 
-    `steps` has `rank, source, target, lower, upper`, and the text to print: `source_label`,
-    `target_label`, and the `crude` and `adjusted` ratios.
+    `steps` has `rank, source, target, lower, upper, supported`, and the text to print:
+    `source_label`, `target_label`, and the `crude` and `adjusted` ratios.
     """
     chains = steps.partition_by("rank")[:MOST_CASCADES]
     longest = max(chain.height for chain in chains)
@@ -87,7 +87,7 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
         for row, chain in enumerate(chains):
             _draw_cascade(axes, chain, -row, longest)
         axes.set(xlim=(-0.22, longest + 0.22), ylim=(0.5 - len(chains), 0.5))
-        axes.set_title("Relative risk at each step (grey arrow: the 95% interval includes 1)")
+        axes.set_title("Relative risk at each step (grey: interval includes 1, or no support)")
         axes.axis("off")
         if chains[0].height > 1:
             first, middle = chains[0]["source"][0], chains[0]["source"][-1]
@@ -107,7 +107,7 @@ def _draw_cascade(axes: Axes, steps: pl.DataFrame, y: float, width: float) -> No
         for x, label in zip(at, labels, strict=True)
     ]
     for index, step in enumerate(steps.to_dicts()):
-        significant = step["lower"] is not None and not step["lower"] <= 1 <= step["upper"]
+        significant = step["supported"] and not step["lower"] <= 1 <= step["upper"]
         arrow = {
             "arrowstyle": "-|>",
             "color": VERMILION if significant else GREY,
@@ -234,19 +234,24 @@ def calibration_figure(bands: pl.DataFrame) -> Figure:
 
 
 def effects_figure(rows: pl.DataFrame, title: str, patients: int) -> Figure:
-    """The largest changes, from `feature, difference, lower, upper, crude_difference`."""
-    size = pl.when(feature="outcome").then(np.inf).otherwise(pl.col("difference").abs())
+    """The largest changes, from `feature, difference, lower, upper, crude_difference, caution`."""
+    size = pl.col("difference").abs().fill_null(-1)
+    size = pl.when(feature="outcome").then(np.inf).otherwise(size)
     rows = rows.filter(size.rank("ordinal", descending=True) <= MOST_ROWS)
     at = -np.arange(rows.height)
     with chart(panel=(7.0, 0.28 * rows.height + 1.7)) as (figure, [axes]):
         axes.axvline(0, color=INK, lw=0.8)
-        axes.hlines(at, rows["lower"], rows["upper"], color=BLUE)
+        axes.hlines(at, rows["lower"].to_numpy(), rows["upper"].to_numpy(), color=BLUE)
         axes.plot(rows["difference"], at, "o", color=BLUE, label="adjusted, with 95% interval")
         crude = rows["crude_difference"]
         axes.plot(
             crude, at, "x", color=VERMILION, ms=5, label="if the crude association were the effect"
         )
-        axes.set_yticks(at, rows["feature"])
+        labels = [
+            name + (" (no estimate)" if change is None else " (caution)" if caution else "")
+            for name, change, caution in rows["feature", "difference", "caution"].rows()
+        ]
+        axes.set_yticks(at, labels)
         axes.set(xlabel=f"change in rate over {patients:,} patients", ylim=(-rows.height, 1))
         axes.set_title(textwrap.fill(title, 64))
         figure.legend(loc="outside lower center", ncols=2)

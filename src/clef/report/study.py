@@ -7,13 +7,21 @@ import polars as pl
 from clef.errors import ClefError
 from clef.outputs import check_output
 from clef.report.page import PAGE_SUFFIXES, Page
-from clef.report.study_sections import add_audit, add_cascades, add_confounding, add_graph
-from clef.seqcf import summaries
+from clef.report.study_sections import (
+    add_audit,
+    add_cascades,
+    add_confounding,
+    add_graph,
+    add_simulation,
+    add_trial,
+)
+from clef.seqcf import evidence_summaries, summaries
 from clef.seqcf.cohort.study import CAVEAT, PERIODS, ROLES
-from clef.seqcf.cohort.table import ID
+from clef.seqcf.cohort.table import HISTORY, ID, PAST
 from clef.seqcf.fitted_study import FittedStudy, load
 from clef.seqcf.questions.audit import audit
 from clef.seqcf.questions.cascade import cascade
+from clef.seqcf.trials.result import Trial
 
 MOST_EXPLAINED, MOST_SIMULATED = 2_000, 8
 
@@ -26,12 +34,24 @@ def study_report(folder: str | Path | FittedStudy, out: str | Path) -> None:
 
 def study_page(fitted: FittedStudy) -> Page:
     page = Page(fitted.study.name, "Sequential counterfactuals").note(CAVEAT)
-    for section in (_cohort, _audit, _cascades, _graph, _outcome_model, _simulations, _plans):
+    sections = _trials, _audit, _cascades, _graph, _outcome_model, _simulations, _plans
+    for section in (_cohort, *sections):
         try:
             section(page, fitted)
         except ClefError as reason:  # such as an audit with nothing to check
             page.note(str(reason))
-    return page
+    return _with_legend(page)
+
+
+def trial_report(trial: Trial, out: str | Path) -> None:
+    """Write the page of one trial."""
+    page = Page(trial.question, "An emulated target trial").note(CAVEAT)
+    add_trial(page, trial)
+    _with_legend(page).write(out)
+
+
+def _with_legend(page: Page) -> Page:
+    return page.heading("Reading the evidence").paragraph(evidence_summaries.LEGEND)
 
 
 def _cohort(page: Page, fitted: FittedStudy) -> None:
@@ -53,8 +73,16 @@ def _cohort(page: Page, fitted: FittedStudy) -> None:
         "Covariates": facts["covariates"],
     }
     page.heading("Study").bullets(
-        f"{title}: {summaries.listed(names)}" for title, names in lists.items() if names
+        f"{title}: {evidence_summaries.listed(names)}" for title, names in lists.items() if names
     )
+
+
+def _trials(page: Page, fitted: FittedStudy) -> None:
+    page.heading("Target trials")
+    if not fitted.trials:
+        page.paragraph("None is kept in this study. `clef seqcf trial --add-to` keeps one.")
+    for trial in fitted.trials:
+        add_trial(page.subheading(trial.question), trial)
 
 
 def _audit(page: Page, fitted: FittedStudy) -> None:
@@ -86,8 +114,12 @@ def _outcome_model(page: Page, fitted: FittedStudy) -> None:
 def _simulations(page: Page, fitted: FittedStudy) -> None:
     page.heading("What if everyone had been treated?")
     cohort = fitted.cohort
+    # After a baseline window, Past holds the treatments that were given on arrival.
+    first = PAST if fitted.study.baseline_days else HISTORY
     drugs = [
-        periods[0] for c in fitted.study.taxonomy.intervention if (periods := cohort.periods_of(c))
+        cohort.find(concept, first) or periods[0]
+        for concept in fitted.study.taxonomy.intervention
+        if (periods := cohort.periods_of(concept))
     ]
     drugs = [drug for drug in drugs if 0 < cohort.frame[drug.name].sum() < len(cohort)]
     if not 0 < len(drugs) <= MOST_SIMULATED:
@@ -97,8 +129,7 @@ def _simulations(page: Page, fitted: FittedStudy) -> None:
     for drug in drugs[:MOST_SIMULATED]:
         simulation = fitted.simulate(give=drug.name)
         page.subheading(f"{drug.concept} in {PERIODS[drug.period].title()}")
-        page.figure(simulation.plot(), summaries.overlap(simulation))
-        page.table(summaries.effects(simulation))
+        add_simulation(page.paragraph(summaries.overlap(simulation)), simulation)
 
 
 def _plans(page: Page, fitted: FittedStudy) -> None:

@@ -34,6 +34,7 @@ from clef.seqcf.questions.interventions import Names
 from clef.seqcf.questions.plans import Explanation, explain
 from clef.seqcf.questions.plausibility import Verdicts, changed_row, check_counterfactuals
 from clef.seqcf.questions.simulation import Simulation, simulate
+from clef.seqcf.trials.result import Trial
 from clef.tables.reading import TableSource
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 COHORT, GRAPH = "cohort.parquet", "graph.parquet"
-CONDITIONALS, TREES = "conditionals.json", "risk.txt"
+CONDITIONALS, TREES, TRIALS = "conditionals.json", "risk.txt", "trials.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class FittedStudy:
     structural_model: StructuralModel
     performance: Performance
     trees: str  # the outcome model, in LightGBM's text format
+    trials: tuple[Trial, ...] = ()  # results that were kept for the report
 
     @property
     def study(self) -> Study:
@@ -119,6 +121,11 @@ class FittedStudy:
         patients = self.patients(cohort)
         return self.check(changed_row(patients, patient, changes), patients)
 
+    def with_trial(self, trial: Trial) -> "FittedStudy":
+        """The study with a trial's result too, in place of any earlier one of the same protocol."""
+        others = [each for each in self.trials if not each.protocol.equals(trial.protocol)]
+        return replace(self, trials=(*others, trial))
+
     def plot(self) -> "Figure":
         from clef.plots.study import calibration_figure
 
@@ -147,6 +154,8 @@ class FittedStudy:
             (folder / STUDY_FILE).write_text(self.study.model_dump_json(indent=2), encoding="utf-8")
             (folder / CONDITIONALS).write_text(json.dumps(models), encoding="utf-8")
             (folder / TREES).write_bytes(self.trees.encode())
+            trials = json.dumps([trial.to_dict() for trial in self.trials])
+            (folder / TRIALS).write_text(trials, encoding="utf-8")
             self.cohort.frame.write_parquet(folder / COHORT)
             self.graph.edges.write_parquet(folder / GRAPH)
             content = {"performance": asdict(self.performance), "trees_length": len(self.trees)}
@@ -169,15 +178,18 @@ class FittedStudy:
                 ).items()
             }
             performance = Performance(**manifest["performance"])
+            kept = (
+                json.loads((folder / TRIALS).read_bytes()) if manifest["format_version"] > 1 else []
+            )
+            trials = tuple(map(Trial.from_dict, kept))
         except (OSError, ValueError, LookupError, TypeError, AttributeError, PolarsError) as error:
             raise ClefError(
                 f"The study in {folder} is damaged: {error}\nCopy it again, or fit it again."
             ) from None
         cohort = replace(cohort, label="the fitted cohort")
         design = Design.of(cohort.carried_forward())
-        return cls(
-            cohort, StructuralModel(design, Graph(edges, design.nodes), models), performance, trees
-        )
+        structural_model = StructuralModel(design, Graph(edges, design.nodes), models)
+        return cls(cohort, structural_model, performance, trees, trials)
 
 
 def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> FittedStudy:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from clef.seqcf.evidence_summaries import change, listed, rate, text_frame
+from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED
 from clef.seqcf.models.relative_risk import ZERO_CELL_FOOTNOTE, format_ratio
 
 if TYPE_CHECKING:
@@ -25,13 +27,13 @@ MEANINGS = {
 }
 
 
-def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{rate:.1%}"
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _risk(row: dict, arm: str, gap: str = " ") -> str:
-    rate = row[f"{arm}_risk"]
-    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if rate is None else f"{gap}({rate:.3f})")
+    risk = row[f"{arm}_risk"]
+    return f"{row[f'{arm}_events']:,}/{row[arm]:,}" + ("" if risk is None else f"{gap}({risk:.3f})")
 
 
 def footnote(*tables: pl.DataFrame) -> str:
@@ -41,27 +43,27 @@ def footnote(*tables: pl.DataFrame) -> str:
 
 
 def constraints(counts: pl.DataFrame) -> pl.DataFrame:
-    return _frame(
+    return text_frame(
         ["constraint", "meaning", "violations", "share"],
         [
-            (name, MEANINGS[name], "not checked" if count is None else f"{count:,}", percent(rate))
-            for name, count, rate in counts.rows()
+            (name, MEANINGS[name], "not checked" if count is None else f"{count:,}", percent(share))
+            for name, count, share in counts.rows()
         ],
     )
 
 
 def features(audit: "Audit") -> pl.DataFrame:
-    return _frame(
+    return text_frame(
         ["constraint", "concept", "violation", "of those with it in Last", "share"],
         [
-            (constraint, concept, definition, f"{violations:,}/{in_last:,}", percent(rate))
-            for constraint, concept, definition, violations, in_last, rate in audit.features.rows()
+            (constraint, concept, definition, f"{violations:,}/{in_last:,}", percent(share))
+            for constraint, concept, definition, violations, in_last, share in audit.features.rows()
         ],
     )
 
 
 def persistence(audit: "Audit") -> pl.DataFrame:
-    return _frame(
+    return text_frame(
         ["concept", "with it in History", "without", "ratio (95%)"],
         [
             (row["concept"], _risk(row, "exposed"), _risk(row, "unexposed"), format_ratio(row))
@@ -74,7 +76,7 @@ def ranking(cascades: "Cascades") -> pl.DataFrame:
     ratios = cascades.steps.group_by("rank", maintain_order=True).agg("relative_risk")[
         "relative_risk"
     ]
-    return _frame(
+    return text_frame(
         ["rank", "cascade", "crude ratios", "excess risk"],
         [
             (
@@ -89,25 +91,24 @@ def ranking(cascades: "Cascades") -> pl.DataFrame:
 
 
 def comparisons(steps: pl.DataFrame) -> pl.DataFrame:
-    """Each step once, however many cascades share it."""
-    return _frame(
+    return text_frame(
         ["step", "exposed", "unexposed", "crude RR", "adjusted RR"],
         [
             (
-                f"{row['source']}\n-> {row['target']}{_among(row)}",
+                name + _among(row),
                 _risk(row, "exposed", "\n"),
                 _risk(row, "unexposed", "\n"),
                 format_ratio(row, "", "\n"),
-                format_ratio(row, "adjusted_", "\n"),
+                format_ratio(row, "adjusted_", "\n") + _marked(row),
             )
-            for row in steps.unique(["source", "target"], maintain_order=True).to_dicts()
+            for name, row in named_steps(steps)
         ],
     )
 
 
 def imbalance(cascades: "Cascades", most: int = 4) -> pl.DataFrame:
     largest = cascades.imbalance.filter(pl.int_range(pl.len()).over("source") < most)
-    return _frame(
+    return text_frame(
         ["intervention", "among", "in History", "treated", "untreated"],
         [
             (
@@ -123,20 +124,47 @@ def imbalance(cascades: "Cascades", most: int = 4) -> pl.DataFrame:
 
 
 def effects(simulation: "Simulation") -> pl.DataFrame:
-    rows = simulation.detailed().rows()
-    return _frame(
+    return text_frame(
         ["feature", "factual", "what if", "difference (95%)", "crude rates"],
         [
             (
                 name,
-                f"{factual:.3f}",
-                f"{changed:.3f}",
-                f"{difference:+.3f} ({lower:+.3f} to {upper:+.3f})",
-                "-" if None in (like, others) else f"{like:.3f} vs {others:.3f}",
+                rate(row["factual"]),
+                rate(row["counterfactual"]),
+                change(row) + _marked(row),
+                f"{rate(row['crude_as_asked'])} vs {rate(row['crude_others'])}",
             )
-            for name, factual, changed, difference, lower, upper, like, others in rows
+            for name, row in named_effects(simulation)
         ],
     )
+
+
+def named_effects(simulation: "Simulation") -> list[tuple[str, dict]]:
+    return [(row["feature"], row) for row in simulation.detailed().to_dicts()]
+
+
+def named_steps(steps: pl.DataFrame) -> list[tuple[str, dict]]:
+    """Each step once, however many cascades share it."""
+    rows = steps.unique(["source", "target"], maintain_order=True).to_dicts()
+    return [(f"{row['source']}\n-> {row['target']}", row) for row in rows]
+
+
+def unaffected(simulation: "Simulation") -> str:
+    others = simulation.table.filter(~pl.col("feature").is_in(simulation.on_path))
+    if not (count := others["difference"].count()):
+        return ""
+    return f"Columns with no path from the intervention, and so no change: {count:,}."
+
+
+def among_measured(simulation: "Simulation") -> str:
+    if not simulation.among_measured:
+        return ""
+    return "Rates are among the patients for whom each column is known: a lab must have a result."
+
+
+def _marked(row: dict) -> str:
+    """The sign of an estimate that has a caution."""
+    return " !" if row["caution"] and row["verdict"] != CANNOT_BE_ESTIMATED else ""
 
 
 def overlap(simulation: "Simulation") -> str:
@@ -145,9 +173,8 @@ def overlap(simulation: "Simulation") -> str:
         f"Treatment would change for {simulation.changed:,} of {simulation.patients:,} patients. "
         f"Of those, {simulation.without_comparable:,} have no comparable {kind} patient"
     )
-    return text + (
-        ", so the answer for them is extrapolated." if simulation.without_comparable else "."
-    )
+    extrapolated = simulation.without_comparable and simulation.table["difference"][-1] is not None
+    return text + (", so the answer for them is extrapolated." if extrapolated else ".")
 
 
 def unclassified(concepts: Sequence[str]) -> str:
@@ -163,7 +190,7 @@ def edges(graph: "Graph") -> pl.DataFrame:
     concept = {node.name: node.concept for node in graph.nodes}
     between = graph.edges.filter(pl.col("kind") != "outcome").to_dicts()
     between.sort(key=lambda edge: concept[edge["source"]] == concept[edge["target"]])
-    return _frame(
+    return text_frame(
         ["source", "target", "kind", "crude RR (95%)"],
         [(row["source"], row["target"], row["kind"], format_ratio(row)) for row in between],
     )
@@ -171,7 +198,7 @@ def edges(graph: "Graph") -> pl.DataFrame:
 
 def performance(scores: "Performance") -> pl.DataFrame:
     area = f"{scores.auroc:.3f} ({scores.auroc_lower:.3f} to {scores.auroc_upper:.3f})"
-    return _frame(
+    return text_frame(
         ["held-out patients", "AUROC (95%)", "Brier score", "Brier score of the base rate"],
         [(f"{scores.held_out:,}", area, f"{scores.brier:.3f}", f"{scores.brier_of_base_rate:.3f}")],
     )
@@ -194,21 +221,11 @@ def plan_coverage(explanation: "Explanation") -> str:
 
 def metrics(explanation: "Explanation") -> pl.DataFrame:
     shift, plausible, actionable, sparsity = explanation.metrics().values()
-    return _frame(
+    return text_frame(
         ["fall in risk", "plausible", "actionable", "features changed"],
         [(f"{shift:.3f}", percent(plausible), percent(actionable), f"{sparsity:.1f}")],
     )
 
 
-def listed(names: Sequence[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (
-        f" and {len(names) - most:,} more" if len(names) > most else ""
-    )
-
-
 def _among(row: dict) -> str:
-    return "" if row["among"] == "everyone" else f"\nif {row['among']}"
-
-
-def _frame(columns: list[str], rows: list[tuple[str, ...]] | list) -> pl.DataFrame:
-    return pl.DataFrame(rows, dict.fromkeys(columns, pl.String), orient="row")
+    return "" if row["among"] == "everyone" else f"\nif {row['among']}".replace(" and ", "\nand ")

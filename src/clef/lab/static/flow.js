@@ -5,15 +5,17 @@ import { percent, signed, svg } from "./dom.js";
 const PERIODS = ["History", "Past", "Last", "Outcome"];
 const WIDTH = 1000, BOX = { width: 214, height: 72, gap: 10 }, TOP = 26;
 
-export const points = ({ difference, lower, upper }) =>
-  `${signed(100 * difference, 1)} (${signed(100 * lower, 1)} to ${signed(100 * upper, 1)})`;
+export const points = ({ difference, lower, upper }) => (difference == null
+  ? "cannot be estimated"
+  : `${signed(100 * difference, 1)} (${signed(100 * lower, 1)} to ${signed(100 * upper, 1)})`);
 
 export const direction = ({ lower, upper }) => (upper < 0 ? "falls" : lower > 0 ? "rises" : "unclear");
 
 function box(node) {
   const lines = node.set == null
     ? [
-      `${{ falls: "▼", rises: "▲", unclear: "≈" }[direction(node)]} ${points(node)}`,
+      node.difference == null ? points(node)
+        : `${{ falls: "▼", rises: "▲", unclear: "≈" }[direction(node)]} ${points(node)}${node.caution ? " !" : ""}`,
       `${percent(node.factual)} → ${percent(node.counterfactual)}`,
       `crude: ${percent(node.crude_as_asked)} vs ${percent(node.crude_others)}`,
     ]

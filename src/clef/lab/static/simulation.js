@@ -17,11 +17,12 @@ function drawSimulation(body, { question, comparable, extrapolated, flow, html }
     h("p", { class: extrapolated ? "note" : null }, comparable),
     h("dl", { class: "tiles" },
       tile("Outcome, adjusted", `${percent(outcome.factual)} → ${percent(outcome.counterfactual)}`, "As it was, and as it would be"),
-      tile("Change in points (95% interval)", points(outcome), verdict[direction(outcome)]),
+      tile("Change in points (95% interval)", points(outcome),
+        capital([outcome.difference != null && verdict[direction(outcome)], outcome.caution].filter(Boolean).join(", but "))),
       tile("Crude association", `${percent(outcome.crude_as_asked)} vs ${percent(outcome.crude_others)}`,
         "Already treated so, against the rest. Not adjusted.")),
     h("section", { class: "card" }, flowDiagram(flow),
-      h("small", {}, "The largest changes in each period, in percentage points with 95% intervals. ▼ falls, ▲ rises, ≈ the interval holds 0.")),
+      h("small", {}, "The largest changes in each period, in percentage points with 95% intervals. ▼ falls, ▲ rises, ≈ the interval holds 0, ! see the caution below.")),
     details);
 }
 

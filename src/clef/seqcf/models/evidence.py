@@ -90,7 +90,9 @@ class Evidence:
             if arm.events < FEWEST_OBSERVED_EVENTS and arm.patients * rate < FEWEST_EXPECTED_EVENTS:
                 return f"too few events ({arm.events} in {arm.patients:,} {word} patients)"
         if self.extrapolated > MOST_EXTRAPOLATED:
-            return self._no_overlap + (f" (see {self.balance.least_balanced})" if self.balance else "")
+            return self._no_overlap + (
+                f" (see {self.balance.least_balanced})" if self.balance else ""
+            )
         if min(arm.events for arm in arms.values()) < AMPLE_EVENTS:
             for word, arm in arms.items():
                 if arm.effective is not None and arm.effective < FEWEST_EFFECTIVE:

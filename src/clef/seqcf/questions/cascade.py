@@ -89,7 +89,9 @@ def cascade(
         raise ClefError(f"--top is {top}. Give from 1 to {MOST_CASCADES}.")
     chains = _discover(cohort, top) if path is None else [_parse(cohort, path)]
     if len(cohort) > MOST_ADJUSTED:
-        log.info("Adjusted ratios use a sample of %d patients, or more for rare events.", MOST_ADJUSTED)
+        log.info(
+            "Adjusted ratios use a sample of %d patients, or more for rare events.", MOST_ADJUSTED
+        )
 
     @cache
     def step(source: Feature, target: Feature) -> dict[str, Any]:

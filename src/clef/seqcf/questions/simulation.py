@@ -34,6 +34,7 @@ class Simulation:
     changed: int  # those whose interventions the question alters
     without_comparable: int  # those of them for whom the answer is an extrapolation
     method: str
+    among_measured: bool  # whether some rates leave out the patients with no result
 
     @property
     def question(self) -> str:
@@ -61,6 +62,7 @@ class Simulation:
         same_drug = [name for name in self.on_path if (split_feature(name) or [name])[0] in drugs]
         crude = pl.col("crude_as_asked") - pl.col("crude_others")
         rows = self.detailed().filter(~pl.col("feature").is_in(same_drug))
+        crude = pl.when(pl.col("difference").is_not_null()).then(crude)
         rows = rows.with_columns(crude_difference=crude * (self.changed / self.patients))
         return effects_figure(rows, f"What if we {self.question}?", self.patients)
 
@@ -81,7 +83,7 @@ def simulate(
     by_measurement: dict[Feature | None, list[Feature]] = {}
     for node in shown:
         by_measurement.setdefault(cohort.measurement_of(node), []).append(node)
-    rows = {}
+    rows: dict[Feature, dict[str, Any]] = {}
     for measured, nodes in by_measurement.items():
         scenario = everyone.among_measured(measured) if measured else everyone
         rows |= dict(zip(nodes, scenario.rows([design.index[n.name] for n in nodes]), strict=True))
@@ -91,7 +93,7 @@ def simulate(
         flag_indications(design.cohort, drug, harms)
 
     found = pl.DataFrame([rows[node] | {"feature": node.name} for node in shown], _SCHEMA)
-    changeable = {*everyone.affected, *settings}
+    changeable = {*settings, *(c for c in everyone.affected if design.values[:, c].any())}
     return Simulation(
         table=found.select(COLUMNS),
         evidence=found.select("feature", *EVIDENCE_SCHEMA),
@@ -102,4 +104,5 @@ def simulate(
         changed=int(np.sum(everyone.differs)),
         without_comparable=everyone.without_comparable,
         method=everyone.method,
+        among_measured=any(by_measurement),
     )

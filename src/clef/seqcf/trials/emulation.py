@@ -15,9 +15,10 @@ from clef.seqcf.models.evidence import Arm, Balance, Evidence, standardised_diff
 from clef.seqcf.trials.hazards import Hazards
 from clef.seqcf.trials.participants import Ending, Participants, find_participants
 from clef.seqcf.trials.protocol import describe_protocol
-from clef.seqcf.trials.result import SCHEMAS, Trial, days
+from clef.seqcf.trials.result import SCHEMAS, Trial
 from clef.seqcf.trials.spells import Spells
 from clef.seqcf.trials.strategies import Comparison, compare_strategies
+from clef.seqcf.trials.unadjusted import Unadjusted, follow_up_shortfall
 from clef.tables.reading import TableSource
 
 MOST_TIMES, LONGEST_HORIZON = 50, 100_000
@@ -53,8 +54,8 @@ def trial(
     ever = np.isfinite(people.start)
     table = estimates | {
         "time": times / DAY,
-        "naive_treated": _unadjusted_risk(people, ever, times),
-        "naive_untreated": _unadjusted_risk(people, ~ever, times),
+        "naive_treated": Unadjusted.of(people, ever).risk(times),
+        "naive_untreated": Unadjusted.of(people, ~ever).risk(times),
     }
     unknown = dict.fromkeys(SCHEMAS["table"], np.full(len(times), np.nan))
     criteria = [criterion.text for criterion in parse_criteria(people.baseline, where)]
@@ -109,7 +110,7 @@ def _estimate(
     """The adjusted columns of the table, the evidence and the balance."""
     treated, outcome = people.start <= grace, people.ending == Ending.OUTCOME
     counted = Evidence(Arm.of(treated, outcome), Arm.of(~treated, outcome))
-    if reason := counted.shortfall or _too_short(people, treated):
+    if reason := counted.shortfall or follow_up_shortfall(people, grace, int(times[-1])):
         return {}, counted.row() | {"caution": reason}, pl.DataFrame(schema=SCHEMAS["balance"])
     spells = Spells.of(people, grace, times)
     hazards = Hazards(spells)
@@ -126,7 +127,10 @@ def _estimate(
     if evidence.shortfall:
         return {}, evidence.row(), balance
     intervals = np.array(
-        [[each.difference(), each.first.interval(), each.second.interval()] for each in found.contrasts]
+        [
+            [each.difference(), each.first.interval(), each.second.interval()]
+            for each in found.contrasts
+        ]
     )
     intervals[0] = 0  # everyone is free of the outcome at the index event
     names = [
@@ -139,15 +143,6 @@ def _estimate(
         evidence.row(last.difference(), last.second.interval()[0]),
         balance,
     )
-
-
-def _too_short(people: Participants, treated: np.ndarray) -> str | None:
-    """An arm whose last patient was censored says nothing of later times."""
-    for word, members in (("treated", treated), ("untreated", ~treated)):
-        longest = people.exit[members].max()
-        if (people.ending[members & (people.exit == longest)] == Ending.CENSORED).any():
-            return f"no {word} patient was followed for over {days(round(longest / DAY, 2))}"
-    return None
 
 
 def _balance(hazards: Hazards, found: Comparison) -> pl.DataFrame:
@@ -164,26 +159,12 @@ def _balance(hazards: Hazards, found: Comparison) -> pl.DataFrame:
     return varied.agg(worst).sort(pl.col("before").abs(), descending=True, maintain_order=True)
 
 
-def _unadjusted_risk(people: Participants, members: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Aalen and Johansen's cumulative risk [T], which is Kaplan-Meier's with no competing event."""
-    if not members.any():
-        return np.full(len(times), np.nan)
-    distinct, at = np.unique(people.exit[members], return_inverse=True)
-    ending, at_risk = people.ending[members], np.cumsum(np.bincount(at)[::-1])[::-1]
-    outcome, competing = (
-        np.bincount(at, ending == kind) / at_risk for kind in (Ending.OUTCOME, Ending.COMPETING)
-    )
-    free = np.append(1, np.cumprod(1 - outcome - competing))
-    risk = np.append(0, np.cumsum(free[:-1] * outcome))[np.searchsorted(distinct, times, "right")]
-    return np.where((times > distinct[-1]) & (free[-1] > 1e-9), np.nan, risk)
-
-
 def _groups(people: Participants, grace: int) -> pl.DataFrame:
     in_grace, later = people.start <= grace, np.isfinite(people.start) & (people.start > grace)
     left_early = ~in_grace & (people.exit <= grace)
     groups = {
         "started in the grace period" if grace else "started at the index event": in_grace,
-        "left it before starting (both strategies)": left_early,
+        "ended in it, untreated (in both arms)": left_early,
         "started later": later,
         "never started": ~(in_grace | later | left_early),
     }

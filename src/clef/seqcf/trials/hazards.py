@@ -16,8 +16,9 @@ from clef.seqcf.models.propensity import EVENTS_PER_TERM, FEW_CONFOUNDERS, MOST_
 from clef.seqcf.trials.participants import Ending
 from clef.seqcf.trials.spells import NEVER, Spells
 
-# The estimator is doubly robust, so a model's own error matters only in second order.
-MOST_EVENTS, MOST_CONTROLS, CONTROLS_PER_EVENT = 8_000, 16_000, 50
+# The estimator is doubly robust, so a model's own error matters only in second order. A large
+# cohort's models are fitted on this many events, or this share of its size, and twice the controls.
+SAMPLED_EVENTS, SAMPLED_SHARE, CONTROLS_PER_EVENT = 8_000, 0.1, 50
 FEWEST_EVENTS = 5  # for a model with any covariate
 INTERCEPT_ROUNDS = 3
 FLAT = Logistic(((),), np.zeros(1), np.ones((1, 1)))
@@ -33,7 +34,7 @@ class _AtRisk:
     last: np.ndarray
     event: np.ndarray
 
-    def sample(self, relative: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, relative: np.ndarray, steps: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         """Periods with the event, and controls, given each period's relative odds [R]."""
         until = self.last + ~self.event  # past the last step that had no event
 
@@ -46,15 +47,17 @@ class _AtRisk:
         odds = np.where(informative, events / np.maximum(by_step(relative), 1e-12), 0)
         passed = np.append(0, np.cumsum(odds))
         cases = np.flatnonzero(self.event & informative[self.last])
-        cases = cases[_evenly(np.ones(len(cases)), MOST_EVENTS)]
-        count = min(controls[informative].sum(), CONTROLS_PER_EVENT * len(cases), MOST_CONTROLS)
+        cases = cases[_evenly(np.ones(len(cases)), most)]
+        count = min(controls[informative].sum(), CONTROLS_PER_EVENT * len(cases), 2 * most)
         return cases, _evenly(passed[until] - passed[self.first], round(count), repeat=True)
 
 
 def _evenly(weights: np.ndarray, count: int, repeat: bool = False) -> np.ndarray:
     """Systematic sampling: positions in proportion to their weights."""
     count = count if repeat else min(count, len(weights))
-    return np.searchsorted(weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / (count or 1))
+    return np.searchsorted(
+        weights.cumsum(), (np.arange(count) + 0.5) * weights.sum() / (count or 1)
+    )
 
 
 class Hazards:
@@ -120,8 +123,9 @@ class Hazards:
     ) -> Logistic:
         design, relative = self.spells.design, np.ones(len(at_risk.spell))
         linear = design.linear(self.confounders)
+        most = max(SAMPLED_EVENTS, round(SAMPLED_SHARE * self.spells.patients))
         for remaining in reversed(range(INTERCEPT_ROUNDS)):
-            cases, controls = at_risk.sample(relative, self.spells.steps)
+            cases, controls = at_risk.sample(relative, self.spells.steps, most)
             if (fewest := min(len(cases), len(controls))) < FEWEST_EVENTS:
                 return FLAT
             periods, target = np.append(cases, controls), np.zeros(len(cases) + len(controls))

@@ -50,7 +50,8 @@ class Trial:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Trial":
         frames = {name: pl.DataFrame(stored[name], schema) for name, schema in SCHEMAS.items()}
-        return cls(**{name: stored[name] for name in cls.__dataclass_fields__} | frames)
+        parts: dict[str, Any] = stored | frames
+        return cls(**{name: parts[name] for name in cls.__dataclass_fields__})
 
     def plot(self) -> "Figure":
         from clef.plots.risk_curves import trial_figure
@@ -59,7 +60,7 @@ class Trial:
 
 
 def days(count: float) -> str:
-    return f"{count:,g} day{'s' * (count != 1)}"
+    return "1 day" if count == 1 else f"{count:,g} days"
 
 
 def start_words(treatment: str, grace: float) -> str:

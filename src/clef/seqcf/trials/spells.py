@@ -107,8 +107,8 @@ def _with_changes(design: Design, changes: pl.DataFrame, steps: int) -> tuple[np
     require_within(limits.MODELLED_CELLS, len(keys) * design.values.shape[1], "the trial")
     patient, first = np.divmod(keys, steps)
     values = design.values.T.take(patient, axis=1).T
-    since = np.searchsorted(keys, rows * steps + step)
-    until = np.searchsorted(patient, rows, side="right")
+    since = np.asarray(np.searchsorted(keys, rows * steps + step))
+    until = np.asarray(np.searchsorted(patient, rows, side="right"))
     for column in np.unique(feature):
         own = feature == column
         begun, over = (np.bincount(at[own], jump[own], len(keys) + 1) for at in (since, until))

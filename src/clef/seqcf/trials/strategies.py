@@ -36,6 +36,10 @@ class _State:
     def unseen_variance(self) -> float:
         return float(self._expected_noise.sum() - self._noise @ self._noise)
 
+    @property
+    def reached_horizon(self) -> np.ndarray:
+        return self.final_weight * (self.spells.ending == Ending.HORIZON)
+
     def follow(self, hazards: Hazards, leaving: np.ndarray, censoring: np.ndarray | None) -> None:
         """One step, at whose end the spells `leaving` (positions) are over."""
         spells, ending = self.spells, self.spells.ending[leaving]
@@ -114,7 +118,9 @@ def start_schedule(spells: Spells) -> np.ndarray:
     estimate, and everyone has started by the end.
     """
     steps, until = spells.steps, np.minimum(spells.start, spells.last) + 1
-    at_risk = np.cumsum(np.bincount(spells.first, None, steps + 1) - np.bincount(until, None, steps + 1))
+    at_risk = np.cumsum(
+        np.bincount(spells.first, None, steps + 1) - np.bincount(until, None, steps + 1)
+    )
     starts = np.bincount(spells.start[spells.start < NEVER], minlength=steps)
     hazard = starts / np.maximum(at_risk[:-1], 1)
     density = hazard * np.append(1, np.cumprod(1 - hazard)[:-1])
@@ -144,7 +150,9 @@ def _decide(
     waiting.mass *= 1 - chance
 
 
-def _censoring(spells: Spells, hazards: Hazards, step: int, leaving: np.ndarray) -> np.ndarray | None:
+def _censoring(
+    spells: Spells, hazards: Hazards, step: int, leaving: np.ndarray
+) -> np.ndarray | None:
     """The chance [2, S] of being censored in this step, for those with no other ending in it."""
     ending = spells.ending[leaving]
     if not (censored := (ending == Ending.CENSORED).sum()):
@@ -164,7 +172,12 @@ def _contrast(spells: Spells, strategies: tuple[tuple[_State, ...], ...]) -> Con
         expected = observed + sum(state.unseen_variance for state in states) / count**2
         weights = sum(state.weight + state.final_weight for state in states)
         size = effective_size(np.asarray(weights))
-        risks.append(Risk(float(own.mean()), blended_variance(observed, expected), size))
+        # However quiet those still followed have been, half an event among them is in doubt.
+        followed = np.asarray(sum(state.weight + state.reached_horizon for state in states))
+        event_free = sum(state.mass.sum() for state in states) / count
+        least = 0.5 * (event_free / max(effective_size(followed), 1)) ** 2
+        variance = max(blended_variance(observed, expected), least)
+        risks.append(Risk(float(own.mean()), variance, size))
     spread = np.sqrt(risks[0].variance * risks[1].variance)
     correlation = float(np.clip(influences[0] @ influences[1] / max(spread, 1e-300), -1, 1))
     return Contrast(risks[0], risks[1], correlation)
