@@ -1,7 +1,7 @@
 """The textbook estimator of a trial with a grace period, written apart from Clef's.
 
 Patients are cloned into both strategies, censored when they depart from one, and weighted by a
-logistic model of being treated on the baseline covariates. Each arm is a weighted Kaplan-Meier.
+logistic model of being treated on covariates and earlier codes. Each arm is a Kaplan-Meier.
 """
 
 import numpy as np
@@ -26,7 +26,10 @@ def difference(
     people = follow_up(events, treatment)
     start, leaves, died = (people[name].to_numpy() for name in ("start", "exit", "died"))
     covariates = people.select("subject_id").join(subjects, "subject_id", maintain_order="left")
-    covariates = covariates.drop("subject_id")
+    history = events.filter(pl.col("time") < 0).group_by("code").agg("subject_id").sort("code")
+    covariates = covariates.with_columns(
+        pl.col("subject_id").is_in(ids).alias(code) for code, ids in history.rows()
+    ).drop("subject_id")
     values = covariates.to_dummies(pl.selectors.string(), drop_first=True).to_numpy().astype(float)
     values = (values - values.mean(0)) / values.std(0)
     treated, survived = start <= grace, leaves > grace

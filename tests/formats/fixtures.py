@@ -56,6 +56,7 @@ def answers(folder):
             "patient_id", "plan", "expected_shift"
         ),
         "simulation": fitted.simulate(give="Insulin").table,
+        "target_trial": fitted.trials[0].table if fitted.trials else pl.DataFrame(),
         "trials": trials.select("trial", "state", "relative_mae", "learning_rate"),
     }
 
@@ -78,7 +79,9 @@ def write():
         clef.tune(data, out="tuned", trials=2, devices=1, max_steps=5, **TINY)
         records = longcovid.simulate(1_500)
         cohort = seqcf.build([records.events, records.conditions], records.subjects).cohort
-        seqcf.fit(cohort.select("patient_id", "outcome", "age", "sex", CONCEPTS)).save("study")
+        fitted = seqcf.fit(cohort.select("patient_id", "outcome", "age", "sex", CONCEPTS))
+        trial = seqcf.trial(records.conditions, treat="Insulin", grace=90, horizon=200)
+        fitted.with_trial(trial).save("study")
 
     (CURRENT / "tuned.trials").rename(CURRENT / "tuning")
     for bulk in ("tuned", "run/logs"):

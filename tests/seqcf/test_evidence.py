@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 from clef import seqcf
 from clef.report.study import study_page
 from clef.seqcf.models.contrast import Contrast, Risk
-from clef.seqcf.models.evidence import Arm, Evidence, e_value
+from clef.seqcf.models.evidence import Arm, Balance, Evidence, e_value
 from clef.seqcf.models.structural import StructuralModel
 from clef.seqcf.questions.simulation import simulate
 from clef_recipes.coded_events import build_cohort
@@ -108,7 +108,7 @@ def test_a_tiny_subgroup_gets_no_verdict_from_the_other_patients(where):
 
 def test_the_report_gives_a_refusal_and_no_figure_for_one_treated_patient():
     page = study_page(seqcf.fit(two_arms(1, 0, 400, 40), STUDY)).html()
-    assert "too few treated patients (1;" in page
+    assert "too few treated patients (1 of" in page
 
 
 def test_a_drug_that_seems_to_cause_its_indication_puts_its_other_harms_in_doubt():
@@ -120,6 +120,41 @@ def test_a_drug_that_seems_to_cause_its_indication_puts_its_other_harms_in_doubt
     rows += seqcf.cascade(frame, STUDY).indication.to_dicts()
     assert all("confounding by indication" in row["caution"] for row in rows)
     assert ask(frame.with_columns(Lab_H_last=1 - pl.col("Lab_H_last")))["caution"] is None
+
+
+@pytest.mark.parametrize("effect", [0.12, -0.12])
+def test_a_harm_is_doubted_where_the_treated_were_sicker_and_a_benefit_is_not(effect):
+    rng = np.random.default_rng(0)
+    sick = rng.random(4_000) < 0.4
+    drug = rng.random(4_000) < 0.2 + 0.5 * sick
+    outcome = rng.random(4_000) < 0.15 + 0.4 * sick + effect * drug
+    frame = cohort_of(Drug_history=drug, Sick_history=sick, outcome=outcome)
+    events = pl.concat(
+        frame.filter(pl.col(column) >= least).select(
+            subject_id="patient_id", time=time, code=pl.lit(code)
+        )
+        for column, least, time, code in [
+            ("outcome", 0, 0, "in"),
+            ("Sick_history", 1, -1, "Sick"),
+            ("Drug_history", 1, 0, "Drug"),
+            ("outcome", 1, 5, "death"),
+        ]
+    )
+    study = STUDY.changed(index=["in"], outcome=["death"], concepts={"Sick": ["Sick"]})
+    for row in (
+        ask(frame),
+        ask(frame, give=(), withhold="Drug"),
+        seqcf.cascade(frame, STUDY).indication.row(0, named=True),
+        seqcf.trial(events, study=study, treat="Drug", grace=0, horizon=9).evidence,
+    ):
+        assert row["verdict"] in ("raises", "lowers")
+        assert ("prognoses already differed" in (row["caution"] or "")) == (effect > 0)
+
+
+def test_imbalance_is_flagged_unless_chance_explains_it():
+    for size, flagged in ((1_000, True), (20, False)):
+        evidence = Evidence(Arm(2_000, 99, size), Arm(2_000, 99, size), Balance(0.4, "age"))
+        assert bool(evidence.row((0, -0.1, 0.1))["caution"]) == flagged
 
 
 def test_a_drug_that_only_gets_a_lab_measured_does_not_raise_it():

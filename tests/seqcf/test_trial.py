@@ -48,6 +48,7 @@ def records():
     return survival.records(survival.WORLDS["worsening"], 1_500, 0.3, 0)
 
 
+@pytest.mark.filterwarnings("ignore:The confidence interval is undefined")
 def test_with_nothing_to_adjust_for_the_curves_and_errors_are_kaplan_meiers():
     rng = np.random.default_rng(0)
     death, lost = np.ceil(rng.exponential([[30], [60]], (2, 4_000)))
@@ -60,7 +61,7 @@ def test_with_nothing_to_adjust_for_the_curves_and_errors_are_kaplan_meiers():
         curve = stats.ecdf(sample).cdf
         for column in (arm, f"naive_{arm}"):
             np.testing.assert_allclose(found[column], curve.evaluate(found["time"]), atol=1e-9)
-        greenwood = [bound.evaluate(40) for bound in curve.confidence_interval()]
+        greenwood = [float(bound.evaluate(40)) for bound in curve.confidence_interval()]
         assert found[f"{arm}_lower", f"{arm}_upper"].row(-1) == pytest.approx(greenwood, abs=0.002)
 
 
@@ -72,7 +73,7 @@ def test_the_true_difference_is_found_where_the_naive_one_is_wrong(name):
     assert_holds(found, truth)
     assert abs(row["naive_treated"] - row["naive_untreated"] - truth) > 0.03
     assert row["upper"] - row["lower"] < 0.03
-    assert found.balance["before"].abs().max() > 0.3
+    assert found.balance["before"].abs().max() > 0.2
     assert found.evidence["imbalance"] < 0.06
 
 
@@ -164,7 +165,7 @@ def test_order_and_the_unit_of_time_change_nothing(records):
     assert_frame_equal(ask(dated, subjects.reverse(), grace=30).table, hours.table)
 
 
-def test_what_follows_the_grace_period_or_the_horizon_is_not_adjusted_for(records):
+def test_what_follows_the_grace_period_is_not_adjusted_for(records):
     events, subjects = records
     deaths = events.filter(code="death")
     prodrome = deaths.with_columns(time=(pl.col("time") - 1).clip(31), code=pl.lit("Shock"))

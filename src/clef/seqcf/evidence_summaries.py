@@ -69,13 +69,13 @@ def trial_answer(trial: "Trial") -> str:
     row, verdict, caution = trial.at_horizon, trial.evidence["verdict"], trial.evidence["caution"]
     if row["difference"] is None:
         return f"The effect of {trial.treatment} cannot be estimated: {caution}."
-    finding = f"Starting {trial.treatment} {verdict} the risk"
+    finding = f"If no confounder is missing, starting {trial.treatment} {verdict} the risk"
     if verdict == NOT_DETECTED:
         finding = "No effect is detected, which does not show that there is none"
     return (
         f"By day {trial.horizon:,g}, the risk is {row['treated']:.1%} with {trial.treatment} and "
         f"{row['untreated']:.1%} without, a difference of {change(row)}. {finding}"
-        + (f", but {caution}." if caution else ".")
+        + (f". Caution: {caution}." if caution else ".")
     )
 
 

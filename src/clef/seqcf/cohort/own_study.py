@@ -49,10 +49,12 @@ def own_study(source: object, columns: list[str]) -> Study:
         own = {name.casefold() for name in study.all_concepts}
         return len(own & concepts) / max(len(own), 1)
 
+    default, *others = (load_study(name) for name in BUILT_IN)
     # A file alongside may have outlived the cohort that it was written for.
     if (stored := _stored(source)) and share_present(stored):
+        if stored != default:
+            log.info("Using the study %r, which built the cohort.", stored.name)
         return stored
-    default, *others = (load_study(name) for name in BUILT_IN)
     for study in others:
         if share_present(study) == 1 and not (concepts & _only_in(default, study)):
             log.info("The cohort has the columns of the study %r, so that is used.", study.name)

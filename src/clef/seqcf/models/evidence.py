@@ -23,6 +23,8 @@ FEWEST_EXPECTED_EVENTS, FEWEST_OBSERVED_EVENTS = 5, 10
 AMPLE_EVENTS = 30  # with these in each arm, uneven weights only widen the interval
 MOST_EXTRAPOLATED, NOTABLY_EXTRAPOLATED = 0.5, 0.1  # shares of patients with no comparable one
 MOST_IMBALANCE = 0.25  # Rubin's limit on a standardised difference that regression can remove
+CHANCE_IMBALANCE = 3  # standard errors, which the interval already allows for
+NOTABLE_PROGNOSIS = 1.25  # the ratio of the arms' risks that the recorded confounders account for
 
 EVIDENCE_SCHEMA = {
     "verdict": pl.String,
@@ -84,7 +86,7 @@ class Evidence:
         arms = dict(zip(self.words, (self.treated, self.untreated), strict=True))
         for word, arm in arms.items():
             if arm.patients < FEWEST_PATIENTS:
-                return f"too few {word} patients ({arm.patients}; it takes {FEWEST_PATIENTS})"
+                return f"too few {word} patients ({arm.patients} of the {FEWEST_PATIENTS} needed)"
         rate = sum(a.events for a in arms.values()) / sum(a.patients for a in arms.values())
         for word, arm in arms.items():
             if arm.events < FEWEST_OBSERVED_EVENTS and arm.patients * rate < FEWEST_EXPECTED_EVENTS:
@@ -113,11 +115,16 @@ class Evidence:
             nearest_to_zero = min(max(0.0, lower), upper)
             row["e_value"] = e_value(1 + value / reference)
             row["e_value_of_interval"] = e_value(1 + nearest_to_zero / reference)
-        if self.balance and self.balance.imbalance > MOST_IMBALANCE:
+        if self.balance and self.balance.imbalance > max(MOST_IMBALANCE, self._chance_imbalance):
             add_caution(row, f"the arms still differ in {self.balance.least_balanced}")
         if self.extrapolated > NOTABLY_EXTRAPOLATED:
             add_caution(row, self._no_overlap)
         return row
+
+    @property
+    def _chance_imbalance(self) -> float:
+        sizes = (arm.effective or arm.patients for arm in (self.treated, self.untreated))
+        return CHANCE_IMBALANCE * math.sqrt(sum(1 / size for size in sizes))
 
     @property
     def _no_overlap(self) -> str:
@@ -126,6 +133,21 @@ class Evidence:
 
 def add_caution(row: dict[str, Any], caution: str) -> None:
     row["caution"] = "; ".join(filter(None, [row["caution"], caution]))
+
+
+def flag_prognosis(row: dict[str, Any], ratio: float) -> None:
+    """Doubt an effect that points the way of the confounding, since some is always left.
+
+    `ratio` is how much the confounders alone multiply the risk of the arm that the verdict is of.
+    """
+    if (row["verdict"] == RAISES and ratio > NOTABLE_PROGNOSIS) or (
+        row["verdict"] == LOWERS and ratio < 1 / NOTABLE_PROGNOSIS
+    ):
+        add_caution(
+            row,
+            "the arms' prognoses already differed in this direction, so unrecorded illness may "
+            "explain the rest",
+        )
 
 
 def propensity_floor(share: float) -> float:

@@ -16,7 +16,7 @@ from clef.seqcf.cohort.study import CAVEAT, PERIODS, StudySource, split_feature
 from clef.seqcf.cohort.study_edges import declared_pairs
 from clef.seqcf.cohort.table import END, HISTORY, LAST, OUTCOME_NODE, Cohort, Feature
 from clef.seqcf.models.associations import PairCounts, known_cells
-from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED, RAISES
+from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED, RAISES, flag_prognosis
 from clef.seqcf.models.relative_risk import format_ratio
 from clef.seqcf.models.screening import screen_cohort
 from clef.seqcf.questions.comparisons import (
@@ -205,4 +205,6 @@ def _compared(
     if source.role == "intervention":
         found = zip(targets, rows, strict=True)
         flag_indications(cohort, source, {t: row for t, row in found if row["verdict"] == RAISES})
+        if targets[-1] == OUTCOME_NODE and (adjusted := rows[-1].get("adjusted_relative_risk")):
+            flag_prognosis(rows[-1], rows[-1]["relative_risk"] / adjusted)
     return rows

@@ -8,8 +8,8 @@ import polars as pl
 
 from clef.seqcf.cohort.study import CAVEAT, split_feature
 from clef.seqcf.cohort.subgroups import Where, parse_criteria, require_patients
-from clef.seqcf.cohort.table import HISTORY, Cohort, Feature
-from clef.seqcf.models.evidence import EVIDENCE_SCHEMA, LOWERS, RAISES
+from clef.seqcf.cohort.table import HISTORY, OUTCOME_NODE, Cohort, Feature
+from clef.seqcf.models.evidence import EVIDENCE_SCHEMA, LOWERS, RAISES, flag_prognosis
 from clef.seqcf.models.structural import StructuralModel
 from clef.seqcf.questions.indications import flag_indications
 from clef.seqcf.questions.interventions import Names, parse_interventions
@@ -91,6 +91,7 @@ def simulate(
         harm = RAISES if given else LOWERS
         harms = {node: row for node, row in rows.items() if row["verdict"] == harm}
         flag_indications(design.cohort, drug, harms)
+    _flag_prognosis(rows[OUTCOME_NODE], float(everyone.differs.mean()))
 
     found = pl.DataFrame([rows[node] | {"feature": node.name} for node in shown], _SCHEMA)
     changeable = {*settings, *(c for c in everyone.affected if design.values[:, c].any())}
@@ -106,3 +107,10 @@ def simulate(
         method=everyone.method,
         among_measured=any(by_measurement),
     )
+
+
+def _flag_prognosis(row: dict[str, Any], share_changed: float) -> None:
+    """Those treated as asked, against what the others would have had if treated the same way."""
+    if row["verdict"] in (RAISES, LOWERS) and row["crude_as_asked"]:
+        others = row["crude_others"] + row["difference"] / share_changed
+        flag_prognosis(row, row["crude_as_asked"] / max(others, 1e-9))

@@ -11,7 +11,13 @@ from clef.seqcf.cohort.events import DAY
 from clef.seqcf.cohort.records import EventSources, Records, read_records
 from clef.seqcf.cohort.study import Study, StudySource, load_study
 from clef.seqcf.cohort.subgroups import Where, parse_criteria
-from clef.seqcf.models.evidence import Arm, Balance, Evidence, standardised_differences
+from clef.seqcf.models.evidence import (
+    Arm,
+    Balance,
+    Evidence,
+    flag_prognosis,
+    standardised_differences,
+)
 from clef.seqcf.trials.hazards import Hazards
 from clef.seqcf.trials.participants import Ending, Participants, find_participants
 from clef.seqcf.trials.protocol import describe_protocol
@@ -138,11 +144,10 @@ def _estimate(
         *(arm + bound for arm in ("treated", "untreated") for bound in ("", "_lower", "_upper")),
     ]
     last = found.contrasts[-1]
-    return (
-        dict(zip(names, intervals.reshape(len(times), -1).T, strict=True)),
-        evidence.row(last.difference(), last.second.interval()[0]),
-        balance,
-    )
+    row = evidence.row(last.difference(), last.second.interval()[0])
+    starters, others = found.at_starts[0] @ hazards.endings[Ending.OUTCOME][0]
+    flag_prognosis(row, starters / others)
+    return dict(zip(names, intervals.reshape(len(times), -1).T, strict=True)), row, balance
 
 
 def _balance(hazards: Hazards, found: Comparison) -> pl.DataFrame:
