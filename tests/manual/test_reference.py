@@ -83,7 +83,7 @@ def test_the_python_pages_names_exist_with_those_parameters():
 def test_the_formats_page_lists_exactly_a_folders_files(kind, made, props, room):
     listed, files = first_column(page("formats.md").section(kind.title())), set()
     for folder in (props[name] for name in made):
-        read_manifest(folder, kind, version=2 if kind in ("dataset", "run") else 1)
+        read_manifest(folder, kind, version=1 if kind == "tuning" else 2)
         shown = (path for path in folder.rglob("[!.]*") if path.is_file())
         files |= {path.relative_to(folder).as_posix() for path in shown}
     assert [file for file in files if not any(fnmatch(file, name) for name in listed)] == []
