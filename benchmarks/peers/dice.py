@@ -31,7 +31,7 @@ class Classifier:
 
 
 def explain(fitted: seqcf.FittedStudy, patients: list, plans: int) -> tuple[pl.DataFrame, float]:
-    """The counterfactual rows, and the seconds of search for each patient."""
+    """The counterfactual rows, and the CPU seconds of search for each patient."""
     model, filled = Classifier(fitted), fitted.cohort.carried_forward().frame
     names = model.names
     table = filled.select(pl.col(names).cast(pl.String), "outcome").to_pandas()
@@ -40,10 +40,10 @@ def explain(fitted: seqcf.FittedStudy, patients: list, plans: int) -> tuple[pl.D
     rows, seconds = [], 0.0
     for patient in patients:
         query = table.iloc[[filled["patient_id"].index_of(patient)]][names]
-        began = time.perf_counter()
+        began = time.process_time()
         with contextlib.redirect_stderr(io.StringIO()):
             found = dice.generate_counterfactuals(query, plans, desired_class=0, random_seed=0)
-        seconds += time.perf_counter() - began
+        seconds += time.process_time() - began
         frame = found.cf_examples_list[0].final_cfs_df[names].astype(float)
         rows.append(pl.from_pandas(frame).with_columns(patient_id=patient))
     return pl.concat(rows), seconds / len(patients)

@@ -64,10 +64,10 @@ def wide_cohort() -> pl.DataFrame:
 
 
 def _explain(fitted: "seqcf.FittedStudy", calls: list[list]) -> tuple[pl.DataFrame, float]:
-    """The counterfactual rows for each call's patients, and the seconds for each patient."""
-    began = time.perf_counter()
+    """The counterfactual rows for each call's patients, and the CPU time for each patient."""
+    began = time.process_time()
     rows = [fitted.explain(patients=patients, plans=PLANS).counterfactuals for patients in calls]
-    return pl.concat(rows), (time.perf_counter() - began) / sum(map(len, calls))
+    return pl.concat(rows), (time.process_time() - began) / sum(map(len, calls))
 
 
 def show(records: list[dict]) -> Lines:
@@ -82,7 +82,7 @@ def show(records: list[dict]) -> Lines:
             "Possible": f"{record['possible']:.0%}",
             "Actionable": f"{record['actionable']:.0%}",
             "Features changed": f"{record['sparsity']:.1f}",
-            "Time per patient": formats.duration(record["seconds"]),
+            "CPU time per patient": formats.duration(record["seconds"]),
             "Times as fast": "" if record is dice else formats.speed_up(faster),
             "Met": "" if record is dice else faster >= 100,
         }

@@ -30,7 +30,7 @@ def evidence(named: Iterable[tuple[str, Row]], arms: str = "treated") -> pl.Data
                 name,
                 _filled("{treated_events:,}/{treated_patients:,}", row),
                 _filled("{untreated_events:,}/{untreated_patients:,}", row),
-                _filled("{treated_effective:,.0f}, {untreated_effective:,.0f}", row),
+                _filled("{treated_effective:,.0f} / {untreated_effective:,.0f}", row),
                 _filled("{imbalance:.2f}", row),
                 _filled("{e_value:.2f} ({e_value_of_interval:.2f})", row),
             )

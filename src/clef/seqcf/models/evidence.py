@@ -90,7 +90,7 @@ class Evidence:
         rate = sum(a.events for a in arms.values()) / sum(a.patients for a in arms.values())
         for word, arm in arms.items():
             if arm.events < FEWEST_OBSERVED_EVENTS and arm.patients * rate < FEWEST_EXPECTED_EVENTS:
-                return f"too few events ({arm.events} in {arm.patients:,} {word} patients)"
+                return f"too few events to expect in {arm.patients:,} {word} ({arm.events} seen)"
         if self.extrapolated > MOST_EXTRAPOLATED:
             return self._no_overlap + (
                 f" (see {self.balance.least_balanced})" if self.balance else ""

@@ -126,12 +126,10 @@ def _confounders(
     study, matched = records.study, records.events.matched
     concepts, roles = study.all_concepts, study.roles
     own_codes = matched.filter(concept=list(concepts).index(treatment))["code"].implode()
-    overlapping = set(matched.filter(pl.col("code").is_in(own_codes))["concept"])
-    kept = {
-        at: name
-        for at, name in enumerate(concepts)
-        if at in set(matched["concept"]) - overlapping and name != treatment
-    }
+    # A concept that shares a code with the treatment would predict its start perfectly.
+    overlapping = matched.filter(pl.col("code").is_in(own_codes))["concept"]
+    usable = set(matched["concept"]) - set(overlapping)
+    kept = {at: name for at, name in enumerate(concepts) if at in usable}
     labs = [at for at, name in kept.items() if is_lab(name, concepts[name])]
     diagnoses = [at for at in kept if at not in labs and roles.get(kept[at]) != "intervention"]
     features = [

@@ -56,10 +56,11 @@ class Unadjusted:
 def follow_up_shortfall(people: Participants, grace: int, horizon: int) -> str | None:
     """Why the records can't show one of the strategies to its end."""
     treated = people.start <= grace
-    # Those who left before they could start don't show what going untreated is like.
-    stayed = int((~treated & (people.exit > people.start[treated].max())).sum())
-    in_play = (people.exit >= people.start[treated].max()).sum() > MOST_UNRESOLVED * len(treated)
-    if stayed < FEWEST_EFFECTIVE and in_play:
+    last_start = people.start[treated].max()
+    # Those who left before they could start don't show what going untreated is like. That is no
+    # loss where hardly anyone, treated or not, was followed for so long.
+    stayed = int((~treated & (people.exit > last_start)).sum())
+    if stayed < FEWEST_EFFECTIVE and (people.exit >= last_start).mean() > MOST_UNRESOLVED:
         return f"too few patients went untreated through the grace period ({stayed})"
     for word, members in (("treated", treated), ("untreated", ~treated)):
         if Unadjusted.of(people, members).runs_out(horizon):
