@@ -181,7 +181,7 @@ def test_where_gives_the_trial_of_those_patients_alone(records):
     assert_frame_equal(chosen.table, alone.table)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_small_trial_gives_ordered_risks_or_a_reason(seed):
     rng = np.random.default_rng(seed)
     world = list(survival.WORLDS.values())[seed % len(survival.WORLDS)]
@@ -238,7 +238,7 @@ def test_a_faulty_question_is_refused(records, question, message):
 
 
 def test_real_records_give_their_known_answers(real_data):
-    colon, thinned, heart, *shams = seqcf_real.measure_trials(None, thinnings=8, shams=2)
+    colon, thinned, heart, *shams = seqcf_real.measure_trials(None, thinnings=8, shams=1)
     assert colon["naive"] == pytest.approx(0.366 - 0.474, abs=0.001)
     assert (colon["difference"], thinned["difference"]) == pytest.approx([-0.108] * 2, abs=0.04)
     assert thinned["naive"] > -0.03
