@@ -111,6 +111,13 @@ def test_the_report_gives_a_refusal_and_no_figure_for_one_treated_patient():
     assert "too few treated patients (1 of" in page
 
 
+@pytest.mark.parametrize(("treated", "planned"), [(9, False), (60, True)])
+def test_explain_proposes_only_a_treatment_with_evidence(treated, planned):
+    lab = (np.arange(400) >= treated) & (np.arange(400) % 4 > 0)
+    frame = cohort_of(Drug_history=np.arange(400) < treated, Lab_H_last=lab, outcome=lab)
+    assert bool(seqcf.fit(frame, STUDY).explain().plans.height) == planned
+
+
 def test_a_drug_that_seems_to_cause_its_indication_puts_its_other_harms_in_doubt():
     rng = np.random.default_rng(0)
     unrecorded = rng.random(3_000) < 0.3

@@ -169,12 +169,13 @@ def _marked(row: dict) -> str:
 
 def overlap(simulation: "Simulation") -> str:
     kind = "treated" if any(simulation.settings.values()) else "untreated"
-    text = (
-        f"Treatment would change for {simulation.changed:,} of {simulation.patients:,} patients. "
-        f"Of those, {simulation.without_comparable:,} have no comparable {kind} patient"
+    text = f"Treatment would change for {simulation.changed:,} of {simulation.patients:,} patients."
+    if simulation.table["difference"][-1] is None:  # the reason says what is lacking
+        return text
+    text += f" Of those, {simulation.without_comparable:,} have no comparable {kind} patient"
+    return text + (
+        ", so the answer for them is extrapolated." if simulation.without_comparable else "."
     )
-    extrapolated = simulation.without_comparable and simulation.table["difference"][-1] is not None
-    return text + (", so the answer for them is extrapolated." if extrapolated else ".")
 
 
 def unclassified(concepts: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from clef.seqcf.cohort.study_edges import declared_pairs
 from clef.seqcf.cohort.table import HISTORY, Cohort
 from clef.seqcf.models.design import Design
+from clef.seqcf.models.evidence import Arm, Evidence
 from clef.seqcf.models.graph import Graph
 from clef.seqcf.models.graph_learning import learn_graph
 from clef.seqcf.models.logistic import Logistic, Term, fit_logistic, most_related
@@ -40,6 +41,14 @@ class StructuralModel:
             column: frozenset(index[name] for name in self.graph.descendants(nodes[column].name))
             for column in self.design.with_role("intervention")
         }
+
+    @cached_property
+    def supported(self) -> np.ndarray:
+        """Whether each intervention has the patients and the events that any estimate needs."""
+        values = self.design.values
+        outcome, given = values[:, self.design.outcome], values[:, list(self.descendants)].T == 1
+        arms = ((Arm.of(treated, outcome), Arm.of(~treated, outcome)) for treated in given)
+        return np.array([not Evidence(*pair).shortfall for pair in arms], bool)
 
     @cached_property
     def explains(self) -> np.ndarray:

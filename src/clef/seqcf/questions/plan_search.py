@@ -52,7 +52,7 @@ class PlanSearch:
         propensities = [
             self.structural_model.model(c).probability(self.values) for c in self.options
         ]
-        allowed = self.values[:, self.options] == 0
+        allowed = (self.values[:, self.options] == 0) & self.structural_model.supported
         allowed &= np.column_stack(propensities) > self.design.cohort.study.epsilon
 
         rows, given = np.arange(len(self.values)), np.zeros_like(allowed)
