@@ -18,7 +18,7 @@ from clef.outputs import check_folder, read_manifest, replacing_folder, write_ma
 from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import FORMAT_VERSION, KIND, STUDY_FILE, Study, StudySource, load_study
 from clef.seqcf.cohort.subgroups import Where
-from clef.seqcf.cohort.table import ID, Cohort
+from clef.seqcf.cohort.table import ID, UNCLASSIFIED, Cohort
 from clef.seqcf.models.design import Design
 from clef.seqcf.models.graph import Graph
 from clef.seqcf.models.logistic import Logistic
@@ -34,6 +34,7 @@ from clef.seqcf.questions.interventions import Names
 from clef.seqcf.questions.plans import Explanation, explain
 from clef.seqcf.questions.plausibility import Verdicts, changed_row, check_counterfactuals
 from clef.seqcf.questions.simulation import Simulation, simulate
+from clef.seqcf.trials.result import Trial
 from clef.tables.reading import TableSource
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 COHORT, GRAPH = "cohort.parquet", "graph.parquet"
-CONDITIONALS, TREES = "conditionals.json", "risk.txt"
+CONDITIONALS, TREES, TRIALS = "conditionals.json", "risk.txt", "trials.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class FittedStudy:
     structural_model: StructuralModel
     performance: Performance
     trees: str  # the outcome model, in LightGBM's text format
+    trials: tuple[Trial, ...] = ()  # results that were kept for the report
 
     @property
     def study(self) -> Study:
@@ -116,10 +118,13 @@ class FittedStudy:
         self, patient: object, changes: Mapping[str, int], cohort: CohortSource | None = None
     ) -> Verdicts:
         """Check one patient with some features changed, such as `{"E11_last": 0}`."""
-        patients = self.patients(cohort).carried_forward()
-        return check_counterfactuals(
-            self.structural_model, patients, changed_row(patients, patient, changes)
-        )
+        patients = self.patients(cohort)
+        return self.check(changed_row(patients, patient, changes), patients)
+
+    def with_trial(self, trial: Trial) -> "FittedStudy":
+        """The study with a trial's result too, in place of any earlier one of the same protocol."""
+        others = [each for each in self.trials if not each.protocol.equals(trial.protocol)]
+        return replace(self, trials=(*others, trial))
 
     def plot(self) -> "Figure":
         from clef.plots.study import calibration_figure
@@ -149,6 +154,8 @@ class FittedStudy:
             (folder / STUDY_FILE).write_text(self.study.model_dump_json(indent=2), encoding="utf-8")
             (folder / CONDITIONALS).write_text(json.dumps(models), encoding="utf-8")
             (folder / TREES).write_bytes(self.trees.encode())
+            trials = json.dumps([trial.to_dict() for trial in self.trials])
+            (folder / TRIALS).write_text(trials, encoding="utf-8")
             self.cohort.frame.write_parquet(folder / COHORT)
             self.graph.edges.write_parquet(folder / GRAPH)
             content = {"performance": asdict(self.performance), "trees_length": len(self.trees)}
@@ -171,15 +178,18 @@ class FittedStudy:
                 ).items()
             }
             performance = Performance(**manifest["performance"])
+            kept = (
+                json.loads((folder / TRIALS).read_bytes()) if manifest["format_version"] > 1 else []
+            )
+            trials = tuple(map(Trial.from_dict, kept))
         except (OSError, ValueError, LookupError, TypeError, AttributeError, PolarsError) as error:
             raise ClefError(
                 f"The study in {folder} is damaged: {error}\nCopy it again, or fit it again."
             ) from None
         cohort = replace(cohort, label="the fitted cohort")
         design = Design.of(cohort.carried_forward())
-        return cls(
-            cohort, StructuralModel(design, Graph(edges, design.nodes), models), performance, trees
-        )
+        structural_model = StructuralModel(design, Graph(edges, design.nodes), models)
+        return cls(cohort, structural_model, performance, trees, trials)
 
 
 def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> FittedStudy:
@@ -188,6 +198,12 @@ def fit(cohort: CohortSource, study: StudySource = None, *, seed: int = 0) -> Fi
     if not 0 <= seed < 2**31:
         raise ClefError(f"--seed is {seed}. Give a whole number from 0 to {2**31 - 1}.")
     require_both_outcomes(cohort)
+    if all(feature.role == UNCLASSIFIED for feature in cohort.features):
+        log.warning(
+            "No concept of %s is in the taxonomy of the study %r, so there will be nothing to "
+            "explain or simulate. Give its own study with --study.",
+            *(cohort.label, cohort.study.name),
+        )
     log.info(
         "Learning the graph from %d patients and %d features", len(cohort), len(cohort.features)
     )
