@@ -42,7 +42,7 @@ def score_neural(*work):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_harness_scores_forecasts_as_evaluate_does(dataset, tmp_path, mode):
+def test_the_harness_scores_forecasts_as_evaluate_does(recorded_up_to, dataset, tmp_path, mode):
     run = clef.fit(dataset, out=tmp_path / "run", mode=mode, max_steps=25)
     theirs = run.evaluate().summary.rows_by_key("model", named=True, unique=True)
     steps = Steps.of_dataset(dataset)
@@ -62,7 +62,8 @@ def test_the_harness_scores_forecasts_as_evaluate_does(dataset, tmp_path, mode):
         }
     )
     at = asked.drop("variable").unique()
-    table = run.predict(events, at, conditions=tables.conditions, subjects=tables.subjects).table
+    told = recorded_up_to(tables.conditions.collect(), at)
+    table = run.predict(events, at, conditions=told, subjects=tables.subjects).table
     forecasts = asked.join(table, asked.columns, maintain_order="left")["value"].to_numpy()
     ours = steps.score(targets, forecasts)
     assert abs(ours["relative_mae"] - 1) > 1e-3

@@ -83,7 +83,7 @@ def test_two_processes_give_the_gradients_and_validation_score_of_one(uneven_dat
         torch.save((found, model.best_score), folder / f"{hardware.devices}-{hardware.rank}.pt")
 
     module = TrajectoryDataModule(uneven_data.path, clef.Options(max_steps=3, parts=2, dropout=0.2))
-    assert len(module.held_out(module.options.mode)) % 2 == 1
+    assert len(module.held_out()) % 2 == 1
     for devices in (1, 2):
         Hardware.chosen("cpu", 32, devices).run(partial(first_steps, tmp_path))
 
@@ -256,7 +256,7 @@ def test_a_process_reads_only_its_own_shards(uneven_data, monkeypatch):
     module = TrajectoryDataModule(uneven_data.path, clef.Options(parts=2))
     rounds, read, load = module.rounds, [], Shard.load
     monkeypatch.setattr(Shard, "load", lambda shard: read[-1].append(shard) or load(shard))
-    draw = partial(datamodule.draw_examples, mode=module.options.mode, warmup=4)
+    draw = partial(datamodule.draw_examples, mode=module.options.mode)
     for part in (0, 1):
         read.append([])
         list(replace(rounds, _held={}).batches(draw, module.options, 0, [part]))

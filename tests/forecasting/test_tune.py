@@ -24,7 +24,9 @@ def test_the_defaults_come_first_and_the_run_is_the_best_trial(command, ward_dat
         best["layers"],
         best["learning_rate"],
     )
-    assert run.evaluate("val").relative_mae == pytest.approx(best["relative_mae"], abs=0.01)
+    options = {name: best[name] for name in trials.columns[5:]}
+    again = clef.fit(ward_data, out=tmp_path / "again", max_steps=10, **options)
+    assert run.evaluate("val").relative_mae == pytest.approx(again.evaluate("val").relative_mae)
     for plot in ("history.png", "importance.png"):
         assert (out / "tuning" / plot).read_bytes().startswith(b"\x89PNG")
     assert len(list(out.with_name("run.trials").glob("*.safetensors"))) == 1
