@@ -127,7 +127,7 @@ def test_an_effect_before_the_first_part_is_unknown_and_not_zero(tmp_path):
     table = effect_table(effects, schema, [0], [0], times[1:])
     assert table["verdict"][0] == "cannot be estimated" != table["verdict"][1]
 
-    course = Course(usual, np.full(len(usual.time), GIVEN))
+    course = Course(usual, np.full(len(usual.time), GIVEN), np.ones(len(usual.time)))
     queries = EffectQueries(np.zeros(3, int), times, np.arange(3))
     change = differences(
         effects,

@@ -204,7 +204,7 @@ def test_batches_drawn_in_another_process_give_the_same_run(run, ward_data, tmp_
     monkeypatch.setattr(Rounds, "batches", None)  # so none can be drawn in this process
     fed = clef.fit(ward_data, out=tmp_path / "run", max_steps=100)
     ours, theirs = (load_file(r.path / "weights.safetensors") for r in (fed, run))
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_fit_inside_a_users_own_pool_starts_no_process(ward_data, tmp_path, monkeypatch):

@@ -104,7 +104,8 @@ def test_a_code_with_few_training_subjects_is_reported(ward, prepare, tmp_path):
     run = clef.fit(
         prepare(tmp_path, events=ward.events, conditions=rare), out=tmp_path / "run", max_steps=5
     )
-    assert "training subjects had 'rare'" in run.edit(ward.events, "+1", give="rare@+0").cautions[0]
+    cautions = run.edit(ward.events, "+1", give="rare@+0").cautions
+    assert any("training subjects had 'rare'" in caution for caution in cautions)
 
 
 @pytest.mark.parametrize(

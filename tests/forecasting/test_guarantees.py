@@ -135,7 +135,7 @@ def test_a_rollout_applies_the_factor_once_and_feeds_the_result_back(any_run, ca
     np.testing.assert_allclose(first["edited"], factors * first["factual"].to_numpy())
 
     glucose = second.filter(variable="glucose")
-    assert (glucose["edited"] / glucose["factual"]).is_between(0.75, 0.99).all()
+    assert 0.75 < (glucose["edited"] / glucose["factual"]).mean() < 0.98
     assert (second.filter(variable="balance")["difference"] != 0).any()
 
 

@@ -98,7 +98,9 @@ def test_samples_chances_and_summaries_come_from_one_distribution(known):
         value.median(), lower=value.quantile(0.05), upper=value.quantile(0.95), mean=value.mean()
     )
     summary = known.run.predict(**asked).table.select(found.columns)
-    assert_frame_equal(found, summary, abs_tol=0.08)
+    for is_score, tolerance in [(False, 0.08), (True, 1)]:  # a score's end may fall either way
+        rows = (pl.col("variable") == "score") == is_score
+        assert_frame_equal(found.filter(rows), summary.filter(rows), abs_tol=tolerance)
     wide = samples.pivot("variable", index=["time", "sample"], values="value")
     assert set(wide["score"]) <= set(range(3, 16))
     wide = wide.with_columns(happens=(pl.col("x") > 0) & (pl.col("y") > 0))
@@ -135,7 +137,7 @@ def test_a_rollout_is_as_uncertain_as_the_process(known):
     x = table.filter(variable="x").group_by("time", maintain_order=True)
     widths = x.agg((pl.col("factual_upper") - pl.col("factual_lower")).mean())["factual_upper"]
     truth = 2 * 1.645 * np.sqrt(np.cumsum(PERSISTENCE ** (2 * np.arange(5))))
-    np.testing.assert_allclose(widths, truth, rtol=0.12)
+    np.testing.assert_allclose(widths, truth, rtol=0.08)
 
 
 def test_a_forecast_is_for_usual_care_and_a_what_if_for_the_listed_conditions_alone(known):

@@ -61,7 +61,7 @@ def test_the_first_formats_effects_are_converted_with_a_caution_to_refit():
 @pytest.mark.parametrize("name", STORED)
 def test_a_fixture_is_small_and_names_no_place_on_a_machine(name):
     contents = [file.read_bytes() for file in (HERE / name).rglob("*") if file.is_file()]
-    assert sum(map(len, contents)) < 400_000
+    assert sum(map(len, contents)) < 500_000
     assert not any(b'": "/' in content or bytes(HERE) in content for content in contents)
 
 

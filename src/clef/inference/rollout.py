@@ -1,6 +1,6 @@
 """Forecasting query by query along sampled paths, each sample fed back as history for the next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -90,6 +90,7 @@ class _Paths:
         schema = self.request.schema
         found = Forecast.empty(len(self.time), len(schema.variables), whole)
         fed = np.full((self.count, *found.value.shape), np.nan)
+        noise = self._scores()
         for turn in range(self.turns.max() + 1):
             rows = np.flatnonzero(self.turns == turn)
             count = self.count if turn else 1  # until something is fed back, all paths are one
@@ -104,7 +105,7 @@ class _Paths:
 
             values: np.ndarray = each.value.reshape(count, len(rows), -1)
             if self.count > 1:
-                scores = np.broadcast_to(self._scores(turn)[:, None], (PATHS, *values.shape[1:]))
+                scores = np.broadcast_to(next(noise)[:, None], (PATHS, *values.shape[1:]))
                 by_path = scores.reshape(PATHS // count, -1, scores.shape[2])
                 values = each.distribution(schema).at(by_path).reshape(scores.shape)
             if factors is not None and fixed is not None:
@@ -136,14 +137,22 @@ class _Paths:
         pairs = Pairs(histories.origins(owner[:, rows].ravel(), times), times, times)
         return forecast(self.trained, histories, pairs, whole=True)
 
-    def _scores(self, turn: int) -> np.ndarray:
-        """[S, V] correlated normal scores in mirrored pairs, evenly spread for each variable."""
+    def _scores(self) -> Iterator[np.ndarray]:
+        """For each turn, [S, V] correlated normal scores in mirrored pairs, evenly spread.
+
+        Among so few paths, a chance likeness to earlier turns would widen or narrow the interval
+        by a tenth. So a variable's scores are made orthogonal to its last ones, and to their sum.
+        """
         variables = np.arange(len(self.request.schema.variables))
         mixing = self.trained.require_copula("A rollout").mixing(variables)
-        rng = np.random.default_rng([self.seed, turn])
-        scores = mixing(rng.standard_normal((mixing.width, PATHS // 2))).T
-        ranks = np.concatenate([scores, -scores]).argsort(0).argsort(0)
-        return ndtri((ranks + 0.5) / PATHS)
+        rng, earlier = np.random.default_rng(self.seed), np.zeros((len(variables), PATHS // 2, 2))
+        while True:
+            drawn = mixing(rng.standard_normal((mixing.width, PATHS // 2)))[..., None]
+            drawn = (drawn - earlier @ (np.linalg.pinv(earlier, 1e-6) @ drawn))[..., 0]
+            scores = ndtri((np.hstack([drawn, -drawn]).argsort(1).argsort(1) + 0.5) / PATHS)
+            earlier[..., 0] = scores[:, : PATHS // 2]
+            earlier[..., 1] += earlier[..., 0]
+            yield scores.T
 
 
 def _pooled(quantiles: np.ndarray) -> np.ndarray:
