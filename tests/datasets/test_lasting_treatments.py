@@ -136,6 +136,8 @@ def test_an_effect_before_the_first_part_is_unknown_and_not_zero(tmp_path):
         course,
         queries,
         lambda owners, _: np.full((len(owners), 1), 90.0),
+        np.arange(1),
+        with_deviation=False,
     ).mean[:, 0]
     assert change.tolist() == pytest.approx([0, np.nan, table["estimate"][1]], nan_ok=True, rel=0.3)
 
