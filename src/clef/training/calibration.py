@@ -47,10 +47,10 @@ def misses(forecaster: Forecaster, examples: Examples) -> tuple[np.ndarray, np.n
     return above.numpy(), forecast.spread.clamp(min=1e-6).numpy()
 
 
-def calibrate(forecaster: Forecaster, held_out: list[Examples], variable_count: int) -> Calibration:
-    parts = [misses(forecaster, examples) for examples in held_out]
-    ratios = np.concatenate([np.stack([-a, a])[:, None] / spread for a, spread in parts], axis=2)
-    variable = torch.cat([examples.batch.variable for examples in held_out]).numpy()
+def calibrate(
+    forecaster: Forecaster, held_out: list[Examples], training: list[Examples], variable_count: int
+) -> Calibration:
+    ratios, variable = _ratios(forecaster, held_out)
     order = np.argsort(variable, kind="stable")
     counts = np.bincount(variable, minlength=variable_count)
     stretch = np.empty((*ratios.shape[:2], variable_count))
@@ -60,12 +60,25 @@ def calibrate(forecaster: Forecaster, held_out: list[Examples], variable_count: 
         own = np.stack([_log_stretch(group, tail) for group in groups], axis=1)
         trust = counts * tail / (counts * tail + PRIOR_VALUES)
         stretch[:, knot] = np.exp(overall + (own - overall) * trust)
+    # A few held-out subjects may be easy ones. New subjects are no easier than those trained on.
+    trained_on, its_variable = _ratios(forecaster, training)
+    lacking = _log_stretch(
+        trained_on[:, INTERVAL_KNOT] / stretch[:, INTERVAL_KNOT, its_variable], TAILS[INTERVAL_KNOT]
+    )
+    stretch *= np.exp(lacking.clip(0))[:, None, None]
 
     last = torch.cat([examples.batch.summary[:, Feature.LEVEL] for examples in held_out]).numpy()
     ratios = ratios[:, INTERVAL_KNOT] / stretch[:, INTERVAL_KNOT, variable]
     edges = [ratios[:, sign * last > np.mean(EDGE)] for sign in (-1, 1)]
     at_edges = np.stack([_log_stretch(edge, TAILS[INTERVAL_KNOT]) for edge in edges], axis=1)
     return Calibration(stretch, at_edges.clip(0, np.log(2)))
+
+
+def _ratios(forecaster: Forecaster, sample: list[Examples]) -> tuple[np.ndarray, np.ndarray]:
+    """[2, KNOTS, N] each value's miss over the distance to each quantile, and its variable [N]."""
+    parts = [misses(forecaster, examples) for examples in sample]
+    ratios = np.concatenate([np.stack([-a, a])[:, None] / spread for a, spread in parts], axis=2)
+    return ratios, torch.cat([examples.batch.variable for examples in sample]).numpy()
 
 
 def _log_stretch(ratios: np.ndarray, tail: float) -> np.ndarray:

@@ -141,17 +141,17 @@ class TrajectoryDataModule(LightningDataModule):
         """About this many values of the validation split, drawn once, as in training."""
         key = self.options.mode, targets
         if key not in self._held_out:
-            self._held_out[key] = list(self._sample(*key))
+            self._held_out[key] = list(self._sample(self.held_out_histories(), targets))
         if not self._held_out[key]:
             raise ClefError(f"{self.path} has no value after any subject's first step.")
         return self._held_out[key]
 
     def held_out_histories(self) -> Iterator[tuple[Histories, float]]:
         """Some shards of the validation split, one at a time, each with its share of them."""
-        split = "train" if self.scored_split == "training" else "val"
-        shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
-        total = sum(shard.steps for shard in shards)
-        return ((self.rounds.read(shard), shard.steps / total) for shard in shards)
+        return self._histories("train" if self.scored_split == "training" else "val")
+
+    def training_sample(self) -> list[Examples]:
+        return list(self._sample(self._histories("train"), VALIDATION_TARGETS))
 
     @cached_property
     def scored_split(self) -> str:
@@ -178,16 +178,21 @@ class TrajectoryDataModule(LightningDataModule):
             self._batches = batches_from(step, rounds, self.workers)
         return self._batches
 
-    def _sample(self, mode: Mode, targets: int) -> Iterator[Examples]:
+    def _histories(self, split: str) -> Iterator[tuple[Histories, float]]:
+        shards = first_shards(self.dataset, split, VALUES_IN_MEMORY // 2)
+        total = sum(shard.steps for shard in shards)
+        return ((self.rounds.read(shard), shard.steps / total) for shard in shards)
+
+    def _sample(self, parts: Iterable[tuple[Histories, float]], targets: int) -> Iterator[Examples]:
         rng = np.random.default_rng(0)
-        for histories, share in self.held_out_histories():
+        for histories, share in parts:
             rows = histories.followed()
             rows = rows[histories.is_step[rows] & np.isfinite(histories.rows.times[rows])]
             # Whole subjects, which cost less. A small cohort is drawn from several times.
             rows = np.tile(rows, MOST_DRAWS)[: ceil(share * targets / TARGETS_A_STEP)]
             for start in range(0, len(rows), STEPS_A_VALIDATION_BATCH):
                 steps = rows[start : start + STEPS_A_VALIDATION_BATCH]
-                if len((examples := draw_examples(histories, steps, rng, mode)).level):
+                if len((examples := draw_examples(histories, steps, rng, self.options.mode)).level):
                     yield examples
 
     def _require_transitions(self) -> None:

@@ -71,7 +71,9 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
     if schema.vocabulary.table.height:
         log.info("Estimating effects.")
     cohort = Cohort(dataset, schema)
-    calibration = calibrate(forecaster, data.held_out(TARGETS), len(schema.variables))
+    calibration = calibrate(
+        forecaster, data.held_out(TARGETS), data.training_sample(), len(schema.variables)
+    )
     sample = [records.histories for records in cohort.sample]
     untreated, effects = fit_untreated(
         forecaster, calibration.stretch, estimate_effects(cohort), sample, schema
