@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from clef.errors import ClefError, nearest
 from clef_cli.console import labelled, notes, print_json, print_table, results, significant
+from clef_cli.question_options import check_plot
 
 if TYPE_CHECKING:
     from clef.effects.table import EffectTable
@@ -54,8 +55,7 @@ def effects(
 
     if out:
         check_output(out, [run], TABLE_SUFFIXES)
-    if plot:
-        check_output(plot, [run], (".png", ".svg", ".pdf"))
+    check_plot(plot, [run])
     found = clef.Run.load(run).effects(code or (), variable or (), ",".join(at) if at else None)
     if out:
         write_table(found.table, out)

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from clef_cli.console import Figure, notes, percent, print_json, print_table, print_units
+from clef_cli.question_options import check_plot
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,10 +56,8 @@ def evaluate(
 ) -> None:
     """Score a run's forecasts against simple baselines, and its edits against any known truth."""
     import clef
-    from clef.outputs import check_output
 
-    if plot:
-        check_output(plot, [run, data], (".png", ".svg", ".pdf"))
+    check_plot(plot, [run, data])
     scores = clef.Run.load(run).evaluate(split, warmup=warmup, data=data, event=event or (), by=by)
     if plot:
         from clef.plots.style import save

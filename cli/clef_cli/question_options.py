@@ -74,5 +74,12 @@ def check_outputs(out: Path, plot: Path | None, inputs: list[object], *suffixes:
     from clef.outputs import TABLE_SUFFIXES, check_output
 
     check_output(out, inputs, (*TABLE_SUFFIXES, *suffixes))
+    check_plot(plot, inputs)
+
+
+def check_plot(plot: Path | None, inputs: list[object]) -> None:
     if plot:
-        check_output(plot, inputs, (".png", ".svg", ".pdf"))
+        from clef.outputs import check_output
+        from clef.plots.style import FIGURE_SUFFIXES
+
+        check_output(plot, inputs, FIGURE_SUFFIXES)

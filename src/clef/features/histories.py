@@ -66,11 +66,9 @@ class Histories:
         odd = np.flatnonzero(~believed)
         odd = odd[np.argsort(row[odd], kind="stable")]
         is_last = np.append(series, -1)[odd + 1] != series[odd]
-        until = np.where(
-            is_last, rows.offsets[owners[row[odd]] + 1], row.take(odd + 1, mode="clip")
-        )
-        is_repeat = believed & ~schema.scaling.is_usual(values, column)
-        is_borne_out = ~is_last & is_repeat.take(odd + 1, mode="clip")
+        after = np.where(is_last, odd, odd + 1)
+        until = np.where(is_last, rows.offsets[owners[row[odd]] + 1], row[after])
+        is_borne_out = believed[after] & ~schema.scaling.is_usual(values[after], column[after])
         extremes = Extremes(row[odd], column[odd], values[odd], until, is_borne_out)
         column, values, row, series = (a[believed] for a in (column, values, row, series))
 

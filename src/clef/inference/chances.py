@@ -40,10 +40,7 @@ def chances(
         is_unknown |= np.isnan(threshold[:, 0])
         limits[each] = distribution.only([each.variable]).scores_around(threshold)
 
-    chance, firsts = (
-        _at_one_time(event, limits, copula, seed),
-        np.flatnonzero(np.diff(timing.subject, prepend=-1)),
-    )
+    chance, firsts = _at_one_time(event, limits, copula, seed), timing.firsts
     chance[is_unknown] = np.nan
     is_new = np.ones(len(chance))
     starts = firsts[::SUBJECTS_AT_ONCE] if len(firsts) < len(chance) else firsts[:0]

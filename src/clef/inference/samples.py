@@ -23,8 +23,7 @@ def sample_paths(
     """[Q, V, count]. A subject's depend on the seed and its id, and on no other subject."""
     variables = distribution.variables
     found = np.empty((len(timing.subject), len(variables), count))
-    firsts = np.flatnonzero(np.diff(timing.subject, prepend=-1))
-    starts = firsts[:: max(VALUES_AT_ONCE // found[0].size, 1)]
+    starts = timing.firsts[:: max(VALUES_AT_ONCE // found[0].size, 1)]
     streams: dict[int, np.random.Generator] = {}
 
     def noise(subjects: np.ndarray, turn: int, width: int) -> np.ndarray:

@@ -39,6 +39,11 @@ class Timing(NamedTuple):
         since = (pairs.times[:, None] - start) / histories.schema.pace.own[variables]
         return cls(subject, last, since)
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """Each subject's first query."""
+        return np.flatnonzero(np.diff(self.subject, prepend=-1))
+
     def take(self, rows: np.ndarray | slice) -> "Timing":
         return Timing(*(column[rows] for column in self))
 
@@ -66,7 +71,7 @@ class Copula:
         mixing = self.mixing(variables)
         weights = np.sqrt(self.shares[:, variables, None]).astype(np.float32)
         subject = np.append(timing.subject, -1)
-        rows, turn = np.flatnonzero(np.diff(timing.subject, prepend=-1)), 0
+        rows, turn = timing.firsts, 0
         while len(rows):
             fresh = weights * mixing(noise(subject[rows], turn, mixing.width))
             if not turn:

@@ -23,6 +23,7 @@ from clef.features.schema import Schema
 from clef.options import Mode, Options
 from clef.training.loader import RoundsByStep, batches_from
 from clef.training.rounds import ROUND, VALUES_IN_MEMORY, Rounds, first_shards, transitions
+from clef.training.trained import Trained
 from clef.training.transfer import Transfer, with_architecture_of
 
 VALIDATION_TARGETS = 40_000
@@ -105,14 +106,22 @@ class TrajectoryDataModule(LightningDataModule):
         if self._has_programmes:
             again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))
             schema = replace(schema, representation=Programmes.fit(again, schema.scaling))
-        if self._options.from_run:
-            schema = replace(schema, pace=Transfer.of(self._options.from_run, schema).pace())
+        if transfer := self._transfer_to(schema):
+            schema = replace(schema, pace=transfer.pace())
         return replace(schema, columns=dataset.columns)
 
     @cached_property
     def transfer(self) -> Transfer | None:
+        return self._transfer_to(self.schema)
+
+    def _transfer_to(self, schema: Schema) -> Transfer | None:
         run = self._options.from_run
-        return Transfer.of(run, self.schema) if run else None
+        return Transfer.of(self._source, run, schema) if run else None
+
+    @cached_property
+    def _source(self) -> Trained:
+        assert self._options.from_run
+        return Trained.read(Path(self._options.from_run))
 
     @cached_property
     def rounds(self) -> Rounds:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -64,8 +63,8 @@ class Transfer:
     schema: Schema
 
     @classmethod
-    def of(cls, run: str, schema: Schema) -> "Transfer":
-        transfer = cls(Trained.read(Path(run)), schema)
+    def of(cls, source: Trained, run: str, schema: Schema) -> "Transfer":
+        transfer = cls(source, schema)
         if (transfer.variables < 0).all():
             raise ClefError(
                 f"{run} has none of this dataset's variables: its own are "
