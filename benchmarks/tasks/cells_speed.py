@@ -14,7 +14,7 @@ from harness.workspace import Workspace
 def measure(
     work: Workspace, genes: int = 1_479, per_day: int = 5_000, walks: int = 2_000
 ) -> Records:
-    from clef_recipes.sources.wot.transport import transport_map
+    from clef.cells.transport import transport_map
 
     values = np.log1p(cells.simulate(subjects=per_day, genes=genes, steps=5).dense.values)
     mapping = time_call(partial(transport_map, values[3::5], values[4::5]))

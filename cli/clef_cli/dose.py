@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from clef_cli import question_options as shared
-from clef_cli.console import notes, percent, print_json, print_table
+from clef_cli.console import percent, print_json, print_table
 
 if TYPE_CHECKING:
     from clef.inference.dose_finding import DoseChoice
@@ -34,18 +34,12 @@ def dose(
 ) -> None:
     """Give each subject's chance of reaching a range at each dose, and the best dose."""
     import clef
-    from clef.outputs import write_table
 
     shared.check_outputs(out, plot, [run, events, conditions, subjects, *at])
     result = clef.Run.load(run).dose(
         events, ",".join(at), code=code, target=target, conditions=conditions, subjects=subjects
     )
-    write_table(result.table, out)
-    notes.print(f"Wrote {result.table.height:,} rows to {out}")
-    if plot:
-        from clef.plots.style import save
-
-        save(result.plot(), plot)
+    shared.write(result, out, plot)
     if json:
         tables = {"summary": result.summary, "best": result.best_doses}
         print_json({n: t.to_dicts() for n, t in tables.items()} | {"cautions": result.cautions})

@@ -66,14 +66,25 @@ def evaluate(
     if json:
         print_json(scores.to_json())
         return
-    _print_counterfactuals(scores)
+    if not scores.is_time_course:
+        _print_counterfactuals(scores)
     _print_variables(scores)
     if scores.zero_shot is not None:
-        print_table(
-            "MAE along counterfactual branches", scores.zero_shot.columns, scores.zero_shot.rows()
-        )
+        kind = "other branches of the maps" if scores.is_time_course else "counterfactual branches"
+        print_table(f"MAE along {kind}", scores.zero_shot.columns, scores.zero_shot.rows())
     if scores.genes is not None:
         print_table("Cells", ["genes", "model", "targets", "MAE", "RMSE"], scores.genes.rows())
+    if scores.days is not None:
+        title = "Energy distance from each day's cells, with that day left out"
+        print_table(
+            title, scores.days.columns, ((f"{d:g}", *rest) for d, *rest in scores.days.rows())
+        )
+    if scores.perturbations is not None:
+        print_table(
+            f"Each experiment's forecast change in the genes, against that of its {split} cells",
+            ["experiment", "cells", "correlation", "slope", "the others' mean change"],
+            scores.perturbations.drop("day").head(MOST_ROWS).rows(),
+        )
     if scores.subgroups is not None:
         groups = [(f"{r['subgroup']} ({r['subjects']:,})", r) for r in scores.subgroups.to_dicts()]
         _print_scores(f"Clef by {by}", "group (subjects)", groups)

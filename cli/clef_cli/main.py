@@ -14,6 +14,7 @@ from clef_cli import (
     dose,
     effects,
     evaluate,
+    fates,
     fit,
     lab,
     predict,
@@ -41,6 +42,7 @@ app.add_typer(evaluate.app)
 app.add_typer(predict.app)
 app.add_typer(risk.app)
 app.add_typer(dose.app)
+app.add_typer(fates.app)
 app.add_typer(effects.app)
 app.add_typer(report.app)
 app.add_typer(lab.app)

@@ -1,5 +1,6 @@
 """`clef predict` and `clef edit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ from clef_cli.console import notes, print_json, print_table, print_units, signif
 from clef_cli.plan_views import print_time_in_range, print_usage
 
 if TYPE_CHECKING:
-    from clef.inference.results import Edited, Prediction
+    from clef.inference.results import Edited
 
 app = typer.Typer()
 MOST_ROWS = 30
@@ -52,7 +53,7 @@ def predict(
             samples=samples,
             seed=seed,
         )
-        _write(result, out, plot)
+        shared.write(result, out, plot, result.plot_paths if result.request.cells else None)
     elif conditions or subjects or plot:
         raise ClefError(
             f"{events} is a dataset, which holds its own conditions and subjects and is not "
@@ -75,6 +76,7 @@ def edit(
     give: shared.Give = None,
     withhold: shared.Withhold = None,
     scale: shared.Scale = None,
+    hold: shared.Hold = None,
     rule: shared.Rule = None,
     plan: shared.Plan = None,
     target: Annotated[
@@ -85,9 +87,15 @@ def edit(
     rollout: shared.Rollout = False,
     seed: shared.Seed = 0,
     plot: shared.Plot = None,
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="For cells, draw a shift for each level of this column of obs."
+        ),
+    ] = None,
     json: shared.Json = False,
 ) -> None:
-    """Ask what if: forecast with and without a treatment, a rule or a scaled concept."""
+    """Ask what if: forecast with and without a treatment, a rule, a hold or a scaled concept."""
     import clef
 
     shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at], ".h5ad")
@@ -102,6 +110,7 @@ def edit(
             give=give or (),
             withhold=withhold or (),
             scale=scale or (),
+            hold=hold or (),
             rule=rule or (),
             target=target or (),
             plans=plan or (),
@@ -110,7 +119,9 @@ def edit(
             seed=seed,
         )
     )
-    _write(result, out, plot)
+    shared.write(
+        result, out, plot, partial(result.plot_paths, by) if by or result.request.cells else None
+    )
     if json:
         tables = {"summary": result.summary, "doses": result.usage.summary}
         tables["time_in_range"] = result.time_in_range
@@ -125,27 +136,14 @@ def _queries(at: list[str]) -> str:
     return ",".join(at)
 
 
-def _write(result: "Prediction | Edited", out: Path, plot: Path | None) -> None:
-    from clef.cells.annotated import write_anndata
-    from clef.outputs import write_table
-
-    if out.suffix.lower() == ".h5ad":
-        write_anndata(written := result.to_anndata(), out)
-    else:
-        write_table(written := result.table, out)
-    notes.print(f"Wrote {len(written):,} rows to {out}")
-    if plot:
-        from clef.plots.style import save
-
-        save(result.plot_paths() if result.request.cells else result.plot(), plot)
-
-
 def _print_summary(result: "Edited") -> None:
     from clef.effects.verdicts import DETECTED, Verdict
 
-    count = len(result.request.ids)
-    who = f"subject {result.request.ids[0]}" if count == 1 else f"means of {count:,} subjects"
+    ids = result.request.ids
     for (plan,), rows in result.summary.group_by("plan", maintain_order=True):
+        counts = rows["subjects"].unique().sort()
+        count = " to ".join(dict.fromkeys(f"{n:,}" for n in (counts[0], counts[-1])))
+        who = f"subject {ids[0]}" if len(ids) == 1 else f"means of {count} subjects"
         room = max(MOST_ROWS // len(result.arms) // rows["at"].n_unique(), 1)
         is_ranked = rows["verdict"].is_in([*DETECTED, Verdict.GUESS]).any()
         print_table(

@@ -1,9 +1,12 @@
-"""The options that `clef predict`, `risk`, `edit` and `dose` share."""
+"""The options that `clef predict`, `risk`, `edit`, `dose` and `fates` share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from clef_cli.console import notes
 
 RunFolder = Annotated[Path, Argument(help="The folder of a fitted run.")]
 Events = Annotated[Path, Argument(help="The subjects' measurements, or cells as .h5ad.")]
@@ -38,6 +41,13 @@ Scale = Annotated[
     Option(
         metavar="VARIABLE[@TIME]=FACTOR",
         help="Multiply the variable's concept, which is its forecast over its last value.",
+    ),
+]
+Hold = Annotated[
+    list[str] | None,
+    Option(
+        metavar="VARIABLE[@TIME]=LEVEL",
+        help="Keep a variable at a level while the others respond, as in Gata1=0 for a knock-out.",
     ),
 ]
 Rule = Annotated[
@@ -83,3 +93,19 @@ def check_plot(plot: Path | None, inputs: list[object]) -> None:
         from clef.plots.style import FIGURE_SUFFIXES
 
         check_output(plot, inputs, FIGURE_SUFFIXES)
+
+
+def write(result: Any, out: Path, plot: Path | None, draw: Callable[[], Any] | None = None) -> None:
+    """A result's table or AnnData, and its usual picture unless there is another to `draw`."""
+    from clef.cells.annotated import write_anndata
+    from clef.outputs import write_table
+
+    if out.suffix.lower() == ".h5ad":
+        write_anndata(written := result.to_anndata(), out)
+    else:
+        write_table(written := result.table, out)
+    notes.print(f"Wrote {len(written):,} rows to {out}")
+    if plot:
+        from clef.plots.style import save
+
+        save((draw or result.plot)(), plot)

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from clef_cli import question_options as shared
-from clef_cli.console import notes, percent, print_json, print_table
+from clef_cli.console import percent, print_json, print_table
 from clef_cli.plan_views import print_usage
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def risk(
     give: shared.Give = None,
     withhold: shared.Withhold = None,
     scale: shared.Scale = None,
+    hold: shared.Hold = None,
     rule: shared.Rule = None,
     plan: shared.Plan = None,
     only: shared.Only = None,
@@ -56,11 +57,11 @@ def risk(
 ) -> None:
     """Give the chance of any event at each query and by then, with or without edits."""
     import clef
-    from clef.outputs import write_table
 
     shared.check_outputs(out, plot, [run, events, conditions, subjects, codes, *at])
     loaded = clef.Run.load(run).with_codes(codes)
-    edits = {"give": give, "withhold": withhold, "scale": scale, "rule": rule, "plans": plan}
+    edits = {"give": give, "withhold": withhold, "scale": scale, "hold": hold}
+    edits |= {"rule": rule, "plans": plan}
     result = loaded.risk(
         events,
         ",".join(at),
@@ -72,12 +73,7 @@ def risk(
         seed=seed,
         **{name: given or () for name, given in edits.items()},
     )
-    write_table(result.table, out)
-    notes.print(f"Wrote {result.table.height:,} rows to {out}")
-    if plot:
-        from clef.plots.style import save
-
-        save(result.plot(), plot)
+    shared.write(result, out, plot)
     if json:
         tables = {"summary": result.summary, "doses": result.usage.summary}
         print_json({n: t.to_dicts() for n, t in tables.items()} | {"cautions": result.cautions})

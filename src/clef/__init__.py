@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from clef.datasets.dataset import Dataset
     from clef.errors import ClefError
     from clef.fitting import fit, save_run, tune
-    from clef.inference.plans import Give, Rule, Scale, Withhold
+    from clef.inference.plans import Give, Hold, Rule, Scale, Withhold
     from clef.options import Options
     from clef.run import Run
     from clef.training.module import ForecastModule
@@ -17,6 +17,7 @@ __all__ = [
     "Dataset",
     "ForecastModule",
     "Give",
+    "Hold",
     "Options",
     "Rule",
     "Run",
@@ -33,6 +34,7 @@ _HOMES = {
     "Dataset": "datasets.dataset",
     "ForecastModule": "training.module",
     "Give": "inference.plans",
+    "Hold": "inference.plans",
     "Options": "options",
     "Rule": "inference.plans",
     "Run": "run",

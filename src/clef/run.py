@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
@@ -16,8 +17,10 @@ from clef.inference.by_shard import predict_by_shard
 from clef.inference.cautions import log_cautions
 from clef.inference.dose_finding import DoseChoice
 from clef.inference.events import read_events
-from clef.inference.plans import Give, Plan, Rule, Scale, Withhold, named_plans, shared_edits
+from clef.inference.fates import Fates
+from clef.inference.plans import Give, Hold, Plan, Rule, Scale, Withhold, named_plans, shared_edits
 from clef.inference.queries import QuerySource, TimeLike
+from clef.inference.ranking import Ranking
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
 from clef.inference.risks import Risk
@@ -49,8 +52,15 @@ class Run:
 
     @property
     def codes(self) -> pl.DataFrame:
-        """`code, description, subjects, dose, unit`: training subjects, and their median dose."""
-        return self.trained.schema.vocabulary.table.drop("vector")
+        """`code, description, subjects, dose, unit`: training subjects, and their median dose.
+
+        On a time course, `subjects` counts distinct cells.
+        """
+        table, atlas = self.trained.schema.vocabulary.table.drop("vector"), self.trained.atlas
+        if atlas is None:
+            return table
+        cells = pl.col("code").replace_strict(atlas.evidence, default=0, return_dtype=pl.Int64)
+        return table.with_columns(subjects=cells)
 
     def find_codes(self, *words: str) -> pl.DataFrame:
         """`code, description, recipients, dose, unit` of the codes with any of these words.
@@ -114,7 +124,7 @@ class Run:
         `at` is a table of `subject_id, time`, or times for every subject, such as `[24, "+6"]`.
         With `samples`, the table holds that many possible futures of each subject.
         """
-        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        request = self._request(events, at, conditions, subjects)
         prediction = questions.predict(self.trained, request, samples, seed)
         log_cautions(prediction.cautions)
         return prediction
@@ -141,6 +151,7 @@ class Run:
         give: Give | str | Iterable[Give | str] = (),
         withhold: Withhold | str | Iterable[Withhold | str] = (),
         scale: Scale | str | Iterable[Scale | str] = (),
+        hold: Hold | str | Iterable[Hold | str] = (),
         rule: Rule | str | Iterable[Rule | str] = (),
         plans: Mapping[str, Plan] | Iterable[Plan] = (),
         only: str | Iterable[str] = (),
@@ -154,9 +165,9 @@ class Run:
         `only` confines the edits to some variables; `rollout` feeds samples back as history.
         Each `target`, such as `"potassium=4..5"`, is a range whose share of the time is reported.
         """
-        shared = shared_edits(give=give, withhold=withhold, scale=scale, rule=rule)
+        shared = shared_edits(give=give, withhold=withhold, scale=scale, hold=hold, rule=rule)
         named, targets = named_plans(plans, shared), read_targets(target, self.variables)
-        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        request = self._request(events, at, conditions, subjects)
         edited = questions.edit(self.trained, request, named, _listed(only), rollout, seed, targets)
         log_cautions(edited.cautions)
         return edited
@@ -172,6 +183,7 @@ class Run:
         give: Give | str | Iterable[Give | str] = (),
         withhold: Withhold | str | Iterable[Withhold | str] = (),
         scale: Scale | str | Iterable[Scale | str] = (),
+        hold: Hold | str | Iterable[Hold | str] = (),
         rule: Rule | str | Iterable[Rule | str] = (),
         plans: Mapping[str, Plan] | Iterable[Plan] = (),
         only: str | Iterable[str] = (),
@@ -183,9 +195,9 @@ class Run:
         It is for usual care. With the edits of `edit`, it is given with and without them.
         """
         asked = read_events(event, self.variables)
-        shared = shared_edits(give=give, withhold=withhold, scale=scale, rule=rule)
+        shared = shared_edits(give=give, withhold=withhold, scale=scale, hold=hold, rule=rule)
         named = named_plans(plans, shared) if shared or plans else {}
-        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        request = self._request(events, at, conditions, subjects)
         risk = questions.risk(self.trained, request, asked, named, _listed(only), rollout, seed)
         log_cautions(risk.cautions)
         return risk
@@ -205,10 +217,46 @@ class Run:
         The doses are those that the training data supports, and the best may be none.
         """
         wanted = Target.parse(target, self.variables)
-        request = Request.read(self.trained.schema, events, at, conditions, subjects)
+        request = self._request(events, at, conditions, subjects)
         choice = questions.dose(self.trained, request, code, wanted)
         log_cautions(choice.cautions)
         return choice
+
+    @overload
+    def fates(self, cells: Any, *, fate: str, rank: None = None, **edits: Any) -> Fates: ...
+    @overload
+    def fates(self, cells: Any, *, fate: str, rank: str, **edits: Any) -> Ranking: ...
+    def fates(  # type: ignore[misc]
+        self,
+        cells: Any,
+        *,
+        fate: str,
+        rank: str | None = None,
+        knock_out: bool = False,
+        give: Give | str | Iterable[Give | str] = (),
+        withhold: Withhold | str | Iterable[Withhold | str] = (),
+        scale: Scale | str | Iterable[Scale | str] = (),
+        hold: Hold | str | Iterable[Hold | str] = (),
+        plans: Mapping[str, Plan] | Iterable[Plan] = (),
+        seed: int = 0,
+    ) -> Fates | Ranking:
+        """Each cell's chance of each fate, as the column `fate` of obs labels the last day's cells.
+
+        With `rank`, factors are ordered by how far they move cells towards that fate, when held
+        high or, with `knock_out`, at 0.
+        """
+        shared = shared_edits(give=give, withhold=withhold, scale=scale, hold=hold)
+        if rank is None and knock_out:
+            raise ClefError("--knock-out belongs to --rank. For one gene, write --hold GENE=0.")
+        if rank is not None and plans:
+            raise ClefError("--rank tries a plan for each factor. Leave out --plan.")
+        if rank is None:
+            named = named_plans(plans, shared) if shared or plans else {}
+            result: Fates | Ranking = questions.fates(self.trained, cells, fate, named)
+        else:
+            result = questions.rank(self.trained, cells, fate, rank, shared, knock_out, seed)
+        log_cautions(result.cautions)
+        return result
 
     def evaluate(
         self,
@@ -252,6 +300,17 @@ class Run:
                 f"been trained on. Fit again, or pass --data {path} to score it all the same."
             )
         return dataset
+
+    def _request(
+        self,
+        events: TableSource,
+        at: QuerySource,
+        conditions: TableSource | None,
+        subjects: TableSource | None,
+    ) -> Request:
+        return Request.read(
+            self.trained.schema, events, at, conditions, subjects, self.trained.atlas
+        )
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -85,7 +85,8 @@ def test_cells_go_in_and_come_out_as_anndata_with_a_picture(run, course, tmp_pat
     done = CliRunner().invoke(app, list(map(str, [*command, "--out", out, "--plot", plot])))
     assert done.exit_code == 0, done.exception
     edited, table = anndata.read_h5ad(out), run.edit(course, ["+1"], scale="g2=0.5").table
-    assert set(edited.obs["subject_id"]) == set(course.obs_names)
+    assert list(edited.obs["subject_id"]) == list(course.obs_names)
+    edited = edited[sorted(edited.obs_names), sorted(edited.var_names)]
     assert edited.X.ravel() == pytest.approx(table["edited"].to_numpy(), rel=1e-5)
     assert edited.layers["factual"].ravel() == pytest.approx(table["factual"].to_numpy(), rel=1e-5)
     assert "embedding 1" in plot.read_text() and "scale g2=0.5" in plot.read_text()
@@ -220,3 +221,17 @@ def test_the_option_selects_the_gene_model_and_the_number_of_variables_never_doe
     )
     with pytest.raises(clef.ClefError, match=r"has 60%\. Use --no-programmes"):
         is_gene_model(gaps, programmes=True)
+
+
+def test_without_an_atlas_a_held_gene_is_fed_back_and_its_targets_follow(dense, history):
+    network = cells.Network.draw(70, np.random.default_rng(0))
+    edited = dense.edit(history, ["+2"], hold="TFA1=4")
+    names = [*cells.FACTORS, *sorted(set(dense.variables) - set(cells.FACTORS))]
+    found = dict(edited.summary.select("variable", "difference").rows())
+    assert set(edited.table.filter(variable="TFA1")["edited"]) == {4}
+    assert np.corrcoef([found[name] for name in names[24:]], network.regulation[0, 24:])[0, 1] > 0.4
+    assert set(edited.summary["verdict"]) == {"guess"} and "association" in " ".join(
+        edited.cautions
+    )
+    with pytest.raises(clef.ClefError, match="time course"):
+        dense.fates(history, fate="kind")

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from scipy import sparse
 
 from clef import ClefError
-from clef.cells.expression import read_cells
+from clef.cells.reading import read_cells
 from clef.datasets.writing import write_dataset
 from clef_recipes import prepare
 from clef_recipes.sources import wot

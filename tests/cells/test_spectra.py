@@ -46,3 +46,21 @@ def test_patients_get_a_curve_for_each_head(tmp_path):
     assert spectrum.table["head"].to_list() == ["clef", "direct"] * 2
     assert spectrum.table["overlap"][0] > 0.5 and spectrum.table["overlap"][-1] == 0
     assert "direct: area" in to_svg(spectrum.plot())
+
+
+def test_a_time_courses_sides_share_no_cell(course, tmp_path, monkeypatch):
+    dataset, seen = prepare("wot", course, tmp_path / "data", trajectories=200), []
+
+    def record(part, options):
+        both = [part.tables(side).events.collect() for side in ("train", "test")]
+        seen.append(
+            [
+                set(map(tuple, e.group_by("subject_id", "time").agg("value")["value"].to_list()))
+                for e in both
+            ]
+        )
+        return {"head": str(options.head), "relative_mae": 1.0, "mae": 1.0}
+
+    monkeypatch.setattr("clef.evaluation.spectra._score", record)
+    spectra(dataset, [0])
+    assert seen[0][1] and not seen[0][0] & seen[0][1]

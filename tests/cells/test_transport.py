@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import kl_div
 
-from clef_recipes.sources.wot.transport import costs, couple, transport_map
+from clef.cells.transport import costs, couple, transport_map
 
 
 def test_a_map_minimises_the_waddington_objective():

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsRegressor
 
 from clef.cells.expression import Cells
-from clef.datasets.trajectories import Timeline, Trajectories, positions
+from clef.datasets.trajectories import Timeline, Trajectories
 from clef.errors import ClefError
 from clef.features.scaling import Scaling
 
@@ -23,13 +23,15 @@ class Plane:
     steps: Timeline
     measured: np.ndarray  # [S, 2] each step's place
     place: Callable[[np.ndarray], np.ndarray]  # from expression [n, V] to [n, 2]
+    logs: Callable[[np.ndarray], np.ndarray]
     axis_names: tuple[str, str]
 
     @classmethod
     def of(cls, trajectories: Trajectories, scaling: Scaling, cells: Cells | None) -> "Plane":
         """The cells' own layout if they have one, or else two principal components.
 
-        A layout such as UMAP has no formula, so a forecast goes where its nearest cells lie.
+        There is a cell for each step. A layout such as UMAP has no formula, so a forecast goes
+        where its nearest cells lie.
         """
         if min(trajectories.values.shape) < 2:
             raise ClefError(
@@ -44,12 +46,15 @@ class Plane:
             return components.transform(logs(expression))
 
         if cells is None or cells.layout is None:
-            return cls(steps, scores(values)[:, :2], lambda x: scores(x)[:, :2], ("PC 1", "PC 2"))
-        ids = trajectories.subjects["subject_id"].gather(steps.owners).cast(str)
-        layout = cells.layout[positions(ids, cells.ids)]
+            return cls(
+                steps, scores(values)[:, :2], lambda x: scores(x)[:, :2], logs, ("PC 1", "PC 2")
+            )
+        layout = cells.layout
         near = KNeighborsRegressor(min(NEIGHBOURS, len(layout)), weights="distance")
         near.fit(scores(values), layout)
-        return cls(steps, layout, lambda x: near.predict(scores(x)), ("embedding 1", "embedding 2"))
+        return cls(
+            steps, layout, lambda x: near.predict(scores(x)), logs, ("embedding 1", "embedding 2")
+        )
 
     @property
     def cells(self) -> pl.DataFrame:
@@ -63,6 +68,15 @@ class Plane:
         """
         schema = {"path": pl.Int64, "x": pl.Float64, "y": pl.Float64}
         return pl.DataFrame(list(self._points(subject, stop, values)), schema, orient="row")
+
+    def shifts(self, factual: np.ndarray, edited: np.ndarray) -> pl.DataFrame:
+        """`x, y, dx, dy, size` of each measured subject, from its two forecasts [n, V]."""
+        x, y = self.measured[self.steps.offsets[1:][self.steps.lengths > 0] - 1].T
+        moved, is_known = np.full((len(x), 2), np.nan), ~np.isnan(factual + edited).any(axis=1)
+        if is_known.any():
+            moved[is_known] = self.place(edited[is_known]) - self.place(factual[is_known])
+        size = np.linalg.norm(self.logs(edited) - self.logs(factual), axis=1)
+        return pl.DataFrame({"x": x, "y": y, "dx": moved[:, 0], "dy": moved[:, 1], "size": size})
 
     def _points(
         self, subject: np.ndarray, stop: np.ndarray, values: np.ndarray

@@ -43,6 +43,7 @@ class Unknown(NamedTuple):
 class Effects:
     table: pl.DataFrame
     is_converted: bool = False  # from a run of format 1
+    lends: bool = True  # whether a code with no effect of its own may borrow one
     _read: dict[int, list[Response | Unknown]] = field(default_factory=dict, repr=False)
 
     @classmethod

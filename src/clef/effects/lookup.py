@@ -30,6 +30,8 @@ def look_up(effects: Effects, schema: Schema, code: int) -> CodeEffects:
     # Where the data itself rules out a comparison, a guess would only hide that.
     is_guess = not responses and schema.vocabulary.may_borrow(code)
     is_guess &= all(each.obstacle is Obstacle.FEW for each in unknown.values())
+    if is_guess and not effects.lends:
+        is_guess, missing = False, Obstacle.NO_TRANSFER
     if is_guess:
         responses, missing, unknown = _borrowed(effects, schema, code), Obstacle.NOTHING_ALIKE, {}
     known = np.zeros(len(schema.variables), dtype=bool)
@@ -42,14 +44,18 @@ def look_up(effects: Effects, schema: Schema, code: int) -> CodeEffects:
     return CodeEffects(code, responses, obstacles, recipients, is_guess and bool(responses))
 
 
+def borrowing_weights(donors: np.ndarray, subjects: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """[donors] by the ridge map from embeddings that best reproduces the known codes' curves."""
+    ridge = RIDGE * (1 + RECIPIENTS_FOR_HALF_TRUST / subjects.clip(1))
+    gram = donors.T @ (donors / ridge[:, None]) + np.eye(donors.shape[1])
+    return donors @ np.linalg.solve(gram, vector) / ridge
+
+
 def _borrowed(effects: Effects, schema: Schema, code: int) -> list[Response]:
-    """Through the ridge map from embeddings that best reproduces the known codes' curves."""
     if not (donors := effects.codes):
         return []
     vectors, subjects = schema.vocabulary.codes.vectors, schema.vocabulary.codes.subjects
-    ridge = RIDGE * (1 + RECIPIENTS_FOR_HALF_TRUST / subjects[donors].clip(1))
-    gram = vectors[donors].T @ (vectors[donors] / ridge[:, None]) + np.eye(vectors.shape[1])
-    weights = vectors[donors] @ np.linalg.solve(gram, vectors[code]) / ridge
+    weights = borrowing_weights(vectors[donors], subjects[donors], vectors[code])
     if weights.max() < LEAST_WEIGHT:
         return []
 

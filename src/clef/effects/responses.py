@@ -23,6 +23,7 @@ class Obstacle(StrEnum):
     NO_COMPARISON = "there are no untreated subjects like those who had it"
     UNSEEN_LAG = "recipients were not measured at that lag"
     NOTHING_ALIKE = "no code with a known effect is like it"
+    NO_TRANSFER = "embeddings did not predict the effects of the known factors"
 
 
 class Evidence(NamedTuple):

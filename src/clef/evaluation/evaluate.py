@@ -1,7 +1,7 @@
 """Scoring a run on a split: every value after the warm-up steps is a target."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from clef.cells.atlas import Atlas
+from clef.cells.atlas_effects import atlas_effects
 from clef.cells.scores import TypicalCells, gene_subsets
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories, positions
@@ -29,8 +31,9 @@ from clef.evaluation.metrics import (
     sum_forecast_errors,
     summarise,
 )
+from clef.evaluation.populations import held_out_days, perturbations
 from clef.evaluation.subgroups import subgroups
-from clef.evaluation.zero_shot import branch_errors, zero_shot_mae
+from clef.evaluation.zero_shot import as_other_draws, branch_errors, zero_shot_mae
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.features.sampling import scored_rows
@@ -47,7 +50,20 @@ from clef.training.trained import Trained
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+WALKS = (
+    "No cell was measured twice. Errors of single cells are against draws from the transport "
+    "maps, and intervals over those walks are too narrow."
+)
 VALUES_FOR_VAR = 8_000_000
+OPTIONAL_TABLES = (
+    "zero_shot",
+    "genes",
+    "subgroups",
+    "events",
+    "calibration",
+    "days",
+    "perturbations",
+)
 BY_SUBJECT = ["subject", "variable"]
 
 
@@ -71,6 +87,10 @@ class Evaluation:
     subgroups: pl.DataFrame | None  # Clef's row for each
     events: pl.DataFrame | None  # a row an event, and one for each of any subgroups
     calibration: pl.DataFrame | None  # a row an event and band of chances
+    # For a time course, whose counterfactuals are only other draws from its transport maps:
+    is_time_course: bool
+    days: pl.DataFrame | None  # each held-out day's distance from its forecast
+    perturbations: pl.DataFrame | None  # a row an experiment
 
     @property
     def relative_mae(self) -> float | None:
@@ -94,7 +114,7 @@ class Evaluation:
             "usual_care": None if self.usual_care is None else self.usual_care.row(0, named=True),
             **{
                 name: None if (table := getattr(self, name)) is None else table.to_dicts()
-                for name in ("zero_shot", "genes", "subgroups", "events", "calibration")
+                for name in OPTIONAL_TABLES
             },
         }
 
@@ -129,6 +149,7 @@ def evaluate(
     _check(trained, dataset, split, warmup)
     if events:
         trained.require_copula("--event")
+    trained = _fitted_on_training_cells(trained)
     in_split = dataset.subjects.filter(split=split)
     groups = None if by is None else subgroups(in_split, by)
     load = ShardLoader.of(dataset, trained.schema)
@@ -138,6 +159,9 @@ def evaluate(
         for shard in first_shards(dataset, "train", VALUES_FOR_VAR)
     )
     truth, plans = dataset.counterfactuals(), dataset.plans()
+    is_time_course = dataset.extra("cells") is not None
+    if truth is not None and is_time_course:
+        truth = as_other_draws(truth)
     if plans is not None:  # a plan may give a code that no record has
         schema = schema.knowing(plans.select("code", description="code"))
     typical_cells = TypicalCells.of(load)
@@ -188,6 +212,10 @@ def evaluate(
     cautions += [
         f"{text!r} has no score: its variables are never measured together." for text in unscored
     ]
+    if is_time_course:
+        cautions.append(WALKS)
+    if trained.atlas:
+        cautions += trained.atlas.bases(trained.schema.vocabulary.table["code"].to_list())
     return Evaluation(
         split,
         mode,
@@ -207,7 +235,28 @@ def evaluate(
         None if groups is None else _by_subgroup(sums, groups),
         _event_scores(happened, groups) if happened.height else None,
         calibration(happened) if happened.height else None,
+        is_time_course,
+        *_populations(trained, dataset, split),
     )
+
+
+def _fitted_on_training_cells(trained: Trained) -> Trained:
+    """A run's atlas holds the cells of every split, so its scores need one without them."""
+    if trained.atlas is None:
+        return trained
+    atlas = trained.atlas.where(pl.col("split") == "train")
+    effects = atlas_effects(atlas, trained.schema.vocabulary.table["code"].to_list())
+    return replace(trained, atlas=atlas, effects=replace(effects, lends=trained.effects.lends))
+
+
+def _populations(trained: Trained, dataset: Dataset, split: str) -> list[pl.DataFrame | None]:
+    fitted, whole = trained.atlas, Atlas.read(dataset.extra)
+    if not (fitted and whole and fitted.genes["gene"].equals(whole.genes["gene"])):
+        return [None, None]
+    return [
+        held_out_days(fitted, whole),
+        perturbations(fitted, whole.where(pl.col("split") == split)),
+    ]
 
 
 def _forecasts(

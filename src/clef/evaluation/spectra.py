@@ -88,7 +88,10 @@ def spectra(
     groups = _groups(pool.subjects.collect())
     assert pool.dense
     graph = similarity_graph(profiles(pool.dense), neighbours)
-    for split in (thin(graph, groups, chance, rng) for chance in chances):
+    # Walks reuse cells, and only the dataset's own splits keep those apart.
+    is_held_out = pool.subjects.collect()["split"].to_numpy() != "train"
+    tested = None if dataset.extra("cells") is None else is_held_out
+    for split in (thin(graph, groups, chance, rng, tested) for chance in chances):
         train, test = len(split.train), len(split.test)
         if train + test < FEWEST_SUBJECTS or not (train and test):
             log.warning("Skipped p = %g, which leaves too few subjects.", split.chance)
@@ -129,16 +132,26 @@ def similarity_graph(points: np.ndarray, neighbours: int) -> csr_array:
     return csr_array((graph + graph.T) > 0)
 
 
-def thin(graph: csr_array, groups: np.ndarray, chance: float, rng: np.random.Generator) -> Split:
-    """Delete each kept node's neighbours by chance, then split the rest, keeping groups whole."""
+def thin(
+    graph: csr_array,
+    groups: np.ndarray,
+    chance: float,
+    rng: np.random.Generator,
+    tested: np.ndarray | None = None,
+) -> Split:
+    """Delete each kept node's neighbours by chance, then split the rest, keeping groups whole.
+
+    The nodes to be `tested` are drawn, unless they are given.
+    """
     kept, deleted = np.zeros((2, graph.shape[0]), dtype=bool)
     for node in rng.permutation(len(kept)):
         if not deleted[node]:
             kept[node] = True
             near = graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
             deleted[near[rng.random(len(near)) < chance]] = True
-    left = rng.permutation(np.unique(groups[kept]))
-    tested = np.isin(groups, left[: round(TEST_SHARE * len(left))])
+    if tested is None:
+        left = rng.permutation(np.unique(groups[kept]))
+        tested = np.isin(groups, left[: round(TEST_SHARE * len(left))])
     train, test = np.flatnonzero(kept & ~tested), np.flatnonzero(kept & tested)
     touching = graph[test][:, train].sum(axis=1) > 0
     return Split(float(chance), train, test, float(touching.mean()) if len(test) else 0.0)

@@ -17,6 +17,12 @@ from clef.tables.standard import ZERO_SHOT
 from clef.training.trained import Trained
 
 METHODS = ("predict", "edit", "last value")
+OTHER_DRAW = "another draw"
+
+
+def as_other_draws(truth: pl.DataFrame) -> pl.DataFrame:
+    """A time course's branches are no counterfactuals, and mostly of factors seen in training."""
+    return truth.with_columns(pl.col("task").str.replace(ZERO_SHOT, OTHER_DRAW))
 
 
 def branch_errors(
@@ -34,7 +40,8 @@ def branch_errors(
         return []
     ids = trajectories.subjects["subject_id"]
     truth = truth.filter(
-        pl.col("subject_id").is_in(ids.implode()), pl.col("task").str.starts_with(ZERO_SHOT)
+        pl.col("subject_id").is_in(ids.implode()),
+        pl.col("task").str.contains(f"^({ZERO_SHOT}|{OTHER_DRAW})"),
     )
     if truth.is_empty():
         return []

@@ -146,7 +146,9 @@ def range_cautions(
     before, after = (schema.scaling.to_levels(arm, variables) for arm in (factual, edited))
     is_past = (edited < np.minimum(low, factual)) | (edited > np.maximum(high, factual))
     is_past &= np.abs(after - before) > schema.scaling.change[variables]
-    is_past[:, np.isin(variables, [factor.variable for factor in schedule.factors])] = False
+    is_past[:, np.isin(variables, [each[0] for each in (*schedule.factors, *schedule.holds)])] = (
+        False
+    )
     if is_past.any() and not schema.representation.has_scores:
         names = [schema.variables[variable] for variable in variables[is_past.any(0)]]
         yield (

@@ -12,7 +12,6 @@ from clef.inference.forecast import Forecast
 from clef.inference.inputs import variable_index
 from clef.inference.request import Request, most_measured
 from clef.inference.schedule import Schedule
-from clef.plots.cells import plot_paths
 from clef.plots.doses import plot_doses
 from clef.plots.risk import plot_chances
 from clef.plots.style import shortened, with_unit
@@ -136,19 +135,6 @@ def dose_figure(
     return plot_doses(rows, title, with_unit(shortened(code, 36), unit), target)
 
 
-def paths_figure(request: Request, arms: Mapping[str, Forecast]) -> Figure:
-    from clef.cells.paths import Plane  # scikit-learn is slow to import
-
-    plane = Plane.of(request.trajectories, request.schema.scaling, request.cells)
-    paths = pl.concat(
-        plane.mean_paths(request.subject, request.groups.of_query, arm.value).with_columns(
-            arm=pl.lit(name, pl.String)
-        )
-        for name, arm in arms.items()
-    )
-    return plot_paths(plane.cells, paths, plane.axis_names)
-
-
 def _subject_index(request: Request, subject: int | str | None) -> int:
     ids = request.ids.cast(pl.String)
     index = 0 if subject is None else ids.index_of(str(subject))
@@ -190,3 +176,5 @@ def _edits(
         for variable, factor, start in schedule.factors:
             name = f"{variables[variable]} \N{MULTIPLICATION SIGN} {factor:g}"
             yield plan, "scaled", name, float(start[subject])
+        for variable, level, start in schedule.holds:
+            yield plan, "scaled", f"{variables[variable]} = {level:g}", float(start[subject])

@@ -96,17 +96,33 @@ class Scale:
 
     @classmethod
     def parse(cls, text: str) -> "Scale":
-        named, equals, factor = text.rpartition("=")
-        if not equals:
-            raise ClefError(
-                f"Can't read {text!r} as VARIABLE=FACTOR or VARIABLE@TIME=FACTOR. "
-                f"Write, for example, '{text}=0.5'."
-            )
-        variable, time = _name_and_time(named, "VARIABLE or VARIABLE@TIME")
-        return cls(variable, _number(factor), time)
+        return cls(*_assignment(text, "FACTOR", "0.5"))
 
     def __str__(self) -> str:
         return f"scale {self.variable}{_suffix(self.at)}={self.factor:g}"
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Keep a variable at a level from a time on, as a knock-out keeps a gene at 0."""
+
+    variable: str
+    level: float
+    at: TimeLike | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.level, Real) and isfinite(self.level)):
+            raise ClefError(
+                f"The level of {self.variable!r} must be a number in the data's own units, such "
+                f"as 0 for a knock-out. It was {self.level!r}."
+            )
+
+    @classmethod
+    def parse(cls, text: str) -> "Hold":
+        return cls(*_assignment(text, "LEVEL", "0"))
+
+    def __str__(self) -> str:
+        return f"hold {self.variable}{_suffix(self.at)}={self.level:g}"
 
 
 @dataclass(frozen=True)
@@ -153,9 +169,15 @@ class Rule:
         return f"give {self.code}{dose} when {self.when} every {self.every}{start}"
 
 
-Edit = Give | Withhold | Scale | Rule
+Edit = Give | Withhold | Scale | Hold | Rule
 Plan = str | Edit | Iterable[Edit]
-KINDS: dict[str, type[Edit]] = {"give": Give, "withhold": Withhold, "scale": Scale, "rule": Rule}
+KINDS: dict[str, type[Edit]] = {
+    "give": Give,
+    "withhold": Withhold,
+    "scale": Scale,
+    "hold": Hold,
+    "rule": Rule,
+}
 
 
 def shared_edits(**by_kind: Edit | str | Iterable[Edit | str]) -> list[Edit]:
@@ -177,11 +199,11 @@ def parse_plan(text: str) -> list[Edit]:
         if re.match(r"give\b.*\s(when|every|if)\b", part, re.IGNORECASE) and not _is_timed(part):
             edits.append(Rule.parse(part))
             continue
-        worded = re.fullmatch(r"(give|withhold|scale)\s+(.+)", part, re.IGNORECASE)
+        worded = re.fullmatch(r"(give|withhold|scale|hold)\s+(.+)", part, re.IGNORECASE)
         if not worded:
             raise ClefError(
-                f"Can't read {part!r} as an edit. Start it with give, withhold or scale, as in "
-                "'give insulin@+0=10; withhold dextrose'."
+                f"Can't read {part!r} as an edit. Start it with give, withhold, scale or hold, "
+                "as in 'give insulin@+0=10; withhold dextrose'."
             )
         edits.append(KINDS[worded[1].lower()].parse(worded[2]))
     return edits
@@ -212,6 +234,18 @@ def _edits_in(plan: Plan) -> list[Edit]:
     if isinstance(plan, str):
         return parse_plan(plan)
     return [plan] if isinstance(plan, Edit) else list(plan)
+
+
+def _assignment(text: str, number: str, example: str) -> tuple[str, Any, str | None]:
+    """A variable, the number after its '=', and any time."""
+    named, equals, value = text.rpartition("=")
+    if not equals:
+        raise ClefError(
+            f"Can't read {text!r} as VARIABLE={number} or VARIABLE@TIME={number}. "
+            f"Write, for example, '{text}={example}'."
+        )
+    variable, time = _name_and_time(named, "VARIABLE or VARIABLE@TIME")
+    return variable, _number(value), time
 
 
 def _name_and_time(text: str, form: str) -> tuple[str, str | None]:

@@ -8,30 +8,39 @@ import numpy as np
 import polars as pl
 
 from clef import limits
+from clef.cells.reading import is_cells
 from clef.effects.format1 import CONVERTED
+from clef.effects.lookup import look_up
 from clef.effects.table import EffectTable, effect_table, usual_lags
 from clef.effects.verdicts import DETECTED
 from clef.errors import ClefError
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
 from clef.inference.cautions import OutOfRange, event_cautions, undetected_cautions
+from clef.inference.cell_arms import CellArm
+from clef.inference.cell_futures import CellFutures
+from clef.inference.cell_what_if import CellWhatIf
 from clef.inference.chances import chances
 from clef.inference.dose_finding import DoseChoice, effect_verdicts, unestablished_cautions
 from clef.inference.events import Event
+from clef.inference.fates import Destinations, Fates, fates_under
 from clef.inference.forecast import forecast
 from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give
 from clef.inference.queries import TimeLike, read_lag, read_times
+from clef.inference.ranking import Ranking, ranked
 from clef.inference.request import Request
 from clef.inference.results import Edited, Prediction
 from clef.inference.risks import Risk
 from clef.inference.samples import require_whole_number, sample_paths
-from clef.inference.schedule import Schedule, new_codes
+from clef.inference.schedule import Schedule, scheduled
 from clef.inference.targets import Target, time_in_range
 from clef.inference.usage import PlanUsage
 from clef.inference.what_if import Arm, WhatIf
 from clef.model.copula import Timing
 from clef.training.trained import Trained
+
+AFTER_EVERY_DAY = 1e9
 
 
 def predict(
@@ -47,13 +56,19 @@ def predict(
     limits.require_memory(len(request.time), len(variables), 1 if samples is None else 3 + samples)
     histories, pairs = _under_usual_care(request)
     found, paths = forecast(trained, histories, pairs, whole=samples is not None), None
-    if samples is not None:
+    out_of_range, cautions = OutOfRange.of(histories, pairs, trained.options.mode), list[str]()
+    if samples is not None and trained.atlas:
+        start = np.full(len(request.ids), np.inf)
+        futures = CellFutures.of(trained.atlas, request, start, CellArm.factual(histories))
+        paths = futures.paths(samples, variables, seed).swapaxes(1, 2)
+        cautions += futures.cautions()
+    elif samples is not None:
         timing, distribution = (
             Timing.of(histories, pairs, variables),
             found.distribution(request.schema),
         )
         paths = sample_paths(distribution, timing, copula, request.ids, samples, seed)
-    return Prediction(request, found, OutOfRange.of(histories, pairs, trained.options.mode), paths)
+    return Prediction(request, found, out_of_range, paths, cautions)
 
 
 def risk(
@@ -72,7 +87,7 @@ def risk(
         raise ClefError("No event was given. Ask about one, as in --event 'potassium<3.5'.")
     variables = np.unique(np.concatenate([event.variables for event in events]))
     arms: dict[str, Arm] = {}
-    if plans or rollout:
+    if plans or rollout or trained.atlas:
         what_if, schedules = _what_if(trained, request, plans or {"no edit": []}, only, seed)
         what_if = what_if.asking(events, None if rollout else variables, schedules.values())
         factual, arms, cautions = what_if.compare(schedules, rollout)
@@ -134,7 +149,25 @@ def edit(
         time_in_range(request, is_later, events, not targets, what_if.chances(factual), by_plan),
         what_if.editable,
         cautions,
+        {plan: arm.is_counted for plan, arm in arms.items()},
     )
+
+
+def fates(trained: Trained, cells: Any, column: str, plans: Mapping[str, list[Edit]]) -> Fates:
+    return fates_under(_destinations(trained, cells, column), plans)
+
+
+def rank(
+    trained: Trained,
+    cells: Any,
+    column: str,
+    fate: str,
+    shared: list[Edit],
+    knock_out: bool,
+    seed: int,
+) -> Ranking:
+    require_whole_number(seed, "--seed", 0)
+    return ranked(_destinations(trained, cells, column), fate, shared, knock_out, seed)
 
 
 def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseChoice:
@@ -146,7 +179,7 @@ def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseC
     sizes: list[Any] = trained.dosing.sizes_of(row).tolist() or [None]
     typed = [size and f"{size}{known['unit'] or ''}" for size in sizes]
     plans: dict[str, list[Edit]] = {str(size): [Give(code, dose=size)] for size in typed}
-    what_if, schedules = _what_if(trained, request, plans, (), seed=0)
+    what_if, schedules = _what_if(trained, request, plans, (), seed=0, along_atlas=False)
     variables, schema = np.array([target.variable]), what_if.request.schema
     what_if = replace(what_if, variables=variables, whole=True)
     factual, arms, cautions = what_if.compare(schedules, rollout=False)
@@ -193,6 +226,8 @@ def effects(
     table = effect_table(fitted, schema, rows, columns, lags, is_whole_grid)
     cautions = [CONVERTED] if fitted.is_converted else []
     cautions += [reading for code in codes for reading in schema.vocabulary.name_cautions(code)]
+    if trained.atlas:
+        cautions += trained.atlas.bases(schema.vocabulary.table["code"].gather(rows).to_list())
     return EffectTable(table, is_whole_grid, list(dict.fromkeys(cautions)), fitted, schema)
 
 
@@ -202,17 +237,34 @@ def _what_if(
     plans: Mapping[str, list[Edit]],
     only: Iterable[str],
     seed: int,
+    along_atlas: bool = True,
 ) -> tuple[WhatIf, dict[str, Schedule]]:
-    every_edit = [edit for edits in plans.values() for edit in edits]
-    vocabulary = request.schema.vocabulary.describing(new_codes(every_edit, request))
-    request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
-    schema, variables = request.schema, np.arange(len(request.schema.variables))
-    columns = [variable_index(name, schema.variables, "--only") for name in only]
+    """A time course's cells move along its atlas, which has no answer for a rule or a new code."""
+    variables = np.arange(len(request.schema.variables))
+    columns = [variable_index(name, request.schema.variables, "--only") for name in only]
     editable = np.isin(variables, columns) | (not columns)
-    histories = Histories.of(request.trajectories, schema)
-    schedules = {name: Schedule.of(edits, request, histories) for name, edits in plans.items()}
-    start = np.minimum.reduce([schedule.start for schedule in schedules.values()])
+    if trained.atlas and along_atlas:
+        known, histories, schedules, start = scheduled(request, plans, with_values=False)
+        codes = {int(code) for each in schedules.values() for code in each.given.code}
+        is_guess = any(look_up(trained.effects, known.schema, code).is_guess for code in codes)
+        if not (is_guess or any(each.rules for each in schedules.values())):
+            asked = trained, known, histories, start, variables, editable
+            unedited = CellArm.factual(histories, schedules.values())
+            return CellWhatIf(*asked, seed=seed, unedited=unedited), schedules
+    request, histories, schedules, start = scheduled(request, plans)
     return WhatIf(trained, request, histories, start, variables, editable, seed=seed), schedules
+
+
+def _destinations(trained: Trained, cells: Any, column: str) -> Destinations:
+    if trained.atlas is None:
+        raise ClefError(
+            "Fates need a run that holds a time course's cells. Make its dataset with this "
+            "version's `clef prepare wot`, and fit again."
+        )
+    if not is_cells(cells):
+        raise ClefError(f"Fates need cells with {column!r} in obs: AnnData, or an .h5ad file.")
+    request = Request.read(trained.schema, cells, [AFTER_EVERY_DAY], atlas=trained.atlas)
+    return Destinations.of(trained.atlas, request, column)
 
 
 def _under_usual_care(request: Request) -> tuple[Histories, Pairs]:

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from clef.cells.annotated import cell_tables
-from clef.cells.expression import Cells, is_cells, read_cells
+from clef.cells.atlas import Atlas
+from clef.cells.expression import Cells
+from clef.cells.later_cells import LaterCells
+from clef.cells.reading import is_cells
 from clef.datasets.dataset import Dataset
 from clef.datasets.trajectories import Trajectories, positions
 from clef.errors import ClefError
@@ -37,6 +39,7 @@ class Request:
     time: np.ndarray  # [Q]
     label: pl.Series  # [Q] such as "+6": queries with one label are averaged in a summary
     cells: Cells | None = None  # where the events were an expression matrix
+    cell_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # [N] -1 for no cell
     cautions: Sequence[str] = ()  # about how the tables were read
 
     @classmethod
@@ -47,12 +50,16 @@ class Request:
         at: QuerySource,
         conditions: TableSource | None = None,
         subjects: TableSource | None = None,
+        atlas: Atlas | None = None,
     ) -> "Request":
-        cells = read_cells(events) if is_cells(events) else None
+        """With a run's `atlas`, cells are read as its own were, and keep their own experiments."""
+        cells = LaterCells.read(events, schema, atlas) if is_cells(events) else None
         if cells is not None:
-            events, first_days = cell_tables(cells, schema.variables)
+            events, first_days = cells.tables(schema.variables[0])
             subjects = first_days if subjects is None else subjects
         rows, given, features, cautions = read_inputs(schema, events, conditions, subjects)
+        if cells and atlas:
+            given = pl.concat([given, cells.conditions(rows, atlas)], how="diagonal_relaxed")
         time_type = rows.schema["time"]
         asked: list[pl.DataFrame] = []
         if is_table := queries.is_table(at):
@@ -81,8 +88,36 @@ class Request:
         cautions += schema.statics.cautions(features)
         trajectories = Trajectories.from_frames(features, rows, given, schema.variables)
         known = schema.knowing(given.select("code", "description"))
+        if atlas:
+            cautions += atlas.bases(trajectories.codes.unique().sort().to_list())
+        request = replace(cls.of(known, trajectories, time_type, wanted), cautions=cautions)
+        return request if cells is None else request._with_cells(cells)
+
+    def _with_cells(self, later: LaterCells) -> "Request":
+        """Each step so far holds its cell's row, as a long table of all genes would be slow."""
+        rows, steps = self.trajectories.values[:, 0].astype(int), self.trajectories.steps
+        cell_rows = np.full(len(self.ids), -1)
+        cell_rows[steps.owners] = rows
+        trajectories = replace(self.trajectories, values=later.values[rows])
+        cautions = [*self.cautions, *later.cautions]
         return replace(
-            cls.of(known, trajectories, time_type, wanted), cells=cells, cautions=cautions
+            self,
+            trajectories=trajectories,
+            cells=later.cells,
+            cell_rows=cell_rows,
+            cautions=cautions,
+        )
+
+    def of_subjects(self, kept: np.ndarray) -> "Request":
+        """About some of its cells, which are listed in order."""
+        queries = np.flatnonzero(np.isin(self.subject, kept))
+        return replace(
+            self,
+            trajectories=self.trajectories.take(kept),
+            subject=np.searchsorted(kept, self.subject[queries]),
+            time=self.time[queries],
+            label=self.label.gather(queries),
+            cell_rows=self.cell_rows[kept],
         )
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from clef.cells.annotated import as_anndata
+from clef.cells.annotated import annotated_like, as_anndata, with_notes
 from clef.effects.verdicts import DETECTED, Verdict, verdicts
 from clef.features.doses import Doses
 from clef.inference.cautions import OutOfRange
@@ -28,10 +28,12 @@ class Prediction:
     forecast: Forecast
     out_of_range: OutOfRange
     samples: np.ndarray | None = None  # [Q, V, S]
+    sampling_cautions: Sequence[str] = ()
 
     @cached_property
     def cautions(self) -> list[str]:
-        return [*self.request.cautions, *self.out_of_range.cautions(self.request.schema)]
+        own = self.sampling_cautions or self.out_of_range.cautions(self.request.schema)
+        return [*self.request.cautions, *own]
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -43,7 +45,9 @@ class Prediction:
             return self.request.table(value=self.forecast.value, **self._layers)
         rows, count = self.request.table(), self.samples.shape[2]
         row, sample = np.divmod(np.arange(self.samples.size), count)
-        table = rows[row].with_columns(sample=sample, value=self.samples.ravel())
+        table = rows[row].with_columns(
+            sample=sample, value=pl.Series(self.samples.ravel(), dtype=pl.Float64, nan_to_null=True)
+        )
         return table.select(pl.exclude("unit"), pl.col("^unit$"))
 
     @property
@@ -57,18 +61,20 @@ class Prediction:
 
         With samples, there is a row for each query and sample, and no layer.
         """
-        keys, variables = self.request.keys, self.request.schema.variables
+        keys, query = self.request.keys, np.arange(len(self.request.time))
         if self.samples is None:
-            return as_anndata(keys, variables, self.forecast.value, self._layers)
-        query, sample = np.divmod(
-            np.arange(keys.height * self.samples.shape[2]), self.samples.shape[2]
-        )
-        values = self.samples.swapaxes(1, 2).reshape(-1, len(variables))
-        return as_anndata(keys[query].with_columns(sample=sample), variables, values, {})
+            layers = {"X": self.forecast.value, **self._layers}
+        else:
+            query, sample = np.divmod(
+                np.arange(len(query) * self.samples.shape[2]), self.samples.shape[2]
+            )
+            keys = keys[query].with_columns(sample=sample)
+            layers = {"X": self.samples.swapaxes(1, 2).reshape(len(query), -1)}
+        return with_notes(_anndata(self.request, keys, query, layers), self.cautions)
 
     def plot_paths(self) -> "Figure":
         """Mean forecast paths over an embedding of the measured cells."""
-        from clef.inference.figures import paths_figure
+        from clef.inference.cell_figures import paths_figure
 
         return paths_figure(self.request, {"forecast": self.forecast})
 
@@ -101,6 +107,7 @@ class Edited:
     time_in_range: pl.DataFrame  # plan, range, factual, edited
     editable: np.ndarray  # [V] false for a variable that `only` keeps at the factual
     cautions: list[str]
+    counted: dict[str, np.ndarray | None]  # by plan, any queries [Q] that its means are kept to
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -135,16 +142,18 @@ class Edited:
         """
         groups, variables = self.request.groups, pl.Series(self.request.schema.variables)
         group, variable = np.divmod(np.arange(len(groups.labels) * len(variables)), len(variables))
-        tables, factual = [], groups.means(self.factual.value).ravel()
+        tables = []
         for name, arm in self.arms.items():
-            difference = groups.means(arm.value - self.factual.value).ravel()
+            counted = self.counted[name]
+            factual = groups.means(self.factual.value, counted).ravel()
+            difference = groups.means(arm.value - self.factual.value, counted).ravel()
             lower, upper = (bound.ravel() for bound in self.intervals[name])
             verdict = verdicts(difference, lower, upper)
             columns = {
                 "plan": name,
                 "at": groups.labels.gather(group),
                 "variable": variables.gather(variable),
-                "subjects": groups.sizes[group],
+                "subjects": np.bincount(groups.of_query, counted).astype(int)[group],
                 "factual": factual,
                 "edited": factual + difference,
                 "difference": difference,
@@ -157,20 +166,32 @@ class Edited:
         return self.request.with_units(pl.concat(tables).fill_nan(None))
 
     def to_anndata(self) -> Any:
-        """A row a plan and query: X is edited; the layers are `factual, difference, concept`."""
+        """A row a plan and query: X is edited, and `table`'s other columns are layers."""
         request, arms = self.request, self.arms.values()
-        edited = np.concatenate([arm.value for arm in arms])
-        factual = np.tile(self.factual.value, (len(arms), 1))
-        concept = np.concatenate([self._concepts(arm) for arm in arms])
+        edited, lower, upper = (
+            np.concatenate(ends) for ends in zip(*(arm[:3] for arm in arms), strict=True)
+        )
+        factual, low, high = (np.tile(end, (len(arms), 1)) for end in self.factual[:3])
+        layers = {"X": edited, "factual": factual, "difference": edited - factual}
+        layers["concept"] = np.concatenate([self._concepts(arm) for arm in arms])
+        layers |= {
+            "factual_lower": low,
+            "factual_upper": high,
+            "edited_lower": lower,
+            "edited_upper": upper,
+        }
         rows = pl.concat(request.keys.with_columns(plan=pl.lit(n, pl.String)) for n in self.arms)
-        layers = {"factual": factual, "difference": edited - factual, "concept": concept}
-        return as_anndata(rows, request.schema.variables, edited, layers)
+        data = _anndata(request, rows, np.tile(np.arange(len(request.time)), len(arms)), layers)
+        return with_notes(data, self.cautions, summary=self.summary)
 
-    def plot_paths(self) -> "Figure":
-        """Mean factual and edited paths over an embedding of the measured cells."""
-        from clef.inference.figures import paths_figure
+    def plot_paths(self, by: str | None = None) -> "Figure":
+        """Mean paths over an embedding of the measured cells, and where each plan shifts them.
 
-        return paths_figure(self.request, {"factual": self.factual, **self.arms})
+        The shifts are the means of neighbouring cells, or of each level of a column `by` of obs.
+        """
+        from clef.inference.cell_figures import paths_figure
+
+        return paths_figure(self.request, {"factual": self.factual, **self.arms}, by)
 
     @cached_property
     def most_affected(self) -> list[str]:
@@ -214,3 +235,12 @@ class Edited:
 
     def __repr__(self) -> str:
         return repr(self.table)
+
+
+def _anndata(
+    request: Request, rows: pl.DataFrame, query: np.ndarray, layers: dict[str, np.ndarray]
+) -> Any:
+    data = as_anndata(rows, request.schema.variables, layers)
+    if request.cells is None or (request.cell_rows < 0).any():
+        return data
+    return annotated_like(data, request.cells, request.cell_rows[request.subject[query]])

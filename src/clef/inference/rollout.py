@@ -28,11 +28,12 @@ def roll_out(
     editable: np.ndarray,
     seed: int,
     whole: bool,
+    levels: np.ndarray | None = None,
 ) -> list[Forecast]:
     """The factual forecast, then one for each of the factors [Q, V] on what is fed back.
 
     Real measurements count up to `start` [N]. A variable that is not `editable` is fed its
-    factual values in every arm.
+    factual values in every arm. Any `levels` [Q, V] are fed to the later arms, where not NaN.
     """
     subject, steps = request.subject, request.trajectories.steps
     kept = steps.times <= start[steps.owners]
@@ -47,8 +48,9 @@ def roll_out(
         paths = _Paths(trained, request, real.take(subjects), own, request.time[rows], seed)
         found, factual = paths.follow(whole)
         arms[0].put(rows, found)
+        fixed = np.where(editable, np.nan if levels is None else levels[rows], factual)
         for arm, factor in zip(arms[1:], factors, strict=True):
-            arm.put(rows, paths.follow(whole, factor[rows], np.where(editable, np.nan, factual))[0])
+            arm.put(rows, paths.follow(whole, factor[rows], fixed)[0])
     return arms
 
 

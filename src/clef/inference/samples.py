@@ -29,7 +29,7 @@ def sample_paths(
     def noise(subjects: np.ndarray, turn: int, width: int) -> np.ndarray:
         if not turn:
             streams.clear()
-            streams.update({s: _stream(ids[s], seed) for s in subjects.tolist()})
+            streams.update({s: subject_stream(ids[s], seed) for s in subjects.tolist()})
         shape = (PARTS, width, count)
         return np.stack([streams[s].standard_normal(shape, np.float32) for s in subjects.tolist()])
 
@@ -45,6 +45,6 @@ def require_whole_number(value: object, option: str, least: int) -> None:
         raise ClefError(f"{option} must be a whole number, {least} or more, not {value!r}.")
 
 
-def _stream(subject_id: object, seed: int) -> np.random.Generator:
+def subject_stream(subject_id: object, seed: int) -> np.random.Generator:
     digest = blake2b(str(subject_id).encode(), digest_size=8).digest()
     return np.random.default_rng([seed, int.from_bytes(digest)])

@@ -1,7 +1,7 @@
 """A plan laid on each subject's timeline: the doses given and withheld, and the factors."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.inference.events import Event
 from clef.inference.inputs import variable_index
-from clef.inference.plans import Edit, Give, Rule, Scale, Withhold
+from clef.inference.plans import Edit, Give, Hold, Rule, Scale, Withhold
 from clef.inference.queries import read_lag
 from clef.inference.request import Request
 from clef.inference.rules import TimedRule
@@ -28,6 +28,12 @@ class Factor(NamedTuple):
     start: np.ndarray  # [N]
 
 
+class Held(NamedTuple):
+    variable: int
+    level: float
+    start: np.ndarray  # [N]
+
+
 @dataclass(frozen=True)
 class Schedule:
     given: Doses
@@ -38,6 +44,7 @@ class Schedule:
     cautions: list[str]
     rules: list[TimedRule]
     fixed_doses: list[tuple[str, int, float]]  # each one's edit, code, and dose or NaN
+    holds: list[Held]
 
     @classmethod
     def of(cls, edits: list[Edit], request: Request, histories: Histories) -> "Schedule":
@@ -48,7 +55,7 @@ class Schedule:
             np.isfinite(default_start), default_start, np.nextafter(first_query, -np.inf)
         )
 
-        given, factors, cautions, rules, fixed_doses = [], [], [], [], []
+        given, factors, cautions, rules, fixed_doses, holds = [], [], [], [], [], []
         start, withheld = np.full(len(subjects), np.inf), np.zeros(len(histories.codes), bool)
         owners, times = histories.conditions.owners, histories.conditions.times
         for edit in edits:
@@ -57,6 +64,12 @@ class Schedule:
             if isinstance(edit, Scale):
                 column = variable_index(edit.variable, schema.variables, f"The edit '{edit}'")
                 factors.append(Factor(column, edit.factor, at))
+                continue
+            if isinstance(edit, Hold):
+                column = variable_index(edit.variable, schema.variables, f"The edit '{edit}'")
+                if edit.level < 0 <= schema.scaling.floor[column]:
+                    raise ClefError(f"In '{edit}', the variable is never negative. Give 0 or more.")
+                holds.append(Held(column, edit.level, at))
                 continue
             code = schema.vocabulary.find(edit.code)
             cautions.extend(schema.vocabulary.name_cautions(edit.code))
@@ -84,10 +97,20 @@ class Schedule:
             fixed_doses.append((str(edit), code, dose))
             ones = np.ones_like(subjects)
             given.append(Doses(subjects, at, code * ones, amount * ones))
+        if rules and holds:
+            raise ClefError("A plan can't have both a rule and a hold. Try them as separate plans.")
         recorded, added = Doses.recorded(histories), Doses.joined(given)
         course = Course.of(recorded, withheld, added.as_usually_given(schema))
         return cls(
-            added, recorded.take(withheld), course, factors, start, cautions, rules, fixed_doses
+            added,
+            recorded.take(withheld),
+            course,
+            factors,
+            start,
+            cautions,
+            rules,
+            fixed_doses,
+            holds,
         )
 
     def factors_at(self, request: Request, once: bool) -> np.ndarray:
@@ -102,8 +125,29 @@ class Schedule:
             product[after, variable] *= factor
         return product
 
+    def levels_at(self, request: Request) -> np.ndarray:
+        """[Q, V] the level of the latest hold before each query, or NaN."""
+        levels = np.full((len(request.time), len(request.schema.variables)), np.nan)
+        for variable, level, start in sorted(self.holds, key=lambda hold: hold.start.mean()):
+            levels[request.time > start[request.subject], variable] = level
+        return levels
 
-def new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
+
+def scheduled(
+    request: Request, plans: Mapping[str, list[Edit]], with_values: bool = True
+) -> tuple[Request, Histories, dict[str, Schedule], np.ndarray]:
+    """The request with any new codes, its histories, each plan's schedule, and their start [N]."""
+    every_edit = [edit for edits in plans.values() for edit in edits]
+    vocabulary = request.schema.vocabulary.describing(_new_codes(every_edit, request))
+    request = replace(request, schema=replace(request.schema, vocabulary=vocabulary))
+    only = None if with_values else np.array(False)
+    histories = Histories.of(request.trajectories, request.schema, only=only)
+    schedules = {name: Schedule.of(edits, request, histories) for name, edits in plans.items()}
+    start = np.minimum.reduce([schedule.start for schedule in schedules.values()])
+    return request, histories, schedules, start
+
+
+def _new_codes(edits: Iterable[Edit], request: Request) -> pl.DataFrame:
     """`code, description` of the codes to give that the run does not know."""
     vocabulary = request.schema.vocabulary
     named = [

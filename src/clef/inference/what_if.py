@@ -17,6 +17,7 @@ from clef.inference.chances import Chances, chances
 from clef.inference.events import Event
 from clef.inference.factual import factual, is_corrected, shifted
 from clef.inference.forecast import Forecast
+from clef.inference.holds import HELD, response_to_holds, with_levels
 from clef.inference.intervals import Interval
 from clef.inference.intervene import Intervention, intervene, scale_concepts
 from clef.inference.protocols import Outcome, Protocol
@@ -35,6 +36,7 @@ class Arm(NamedTuple):
     chances: list[Chances]  # by event
     usage: Usage
     cautions: list[str]
+    is_counted: np.ndarray | None = None  # [Q] where means leave out the unanswered queries
 
 
 @dataclass(frozen=True)
@@ -129,11 +131,17 @@ class WhatIf:
         factors = schedule.factors_at(request, once=rollout)[:, columns]
         is_edited = self._is_edited(schedule)
 
+        if schedule.holds:
+            asked = self.trained, request, self.start, schedule, self.editable, self.seed
+            change = response_to_holds(*asked)[:, columns]
+            undosed = shifted(undosed, change, 0 * change, request.schema, columns)
+        levels = schedule.levels_at(request)[:, columns]
+
         def edited(course: Course) -> tuple[Forecast, Differences]:
             treated, effects = self._treated(undosed, course)
             scaled = scale_concepts(request.schema.scaling, treated, factors, columns)
             # Elsewhere the edited arm is a copy of the factual one, so that they are exactly equal.
-            return scaled.where(is_edited, unedited), effects
+            return with_levels(scaled, levels).where(is_edited, unedited), effects
 
         course, (arm, effects) = schedule.course, edited(schedule.course)
         found, usage = self.chances(arm), Usage.of(schedule)
@@ -157,9 +165,13 @@ class WhatIf:
             rescaled = request.schema.scaling.rescale(undosed.value, factors, columns)
             scaled = np.where(is_edited, rescaled - unedited.value, 0)
         interval = Interval.of(request.groups, scaled, effects, factors, self.editable[columns])
+        if schedule.holds:
+            is_guess = request.groups.means(is_edited.astype(float)) > 0
+            interval = Interval(*(np.where(is_guess, np.nan, end) for end in interval))
         shown = self.editable & np.isin(np.arange(len(self.editable)), columns)
         cautions = [
             *schedule.cautions,
+            *[HELD] * bool(schedule.holds),
             *range_cautions(request.schema, columns, unedited.value, arm.value, schedule),
             *effect_cautions(self.trained, self.histories, self._doing(course), effects, shown),
             *stacking_cautions(self.trained, request.schema, schedule),

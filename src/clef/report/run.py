@@ -100,7 +100,7 @@ def _accuracy(page: Page, scores: Evaluation) -> None:
 
 
 def _counterfactuals(page: Page, scores: Evaluation) -> None:
-    if (known := scores.counterfactuals) is None:
+    if (known := scores.counterfactuals) is None or scores.is_time_course:
         return
     page.heading("True counterfactuals")
     page.paragraph("This dataset records what each plan would have done, so edits can be scored.")

@@ -4,12 +4,16 @@ import json
 import logging
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 from safetensors.torch import load
 from torch import Tensor
 
+from clef.cells.atlas import Atlas
+from clef.cells.atlas_effects import atlas_effects
+from clef.cells.unseen_factors import transfer
 from clef.effects.dosing import Dosing
 from clef.effects.estimate import estimate_effects
 from clef.effects.recipients import Recipients
@@ -75,9 +79,16 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
         forecaster, data.held_out(TARGETS), data.training_sample(), len(schema.variables)
     )
     sample = [records.histories for records in cohort.sample]
-    untreated, effects = fit_untreated(
-        forecaster, calibration.stretch, estimate_effects(cohort), sample, schema
-    )
+    atlas, codes = Atlas.read(dataset.extra), schema.vocabulary.table["code"].to_list()
+    effects = atlas_effects(atlas, codes) if atlas else estimate_effects(cohort)
+    untreated, effects = fit_untreated(forecaster, calibration.stretch, effects, sample, schema)
+    recipients = Recipients.of((records.histories for records in cohort), schema)
+    if atlas:
+        tried = transfer(effects, schema)
+        effects = replace(effects, lends=bool(tried and tried.is_shown))
+        recipients = replace(
+            recipients, count=np.array([atlas.evidence.get(c, 0) for c in codes], int)
+        )
     shards = (shard.load() for shard in dataset.shards("train"))
     Trained(
         schema,
@@ -86,9 +97,10 @@ def write_run(data: TrajectoryDataModule, weights: Mapping[str, Tensor], folder:
         effects,
         calibration,
         fit_copula(forecaster, data.held_out_histories()),
-        Recipients.of((records.histories for records in cohort), schema),
+        recipients,
         dataset.path.resolve(),
         dataset.fingerprint,
         untreated,
         Dosing.of(effects.codes, (records.histories for records in cohort), shards, schema),
+        atlas,
     ).write(folder)

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from clef.cells.atlas import Atlas
 from clef.cells.format1 import effects_on_genes
 from clef.cells.programmes import Programmes
 from clef.effects import format1
@@ -54,6 +55,7 @@ class Trained:
     fingerprint: str
     untreated: Untreated | None = None  # these two came with the copula
     dosing: Dosing | None = None
+    atlas: Atlas | None = None  # of a time course of cells
 
     def require_copula(self, question: str) -> Copula:
         if self.copula is None:
@@ -74,7 +76,10 @@ class Trained:
         (folder / WEIGHTS).write_bytes(save(tensors))
         self.schema.vocabulary.table.write_parquet(folder / CODES)
         self.effects.write(folder / EFFECTS)
+        for name, table in (self.atlas.tables() if self.atlas else {}).items():
+            table.write_parquet(folder / f"{name}.parquet")
         content = {
+            "lends_effects": self.effects.lends,
             "options": asdict(self.options),
             "dataset": str(self.dataset),
             "fingerprint": self.fingerprint,
@@ -118,8 +123,10 @@ class Trained:
                 count = codes["subjects"].to_numpy()
             else:
                 effects, count = Effects.read(folder / EFFECTS), arrays["count"]
+                effects = replace(effects, lends=manifest.get("lends_effects", True))
             recipients = Recipients(count, arrays["low"], arrays["high"])
             untreated, dosing = (_stored(kind, arrays) for kind in (Untreated, Dosing))
+            atlas = Atlas.read(partial(_table, folder))
             source = Path(manifest["dataset"]), manifest["fingerprint"]
         except ClefError:
             raise
@@ -137,7 +144,12 @@ class Trained:
                 f"The run {folder} is incomplete or damaged. Copy it again, or fit it again."
             ) from error
         learnt = forecaster, effects, calibration, copula, recipients
-        return cls(schema, options, *learnt, *source, untreated, dosing)
+        return cls(schema, options, *learnt, *source, untreated, dosing, atlas)
+
+
+def _table(folder: Path, name: str) -> pl.DataFrame | None:
+    path = folder / f"{name}.parquet"
+    return pl.read_parquet(path, glob=False) if path.exists() else None
 
 
 def _stored(kind: type, arrays: dict[str, Any]) -> Any:

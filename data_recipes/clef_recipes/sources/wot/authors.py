@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from clef.cells.expression import files_like
+from clef.cells.matrix_files import files_like
 from clef.errors import ClefError
 from clef.tables.columns import require_column
 from clef.tables.standard import Tables

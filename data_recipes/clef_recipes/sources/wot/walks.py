@@ -1,32 +1,29 @@
-"""Walks through transport maps, and the transcription factor that rises most in each step.
+"""Walks through the transport maps of one arm.
 
-Shapes: C cells over D days, W walks, F factors. A walk holds a cell for each day, or NOWHERE.
+Shapes: C cells over D days, W walks. A walk holds a cell for each day, or NOWHERE.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-NOWHERE = NO_FACTOR = -1
+from clef_recipes.sources.wot.branches import NO_FACTOR, Branches
+
+NOWHERE, ANY_FACTOR = NO_FACTOR, -2
 TRIES = 40  # draws of a next cell before a walk that can find none allowed ends
 LATE_SHARE = 1 / 3
+BALANCING_ROUNDS = 20
 
-Coupling = Callable[[np.ndarray, np.ndarray], np.ndarray]  # two days' cells to their map
+# From two days' cells to their map, whose rows add up to each cell's descendants.
+Coupling = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Course:
     days: list[np.ndarray]  # [D] the cells of each day
     split: np.ndarray  # [C] 0, 1 or 2 for train, val or test
-    factors: np.ndarray  # [C, F] log expression
-    least_rise: float
-    held_out: np.ndarray  # the factors that only test walks may take
-
-    def rising_factors(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """The factor that rises most from each cell to the next, if it rises clearly."""
-        rises = self.factors[after] - self.factors[before]
-        return np.c_[np.full(len(rises), self.least_rise), rises].argmax(1) - 1
+    branches: Branches
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,14 @@ class Walks:
     divergence: np.ndarray  # [W] the last day that it shares with that walk
 
 
-def split_cells(days: list[np.ndarray], share: float, rng: np.random.Generator) -> np.ndarray:
+def split_cells(
+    days: Iterable[np.ndarray], count: int, share: float, rng: np.random.Generator
+) -> np.ndarray:
     """[C] each day's cells go to train, val and test; the last two take `share` each."""
-    split = np.zeros(sum(map(len, days)), dtype=np.int64)
+    split = np.full(count, NOWHERE)
     for cells in days:
         each = max(1, round(share * len(cells)))
-        split[rng.permutation(cells)[: 2 * each]] = np.repeat([1, 2], each)
+        split[rng.permutation(cells)] = np.repeat([1, 2, 0], [each, each, len(cells) - 2 * each])
     return split
 
 
@@ -72,19 +71,37 @@ def walk(
         leaving = is_branch & (divergence == day)
         cells[leaving, day] = cells[original[leaving], day]
         transport, under_way = coupling(today, tomorrow), cells[:, day] != NOWHERE
+        factors = _balancing(course, transport, today, tomorrow, cells[under_way & ~is_branch, day])
         # Originals go first: a counterfactual must then take another factor than its own did.
         for walkers in map(np.flatnonzero, (under_way & ~leaving, under_way & leaving)):
             here = cells[walkers, day]
             weights = transport[np.searchsorted(today, here)]
-            weights *= course.split[tomorrow] == split[walkers, None]
-            forbidden = np.zeros((len(walkers), course.factors.shape[1] + 1), dtype=bool)
-            forbidden[np.ix_(split[walkers] != 2, course.held_out)] = True
-            forbidden[np.arange(len(walkers)), step_factors[original[walkers], day]] |= leaving[
-                walkers
-            ]
+            weights *= factors * (course.split[tomorrow] == split[walkers, None])
+            is_trained = split[walkers, None] != 2
+            weights *= ~(is_trained & course.branches.is_barred(here[:, None], tomorrow))
+            forbidden = np.where(leaving[walkers], step_factors[original[walkers], day], ANY_FACTOR)
             steps = _step(course, here, tomorrow, weights, forbidden, rng)
             cells[walkers, day + 1], step_factors[walkers, day] = steps
     return Walks(cells, step_factors, split, original, divergence)
+
+
+def _balancing(
+    course: Course, transport: np.ndarray, today: np.ndarray, tomorrow: np.ndarray, here: np.ndarray
+) -> np.ndarray:
+    """A factor for each of tomorrow's cells, so that the walkers' descendants are evenly spread.
+
+    Otherwise a few cells draw most of the walks, which then misstate the day.
+    """
+    factors = np.ones(len(tomorrow))
+    for part in range(3):
+        cells, walkers = np.unique(here[course.split[here] == part], return_counts=True)
+        own = course.split[tomorrow] == part
+        plan = transport[np.searchsorted(today, cells)]
+        plan, descendants = plan[:, own], walkers * plan.sum(1)
+        for _ in range(BALANCING_ROUNDS):
+            arrivals = factors[own] * (descendants / (plan @ factors[own]).clip(1e-300) @ plan)
+            factors[own] *= (arrivals.mean() / arrivals.clip(1e-300)).clip(0.5, 2)
+    return factors
 
 
 def _step(
@@ -95,15 +112,15 @@ def _step(
     forbidden: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """[2, walkers] each one's next cell and factor, which is not `forbidden` [walkers, F + 1]."""
+    """[2, walkers] each one's next cell and factor, which is not its `forbidden` one."""
     found = np.full((2, len(here)), NOWHERE)
     waiting = np.arange(len(here))
     for _ in range(TRIES):
         totals = weights[waiting].cumsum(1)
         waiting, totals = (a[totals[:, -1] > 0] for a in (waiting, totals))
         drawn = (totals <= rng.random((len(waiting), 1)) * totals[:, -1:]).sum(1)
-        step_factors = course.rising_factors(here[waiting], candidates[drawn])
-        refused = forbidden[waiting, step_factors]
+        step_factors = course.branches.taken(here[waiting], candidates[drawn])
+        refused = step_factors == forbidden[waiting]
         found[:, waiting[~refused]] = candidates[drawn[~refused]], step_factors[~refused]
         weights[waiting[refused], drawn[refused]] = 0
         waiting = waiting[refused]

@@ -8,18 +8,23 @@ from clef.extras import require
 COMPONENTS = 30
 ENTROPY = 0.05
 PENALTIES = (1.0, 50.0)  # on the source's margin, which growth may move, and on the target's
-LARGEST_COST = 15.0  # in medians: past it the kernel of an outlying cell would underflow
+LARGEST_COST = 300.0  # in entropies: past it the kernel of an outlying cell would underflow
+LINKS_A_CELL = 16  # to each of the days on either side
 
 
 def transport_map(
-    source: np.ndarray, target: np.ndarray, growth: np.ndarray | None = None
+    source: np.ndarray,
+    target: np.ndarray,
+    growth: np.ndarray | None = None,
+    entropy: float = ENTROPY,
 ) -> np.ndarray:
     """[I, J] how many of each target cell descend from each source cell.
 
     Both days are log expression [cells, genes]. `growth` [I] is each source cell's expected
     number of descendants over the gap.
     """
-    return couple(costs(source, target), np.ones(len(source)) if growth is None else growth)
+    growth = np.ones(len(source)) if growth is None else growth
+    return couple(costs(source, target), growth, entropy)
 
 
 def costs(source: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -36,19 +41,35 @@ def costs(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return squared
 
 
-def couple(cost: np.ndarray, growth: np.ndarray) -> np.ndarray:
+def couple(cost: np.ndarray, growth: np.ndarray, entropy: float = ENTROPY) -> np.ndarray:
     """Unbalanced entropic transport, against a uniform reference measure."""
     ot = require("ot", "Computing transport maps")
     sources, targets = cost.shape
     margins = growth / sources, np.full(targets, growth.mean() / targets)
-    cost, uniform = np.minimum(cost, LARGEST_COST), np.broadcast_to(1 / cost.size, cost.shape)
+    cost, uniform = (
+        np.minimum(cost, LARGEST_COST * entropy),
+        np.broadcast_to(1 / cost.size, cost.shape),
+    )
     plan = ot.unbalanced.sinkhorn_unbalanced(
-        *margins, cost, ENTROPY, PENALTIES, method="sinkhorn_translation_invariant", c=uniform
+        *margins, cost, entropy, PENALTIES, method="sinkhorn_translation_invariant", c=uniform
     )
     # That solver is several times quicker than the plain one, but leaves the total mass up to a
     # thousandth out. The objective's slope along the plan's own scale gives the exact factor.
-    slope = np.vdot(plan, cost) + ENTROPY * rel_entr(plan, uniform).sum()
+    slope = np.vdot(plan, cost) + entropy * rel_entr(plan, uniform).sum()
     for penalty, found, wanted in zip(PENALTIES, (plan.sum(1), plan.sum(0)), margins, strict=True):
         slope += penalty * rel_entr(found, wanted).sum()
-    plan *= sources * np.exp(-slope / (plan.sum() * (ENTROPY + sum(PENALTIES))))
+    plan *= sources * np.exp(-slope / (plan.sum() * (entropy + sum(PENALTIES))))
     return plan
+
+
+def thinned(plan: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The row, column and weight of some entries, which stand for the plan and keep its rows' sums.
+
+    An entry is kept with a chance that follows its share of its row and of its column, so every
+    cell keeps both descendants and ancestors.
+    """
+    shares, of_column = (plan / plan.sum(axis, keepdims=True).clip(1e-300) for axis in (1, 0))
+    chance = np.minimum(LINKS_A_CELL * (shares + of_column), 1)
+    row, column = np.nonzero(rng.random(plan.shape) < chance)
+    weight = plan[row, column] / chance[row, column]
+    return row, column, weight * plan.sum(1)[row] / np.bincount(row, weight)[row]

@@ -1,0 +1,98 @@
+"""Cells that a fitted run is asked about, in its genes, on its scale and in its experiments."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from clef.cells.atlas import Atlas
+from clef.cells.expression import FIRST_DAY, LARGEST_LOGARITHM, Cells
+from clef.cells.reading import read_cells
+from clef.errors import ClefError
+from clef.features.schema import Schema
+from clef.tables.columns import shown
+
+FAR_HIGHER = 3  # times any logarithm
+MANY_CELLS = 30
+
+
+@dataclass(frozen=True)
+class LaterCells:
+    cells: Cells
+    values: np.ndarray  # [C, V] NaN for a gene that the matrix lacks
+    experiments: pl.Series  # [C] the code of each cell's own arm, or null
+    cautions: list[str]
+
+    @classmethod
+    def read(cls, source: Any, schema: Schema, atlas: Atlas | None) -> "LaterCells":
+        where = (atlas.source.day_column, atlas.source.layer) if atlas else (None, None)
+        cells, genes = read_cells(source, None, *where, is_later=True), schema.variables
+        is_present = (columns := cells.columns(genes)) >= 0
+        if not is_present.any():
+            raise ClefError(
+                f"The matrix has none of the run's genes, such as {genes[0]!r}: its own look like "
+                f"{cells.genes[0]!r}. Name them as in training."
+            )
+        values = np.where(is_present, cells.values(columns), np.nan)
+        _require_same_scale(values[:, is_present], cells, schema, is_present)
+        cautions = []
+        if absent := int((~is_present).sum()):
+            example = genes[is_present.argmin()]
+            cautions.append(f"The matrix lacks {absent:,} of the run's genes, such as {example!r}.")
+        experiments = pl.Series([None] * len(cells), dtype=pl.String)
+        if atlas and (column := cells.find(atlas.source.condition_column or "")):
+            labels = cells.labels(column, "--condition-column")
+            experiments = labels.replace_strict({c: c for c in atlas.days if c}, default=None)
+            cautions += _unknown_levels(labels.filter(experiments.is_null()), atlas)
+        return cls(cells, values, experiments, cautions)
+
+    def tables(self, variable: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The events and the subjects. A cell has one event, whose value is its row."""
+        steps = pl.DataFrame({"subject_id": self.cells.ids, "time": self.cells.days})
+        events = steps.with_columns(
+            variable=pl.lit(variable), value=np.arange(len(steps), dtype=float)
+        )
+        return events, steps.rename({"time": FIRST_DAY})
+
+    def conditions(self, events: pl.DataFrame, atlas: Atlas) -> pl.DataFrame:
+        """Each cell's own experiment, from the first day. The ids are spelt as in the `events`."""
+        code = self.experiments.gather(events["value"].cast(pl.Int64))
+        rows = events.select("subject_id", time=atlas.days[None][0], code=code, description=code)
+        return rows.drop_nulls("code")
+
+
+def _unknown_levels(labels: pl.Series, atlas: Atlas) -> Iterator[str]:
+    if len(others := labels.filter(labels != atlas.source.control)):
+        yield (
+            f"{len(others):,} cells have a {labels.name} that the run has not seen "
+            f"({shown(others.unique().sort().to_list())}), and go on as "
+            f"{atlas.source.control!r} cells."
+        )
+
+
+def _require_same_scale(
+    values: np.ndarray, cells: Cells, schema: Schema, is_present: np.ndarray
+) -> None:
+    """Counts, logarithms and z-scores all look like expression, and give different answers."""
+    support, lowest, highest = schema.support, values.min(), values.max()
+    lows, high = support.seen_low[is_present], support.seen_high[is_present].max()
+    was_counts = np.median(support.resolution) >= 1
+    was_logged = high < LARGEST_LOGARITHM and not was_counts
+    # A few cells in linear units may all be low, but among many some gene runs high.
+    was_linear = was_counts or (high > FAR_HIGHER * LARGEST_LOGARITHM and len(cells) >= MANY_CELLS)
+    if lowest < 0 <= lows.min():
+        found, trained = "has negative values, as z-scores do", "values of 0 or more"
+    elif was_linear and lows.min() >= 0 and cells.is_logged:
+        found, trained = "looks like logarithms", "counts or other linear units"
+    elif was_logged and not cells.is_logged and highest > FAR_HIGHER * high:
+        found, trained = "looks like counts", "logarithms"
+    elif np.median(lows) < 0 <= lowest and len(cells) >= MANY_CELLS:
+        found, trained = "has no negative value", "z-scores"
+    else:
+        return
+    raise ClefError(
+        f"The matrix of {cells.label} {found}, and the run was trained on {trained}. Give the "
+        "cells on the scale of the training matrix."
+    )

@@ -1,0 +1,188 @@
+"""One step of a time course: a cell becomes a descendant of one of the measured cells like it.
+
+Shapes: n cells that move, S sources on one day, T targets on the next, R replicates. The first
+replicate is the data as measured, and the others weigh its cells anew (a Bayesian bootstrap).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from clef.cells.atlas import Atlas, nearest_cells
+
+NEIGHBOURS = 5  # chosen on simulated networks
+NEIGHBOURS_ON_A_BRANCH = 50  # each has few links, and few cells are like those that took it
+REPLICATES = 41
+BALANCING_ROUNDS = 20
+FEWEST_CELLS = 5  # that took a branch on one day, for it to be followed
+NO_BRANCH = ""  # the links on which no factor rises
+
+
+class Balance(NamedTuple):
+    """With which a day's cells together become the cells that were measured on the next.
+
+    Neighbours alone would favour typical cells, so each target has a factor. Where no factors
+    suffice, as when one lineage was sampled more on one day, the surplus goes where cells lack.
+    """
+
+    sources: np.ndarray  # [S, R] their weights
+    factors: np.ndarray  # [T, R]
+    kept: np.ndarray  # [T, R] the share of its arrivals that a target keeps
+    lacking: np.ndarray  # [T, R] the shares in which the rest are spread
+
+
+@dataclass(frozen=True)
+class Move:
+    near: csr_array  # [n, S]
+    way: "Way"
+
+    def expected(self, values: np.ndarray) -> np.ndarray:
+        """[T, any] to [n, any]."""
+        _, factors, kept, lacking = (part.astype(np.float32) for part in self.way.balance)
+        arrived = factors * (kept * values + (1 - kept) * (lacking.T @ values))
+        return self.near @ (self.way.links @ arrived) / (self.near @ (self.way.links @ factors))
+
+    def spread(self, weights: np.ndarray) -> np.ndarray:
+        """[n, R] of the cells that move, to [T, R]."""
+        own, factors, kept, lacking = self.way.resampled
+        arrived = _spread(self.near, self.way.links, own, factors, weights)
+        return kept * arrived + lacking * ((1 - kept) * arrived).sum(0)
+
+    def draw(self, rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """A target for each of these rows, from two uniform numbers."""
+        (chances, cumulative), balance = self._chances, self.way.balance
+        place = np.searchsorted(cumulative, rows + first, side="right")
+        drawn = chances.indices[place.clip(chances.indptr[rows], chances.indptr[rows + 1] - 1)]
+        kept = balance.kept[drawn, 0]
+        is_surplus = second >= kept
+        share = (second - kept)[is_surplus] / (1 - kept[is_surplus])
+        drawn[is_surplus] = np.searchsorted(balance.lacking.cumsum()[:-1], share, side="right")
+        return drawn
+
+    @cached_property
+    def _chances(self) -> tuple[csr_array, np.ndarray]:
+        weights = self.near @ self.way.links.multiply(self.way.balance.factors.T).tocsr()
+        weights = weights.multiply(1 / weights.sum(1)[:, None]).tocsr()
+        weights.sort_indices()
+        return weights, weights.data.cumsum()
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    atlas: Atlas
+    start: float
+    end: float
+    sources: np.ndarray  # [S] rows of the atlas
+    targets: np.ndarray  # [T]
+    links: pl.DataFrame  # the atlas's, with places among the sources and the targets
+
+    @classmethod
+    def of(cls, atlas: Atlas, arm: str | None, time: float) -> "Step":
+        """The arm's step that is under way at this time, or else its first or its last."""
+        days = atlas.days[arm]
+        index = int(np.clip(np.searchsorted(days, time, side="right"), 1, len(days) - 1))
+        if (key := ("step", arm, index)) not in atlas.cache:
+            start, end = days[index - 1 : index + 1].tolist()
+            links = atlas.links.filter(pl.col("target").is_in(atlas.members(arm, end)))
+            (sources, source), (targets, target) = (
+                np.unique(links[name].to_numpy(), return_inverse=True)
+                for name in ("source", "target")
+            )
+            links = links.with_columns(
+                pl.col("branch").fill_null(NO_BRANCH), source=source, target=target
+            )
+            atlas.cache[key] = cls(atlas, start, end, sources, targets, links)
+        return atlas.cache[key]
+
+    @cached_property
+    def takers(self) -> dict[str, int]:
+        """By branch that can be followed here, the distinct cells that it leads to."""
+        counts = self.links.group_by("branch").agg(pl.n_unique("target"))
+        takers = dict(counts.filter(pl.col("target") >= FEWEST_CELLS).rows())
+        return takers if len(takers) > 1 else {}  # or there is nothing to compare with
+
+    def way(self, branch: str | None) -> "Way":
+        if (key := ("way", self, branch)) not in self.atlas.cache:
+            self.atlas.cache[key] = Way(self, branch)
+        return self.atlas.cache[key]
+
+    def matrix(self, branch: str | None) -> csr_array:
+        """[S, T] of all the links, or of a branch's."""
+        links = self.links if branch is None else self.links.filter(branch=branch)
+        source, target, weight = (links[name].to_numpy() for name in ("source", "target", "weight"))
+        return csr_array((weight, (source, target)), (len(self.sources), len(self.targets)))
+
+
+@dataclass(frozen=True, eq=False)
+class Way:
+    """A step along all its links, or along those of one branch."""
+
+    step: Step
+    branch: str | None
+
+    @cached_property
+    def links(self) -> csr_array:
+        return self.step.matrix(self.branch)
+
+    def move(self, places: np.ndarray | None) -> Move:
+        """Of cells at these places, or of the day's average cell."""
+        step, among = self.step, np.flatnonzero(np.diff(self.links.indptr))
+        if places is None:
+            return Move(csr_array(self._usual.near.mean(0)[None], dtype=np.float32), self)
+        count = NEIGHBOURS if self.branch is None else NEIGHBOURS_ON_A_BRANCH
+        near = among[nearest_cells(places, step.atlas.places[step.sources[among]], count)[1]]
+        starts, ones = np.arange(len(near) + 1) * near.shape[1], np.ones(near.size, np.float32)
+        return Move(csr_array((ones, near.ravel(), starts), (len(near), len(step.sources))), self)
+
+    @cached_property
+    def balance(self) -> Balance:
+        return self._balanced(np.ones((self.step.atlas.cells.height, 1)))
+
+    @cached_property
+    def resampled(self) -> Balance:
+        if "weights" not in (cache := self.step.atlas.cache):
+            shape = (self.step.atlas.cells.height, REPLICATES)
+            cache["weights"] = np.random.default_rng(0).exponential(size=shape)
+            cache["weights"][:, 0] = 1
+        return self._balanced(cache["weights"])
+
+    def _balanced(self, weights: np.ndarray) -> Balance:
+        step = self.step
+        own = weights[step.sources]
+        population = own * step.way(None).links.sum(1)[:, None]
+        wanted = weights[step.targets] * (self.links.sum(0) / step.way(None).links.sum(0))[:, None]
+        population, wanted = population / population.sum(0), wanted / wanted.sum(0)
+        factors, ratio = weights[step.targets], np.ones(1)
+        for _ in range(BALANCING_ROUNDS):
+            factors = factors * ratio.clip(0.5, 2)
+            reached = _spread(self._usual.near, self.links, own, factors, population)
+            ratio = wanted / reached.clip(1e-12)
+        lacking = (wanted - reached).clip(0) + 1e-15 * wanted
+        return Balance(own, factors, ratio.clip(max=1), lacking / lacking.sum(0))
+
+    @cached_property
+    def _usual(self) -> Move:
+        return self.move(self.step.atlas.places[self.step.sources])
+
+
+def standard_error(
+    changes: np.ndarray, cells: int, deviation: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """[V] of a mean change [R, V] that rests on so many cells, and its degrees of freedom.
+
+    A Bayesian bootstrap varies a little too little. It can't vary what none of the cells shows,
+    so there is room for one more cell that differs by the usual `deviation` [V].
+    """
+    resampled = changes[1:].var(0, ddof=1) * (cells + 1) / max(cells - 1, 1)
+    return np.sqrt(resampled + (deviation / cells) ** 2), int(np.clip(cells, 2, REPLICATES - 1)) - 1
+
+
+def _spread(
+    near: csr_array, links: csr_array, own: np.ndarray, balance: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    totals = near @ (own * (links @ balance))
+    return balance * (links.T @ (own * (near.T @ (weights / totals))))
