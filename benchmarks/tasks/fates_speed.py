@@ -65,7 +65,7 @@ def show(records: list[dict]) -> Lines:
             "In Python": f"{record['python']:.1f} s",
             "By command": f"{record['seconds']:.1f} s",
             "Peak memory": f"{record['peak_mb'] / 1024:.1f} GB",
-            **({"Met": is_met} if "rank" in record["work"] else {}),
+            "Met": is_met if "rank" in record["work"] else "",
         }
 
 

@@ -35,7 +35,7 @@ def _scored(work: Workspace, name: str, data: "AnnData") -> dict:
     wild = data[data.obs["genotype"] == CONTROL].copy()
     first, last = (wild[wild.obs["day"] == day].copy() for day in (days.min(), days.max()))
     means = data[days == days.max()].to_df().groupby(data.obs["genotype"], observed=True).mean()
-    real = (means.loc[arms] - means.loc[CONTROL]).to_numpy()
+    real = (means.loc[arms] - means.loc[CONTROL]).to_numpy(float)
     own = [genes.index(arm.split()[0]) for arm in arms]
 
     def changes(cells: "AnnData", plans: list[str]) -> tuple[np.ndarray, object]:

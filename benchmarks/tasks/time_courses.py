@@ -119,7 +119,7 @@ def show_fates(records: list[dict]) -> Lines:
             "Squared error": f"{record['error']:.3f}",
             "Correlation": f"{record['correlation']:.3f}",
             "Relatives with the likeliest fate": f"{record['likeliest']:.1%}",
-            **({"Met": is_met} if record is ours else {}),
+            "Met": is_met if record is ours else "",
         }
 
 
