@@ -19,7 +19,7 @@ KEY = "clef"  # in `uns`
 def as_anndata(rows: pl.DataFrame, genes: tuple[str, ...], layers: Mapping[str, np.ndarray]) -> Any:
     """`layers` [rows, genes] with `rows` as their annotations. The one named X is the matrix."""
     anndata, pandas = (require(name, "Writing AnnData") for name in ("anndata", "pandas"))
-    arrays = {name: layer.astype(np.float32) for name, layer in layers.items()}
+    arrays = {name: layer.astype(np.float32, copy=False) for name, layer in layers.items()}
     obs, var = _writable(rows), pandas.DataFrame(index=list(genes))
     return anndata.AnnData(arrays.pop("X"), obs=obs, var=var, layers=arrays)
 
@@ -32,15 +32,16 @@ def annotated_like(result: Any, cells: Cells, cell: np.ndarray) -> Any:
     anndata, own = require("anndata", "Writing AnnData"), cells.annotated
     columns = cells.columns(result.var_names.tolist())
     order, by_gene = np.argsort(cell, kind="stable"), np.lexsort((columns, columns < 0))
-    result, rows, columns = result[order, by_gene].copy(), cells.rows[cell[order]], columns[by_gene]
+    rows, columns = cells.rows[cell[order]], columns[by_gene]
+    layers = {n: layer[order][:, by_gene] for n, layer in [("X", result.X), *result.layers.items()]}
 
     clashing = {name: f"measured_{name}" for name in result.obs if name in own.obs}
     obs = own.obs.iloc[rows].rename(columns=clashing)
-    obs = obs.assign(**{name: column.array for name, column in result.obs.items()})
+    obs = obs.assign(**{name: column.array for name, column in result.obs.iloc[order].items()})
     if not obs.index.is_unique:
         obs.index = obs.index + ":" + obs.groupby(rows).cumcount().astype(str).to_numpy()
     var = own.var.iloc[columns[columns >= 0]]
-    if len(absent := result.var_names[columns < 0]):
+    if len(absent := result.var_names[by_gene][columns < 0]):
         var = (
             var.convert_dtypes(convert_string=False)
             .reset_index(drop=True)
@@ -51,13 +52,13 @@ def annotated_like(result: Any, cells: Cells, cell: np.ndarray) -> Any:
     measured = np.where(columns >= 0, cells.values(columns)[cell[order]], np.nan)
     is_one_each = obs.shape[0] == len(np.unique(rows))
     return anndata.AnnData(
-        result.X,
+        layers.pop("X"),
         obs,
         var,
         uns=deepcopy({n: kept for n, kept in own.uns.items() if is_one_each or n != "neighbors"}),
         obsm={n: getattr(places, "iloc", places)[rows] for n, places in own.obsm.items()},
         obsp={n: graph[rows][:, rows] for n, graph in own.obsp.items() if is_one_each},
-        layers={**result.layers, "measured": measured},
+        layers={**layers, "measured": measured},
     )
 
 
@@ -78,8 +79,8 @@ def with_notes(data: Any, cautions: list[str], **tables: pl.DataFrame) -> Any:
 
 
 def write_anndata(data: Any, path: str | Path) -> None:
+    """Its text columns become categories, as scanpy's do."""
     anndata, h5py = (require(name, "Writing AnnData") for name in ("anndata", "h5py"))
-    data = data.copy()
     data.strings_to_categoricals()
     # In memory first: on a full disk, h5py prints tracebacks from its destructors.
     settings = anndata.settings.override(allow_write_nullable_strings=True)

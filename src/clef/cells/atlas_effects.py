@@ -4,7 +4,8 @@ An experiment's effect is on the first day's cells. A branch's is on the cells o
 it was taken, and each day counts as much as the cells that took it then.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,10 +20,20 @@ BRANCH_LAGS = np.array([1, 2, 4, 8])  # in the usual gap between the days on whi
 
 
 def atlas_effects(atlas: Atlas, codes: list[str]) -> Effects:
-    return Effects.of(_effect(atlas, code, row) for row, code in enumerate(codes))
+    @cache  # for the usual course, which every code is compared with
+    def usual(itinerary: Itinerary) -> np.ndarray:
+        return _mean(atlas, itinerary)
+
+    return Effects.of(_effect(atlas, code, row, usual) for row, code in enumerate(codes))
 
 
-def _effect(atlas: Atlas, code: str, row: int) -> Response | Unknown:
+def _mean(atlas: Atlas, itinerary: Itinerary) -> np.ndarray:
+    return Route.of(atlas, None, itinerary).replicates(np.ones(1))
+
+
+def _effect(
+    atlas: Atlas, code: str, row: int, usual: Callable[[Itinerary], np.ndarray]
+) -> Response | Unknown:
     genes = np.arange(atlas.genes.height)
     starts = _starts(atlas, code)
     if not starts:
@@ -40,16 +51,12 @@ def _effect(atlas: Atlas, code: str, row: int) -> Response | Unknown:
     for lag in knots.tolist():
         total, count = np.zeros((REPLICATES, len(genes))), 0
         for step in starts:
-            origin = atlas.values[step.sources]
-            weights = np.full(len(origin), 1 / len(origin))
             if (end := step.start + lag) <= last + 1e-9:
-                usual = Itinerary(step.start, min(end, last))
-                given = usual._replace(conditions=((step.start, code),))
-                if NO_BRANCH in step.takers:
-                    usual = usual._replace(conditions=((step.start, NO_BRANCH),))
-                with_it, without = (Route.of(atlas, origin, each) for each in (given, usual))
-                cells = step.takers.get(code, len(with_it.legs[-1].step.targets))
-                total += cells * (with_it.replicates(weights) - without.replicates(weights))
+                given = Itinerary(step.start, min(end, last), ((step.start, code),))
+                fork = ((step.start, NO_BRANCH),) if NO_BRANCH in step.takers else ()
+                reached = Route.of(atlas, None, given).legs[-1].step.targets
+                cells = step.takers.get(code, len(reached))
+                total += cells * (_mean(atlas, given) - usual(given._replace(conditions=fork)))
                 count += cells
         changes.append(total / count)
         counts.append(count)

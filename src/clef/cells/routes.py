@@ -63,7 +63,7 @@ class Route:
             # Clamps are too various to keep.
             cache, key = {} if leg.clamps else self.atlas.cache, (before.step, leg.step, leg.branch)
             if key not in cache:
-                cache[key] = self._move(leg, self.atlas.values[before.step.targets])
+                cache[key] = self._move(leg, before.step.values)
             moves.append(cache[key])
         return moves
 
@@ -121,16 +121,12 @@ class Route:
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The cells on either side of the last leg, as they would be measured."""
         ends = [
-            clamped(self.atlas, self.atlas.values[leg.step.targets], leg.clamps, is_steering=False)
+            clamped(self.atlas, leg.step.values, leg.clamps, is_steering=False)
             for leg in self.legs[-2:]
         ]
         if len(ends) == 1:
-            ends.insert(0, self._average if self.origin is None else self.origin)
+            ends.insert(0, self.legs[0].step.average if self.origin is None else self.origin)
         return ends[0], ends[1]
-
-    @property
-    def _average(self) -> np.ndarray:
-        return self.atlas.values[self.legs[0].step.sources].mean(0, keepdims=True)
 
     def _move(self, leg: Leg, values: np.ndarray | None) -> Move:
         way = leg.step.way(leg.branch)

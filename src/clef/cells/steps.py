@@ -38,7 +38,7 @@ class Balance(NamedTuple):
 @dataclass(frozen=True)
 class Move:
     near: csr_array  # [n, S]
-    way: "Way"
+    way: "Way | Average"
 
     def expected(self, values: np.ndarray) -> np.ndarray:
         """[T, any] to [n, any]."""
@@ -105,6 +105,16 @@ class Step:
         takers = dict(counts.filter(pl.col("target") >= FEWEST_CELLS).rows())
         return takers if len(takers) > 1 else {}  # or there is nothing to compare with
 
+    @cached_property
+    def values(self) -> np.ndarray:
+        """[T, V]"""
+        return self.atlas.values[self.targets]
+
+    @cached_property
+    def average(self) -> np.ndarray:
+        """[1, V] of the sources."""
+        return self.atlas.values[self.sources].mean(0, keepdims=True)
+
     def way(self, branch: str | None) -> "Way":
         if (key := ("way", self, branch)) not in self.atlas.cache:
             self.atlas.cache[key] = Way(self, branch)
@@ -132,7 +142,7 @@ class Way:
         """Of cells at these places, or of the day's average cell."""
         step, among = self.step, np.flatnonzero(np.diff(self.links.indptr))
         if places is None:
-            return Move(csr_array(self._usual.near.mean(0)[None], dtype=np.float32), self)
+            return Move(csr_array(np.ones((1, 1), np.float32)), Average(self))
         count = NEIGHBOURS if self.branch is None else NEIGHBOURS_ON_A_BRANCH
         near = among[nearest_cells(places, step.atlas.places[step.sources[among]], count)[1]]
         starts, ones = np.arange(len(near) + 1) * near.shape[1], np.ones(near.size, np.float32)
@@ -144,17 +154,18 @@ class Way:
 
     @cached_property
     def resampled(self) -> Balance:
-        if "weights" not in (cache := self.step.atlas.cache):
-            shape = (self.step.atlas.cells.height, REPLICATES)
-            cache["weights"] = np.random.default_rng(0).exponential(size=shape)
-            cache["weights"][:, 0] = 1
-        return self._balanced(cache["weights"])
+        return self._balanced(_cell_weights(self.step.atlas))
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """[T] of each target's ancestry that comes this way."""
+        return self.links.sum(0) / self.step.way(None).links.sum(0)
 
     def _balanced(self, weights: np.ndarray) -> Balance:
         step = self.step
         own = weights[step.sources]
         population = own * step.way(None).links.sum(1)[:, None]
-        wanted = weights[step.targets] * (self.links.sum(0) / step.way(None).links.sum(0))[:, None]
+        wanted = weights[step.targets] * self.shares[:, None]
         population, wanted = population / population.sum(0), wanted / wanted.sum(0)
         factors, ratio = weights[step.targets], np.ones(1)
         for _ in range(BALANCING_ROUNDS):
@@ -169,6 +180,16 @@ class Way:
         return self.move(self.step.atlas.places[self.step.sources])
 
 
+class Average:
+    """A way as the day's average cell takes it: one source, which needs no balancing."""
+
+    def __init__(self, way: Way) -> None:
+        weights = _cell_weights(way.step.atlas)[way.step.targets]
+        self.links = csr_array(way.shares[None])
+        self.resampled = Balance(np.ones((1, REPLICATES)), weights, 0 * weights + 1, 0 * weights)
+        self.balance = Balance(*(part[:, :1] for part in self.resampled))
+
+
 def standard_error(
     changes: np.ndarray, cells: int, deviation: np.ndarray
 ) -> tuple[np.ndarray, int]:
@@ -179,6 +200,14 @@ def standard_error(
     """
     resampled = changes[1:].var(0, ddof=1) * (cells + 1) / max(cells - 1, 1)
     return np.sqrt(resampled + (deviation / cells) ** 2), int(np.clip(cells, 2, REPLICATES - 1)) - 1
+
+
+def _cell_weights(atlas: Atlas) -> np.ndarray:
+    """[C, R]"""
+    if "weights" not in atlas.cache:
+        drawn = np.random.default_rng(0).exponential(size=(atlas.cells.height, REPLICATES - 1))
+        atlas.cache["weights"] = np.column_stack([np.ones(len(drawn)), drawn])
+    return atlas.cache["weights"]
 
 
 def _spread(

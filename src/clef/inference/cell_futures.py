@@ -76,7 +76,7 @@ class CellFutures:
     def expected(self, traits: np.ndarray | None = None) -> np.ndarray:
         """[Q, V] the mean expression, or the mean of the `traits` [C, any] of the cells reached."""
         width = self.atlas.genes.height if traits is None else traits.shape[1]
-        found = np.full((len(self.origins), width), np.nan)
+        found = np.full((len(self.origins), width), np.nan, np.float32)
         for queries, route in self.routes:
             found[queries] = route.expected(traits)
         return found

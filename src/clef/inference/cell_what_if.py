@@ -80,12 +80,11 @@ class CellWhatIf(WhatIf):
         if rollout:
             moved = moved.where(factors == 1, self.factual)
         arm = scale_concepts(request.schema.scaling, moved, factors, self.variables)
-        arm = with_levels(arm, schedule.levels_at(request)[:, self.variables])
-        arm = arm.where(is_edited, self.factual)
+        arm = with_levels(arm, schedule.levels_at(request)[:, self.variables].astype(np.float32))
+        arm = arm if is_edited.all() else arm.where(is_edited, self.factual)
 
         is_counted = futures.is_answered & self.usual.is_answered
-        change = np.where(is_counted[:, None], arm.value - self.factual.value, 0)
-        centre = request.groups.means(change, is_counted)
+        centre = request.groups.means(arm.value - self.factual.value, is_counted)
         margin = np.zeros_like(centre)
         for group in range(len(centre) * bool(is_moved)):
             own = is_counted & (request.groups.of_query == group)
@@ -108,13 +107,13 @@ class CellWhatIf(WhatIf):
 
     def _forecast(self, futures: CellFutures) -> Forecast:
         mean = futures.expected()[:, self.variables]
-        lower, upper = np.full((2, *mean.shape), np.nan)
+        lower, upper = np.full((2, *mean.shape), np.nan, np.float32)
         for queries, cells in futures.sampled(INTERVAL_PATHS, self.variables, self.seed):
             ranked = np.sort(np.ascontiguousarray(cells.swapaxes(1, 2)))
             lower[queries], upper[queries] = (ranked[..., rank] for rank in INTERVAL_RANKS)
         lower, upper = np.minimum(lower, mean), np.maximum(upper, mean)
         last = futures.last_values[:, self.variables]
-        return Forecast(mean, lower, upper, mean, last, np.empty((0, *mean.shape)))
+        return Forecast(mean, lower, upper, mean, last, np.empty((0, *mean.shape), np.float32))
 
     @property
     def _event_genes(self) -> np.ndarray:

@@ -112,12 +112,15 @@ class QueryGroups:
 
     def means(self, values: np.ndarray, is_counted: np.ndarray | None = None) -> np.ndarray:
         """[Q, V] to [G, V], over all the queries or some [Q]. NaN for a group with none."""
-        if is_counted is not None:
+        if is_counted is not None and not is_counted.all():
             shares = self.means(is_counted[:, None].astype(float))
             sums = self.means(np.where(is_counted[:, None], values, 0))
             return sums / np.where(shares > 0, shares, np.nan)
         order = np.argsort(self.of_query, kind="stable")
-        return np.add.reduceat(values[order], offsets(self.sizes)[:-1]) / self.sizes[:, None]
+        return (
+            np.add.reduceat(values[order], offsets(self.sizes)[:-1], dtype=float)
+            / self.sizes[:, None]
+        )
 
 
 def is_table(at: Any) -> bool:

@@ -168,7 +168,10 @@ class Request:
         """`subject_id, time, variable`, then these [Q, V] arrays, then any `unit`."""
         variables = pl.Series("variable", self.schema.variables)
         query, variable = np.divmod(np.arange(len(self.time) * len(variables)), len(variables))
-        values = [pl.Series(name, a.reshape(-1), nan_to_null=True) for name, a in columns.items()]
+        values = [
+            pl.Series(name, a.reshape(-1), pl.Float64, nan_to_null=True)
+            for name, a in columns.items()
+        ]
         return self.with_units(self.keys[query].hstack([variables.gather(variable), *values]))
 
     def with_units(self, table: pl.DataFrame) -> pl.DataFrame:
