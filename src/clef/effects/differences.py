@@ -34,6 +34,7 @@ class Differences:
     deviation: np.ndarray  # [Q, V] of one subject's own change about that mean
     error: np.ndarray  # [G, V]
     degrees: np.ndarray  # [G, V] of freedom
+    steadying: np.ndarray  # [G, V] the mean difference, less the middle of its interval
     is_guess: np.ndarray  # [G]
     codes: list[CodeEffects]  # those that reach some query
     gaps: list[Gap]
@@ -56,7 +57,7 @@ def differences(
     variable_count, group_count = len(histories.schema.variables), queries.group.max() + 1
     mean = np.zeros((len(queries.time), variable_count))
     deviation, error = np.zeros_like(mean), np.zeros((group_count, variable_count))
-    degrees = np.ones_like(error)
+    degrees, steadying = np.ones_like(error), np.zeros_like(error)
     is_guess, codes, gaps = np.zeros(group_count, dtype=bool), [], []
     by_outcome: dict[bytes, list[Response]] = defaultdict(list)
     changed, is_asked = course.changed, np.isin(np.arange(variable_count), variables)
@@ -88,10 +89,13 @@ def differences(
         mean[:, columns] += change
         deviation[:, columns] = np.sqrt(variance)
         for outcome in outcomes:
-            own = outcome[0].variables
-            error[:, own], degrees[:, own] = standard_errors(zip(outcome, terms, strict=False))
-    mean, deviation, error, degrees = (a[:, variables] for a in (mean, deviation, error, degrees))
-    return Differences(mean, deviation, error, degrees, is_guess, codes, gaps)
+            own, parts = outcome[0].variables, list(zip(outcome, terms, strict=False))
+            error[:, own], degrees[:, own] = standard_errors(parts)
+            steadying[:, own] = sum(response.steadying(means) for response, means in parts)
+    mean, deviation, error, degrees, steadying = (
+        array[:, variables] for array in (mean, deviation, error, degrees, steadying)
+    )
+    return Differences(mean, deviation, error, degrees, steadying, is_guess, codes, gaps)
 
 
 def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[list[Response]]]:

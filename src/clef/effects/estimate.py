@@ -26,6 +26,7 @@ from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
 from clef.effects.support import Support
+from clef.effects.tails import steadied
 from clef.tables.parallel import in_parallel
 
 PANEL_TERMS = 400
@@ -55,8 +56,12 @@ def _estimate(
         obstacle = obstacle_to(support, responses[code]) if code in responses else Obstacle.FEW
         if obstacle:
             found.append(Unknown(code, variables, obstacle, support.recipients[code]))
+        elif is_established(responses[code]):
+            # A protocol's visits each stand alone, as in the trial's own analysis.
+            response = responses[code] if plan.is_protocol else steadied(responses[code])
+            found.append(replace(response, is_established=True))
         else:
-            found.append(replace(responses[code], is_established=is_established(responses[code])))
+            found.append(responses[code])
     return found
 
 

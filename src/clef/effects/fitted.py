@@ -18,7 +18,7 @@ from clef.effects.responses import Evidence, Obstacle, Response
 # Arrays are stored flat. These have a row for each term or knot.
 _BY_TERM, _BY_KNOT = ("coefficients", "covariance", "shared"), ("scale", "crude", "noise")
 _NUMBERS = ("centre", "spread", "shortest", "longest", "overlap", "imbalance", "pace", "recipients")
-_LISTS = ("pilot", "degrees", "typical", "treated")
+_LISTS = ("pilot", "degrees", "typical", "treated", "moved")
 SCHEMA: dict[str, Any] = {
     **dict.fromkeys(["code", "gain_count", "panel"], pl.Int32),
     "variables": pl.List(pl.Int32),
@@ -58,6 +58,8 @@ class Effects:
         table = pl.read_parquet(path, glob=False)
         if "variation" not in table:  # a run of format 2
             table = table.with_columns(is_established=False, variation=0.0)
+        if "moved" not in table:  # its tails were not steadied
+            table = table.with_columns(moved=pl.lit([], SCHEMA["moved"]))
         return cls(table)
 
     def with_variations(self, variations: Mapping[tuple[int, int], float]) -> "Effects":

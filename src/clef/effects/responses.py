@@ -4,7 +4,7 @@ Shapes: J knots, T terms, M modifiers, n variables of the outcome.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Response:
     pace: float  # the usual time from a dose to the outcome's next measurement
     is_established: bool = False  # sure enough to be taken out of a forecast, or added to it
     variation: float = 0.0  # the standard deviation between subjects, as a share of the effect
+    moved: np.ndarray = field(default_factory=lambda: np.empty(0))  # [J] by `steadied`, or empty
 
     @classmethod
     def without_evidence(
@@ -84,6 +85,10 @@ class Response:
         dense = terms.toarray()
         variance = ((dense @ self.covariance) * dense).sum(1, keepdims=True)
         return np.sqrt(variance.clip(0)) * (self.knot_shares(dense) @ self.scale)
+
+    def steadying(self, terms: np.ndarray) -> np.ndarray:
+        """[rows, 1] how far each row's estimate lies from the middle of its interval."""
+        return terms[:, : len(self.moved)] @ self.moved[:, None]
 
     def knot_shares(self, terms: np.ndarray) -> np.ndarray:
         """[rows, J] how much each row rests on each knot."""

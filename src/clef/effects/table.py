@@ -33,7 +33,10 @@ MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
 NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 INDICATION_NOTE = "recipients already differed this way, so it may be confounding by indication"
 MULTIPLE_TESTING_NOTE = "detected if asked about alone, but among this many it could be chance"
-_FIGURES = ("treated", "crude", "estimate", "error", "degrees", "noise", "overlap", "imbalance")
+_FIGURES = (
+    *("treated", "crude", "estimate", "centre", "error", "degrees"),
+    *("noise", "overlap", "imbalance"),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,11 +158,11 @@ def effect_table(
                     _is_known(response, usual, lags), "", str(Obstacle.UNSEEN_LAG)
                 )
 
-    treated, crude, estimate, error, degrees, noise, overlap, imbalance = (
+    treated, crude, estimate, centre, error, degrees, noise, overlap, imbalance = (
         figures[name].ravel() for name in _FIGURES
     )
-    margin, p = margins(error, degrees), p_values(estimate, error, degrees)
-    verdict, q = verdicts(estimate, estimate - margin, estimate + margin), q_values(p, treated)
+    margin, p = margins(error, degrees), p_values(centre, error, degrees)
+    verdict, q = verdicts(estimate, centre - margin, centre + margin), q_values(p, treated)
     note, is_detected = notes.ravel(), np.isin(verdict, DETECTED)
     note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = INDICATION_NOTE
     if control_false_discoveries:
@@ -178,8 +181,8 @@ def effect_table(
         "unit": described["unit"],
         "crude": crude,
         "estimate": estimate,
-        "lower": estimate - margin,
-        "upper": estimate + margin,
+        "lower": centre - margin,
+        "upper": centre + margin,
         "verdict": verdict,
         "overlap": overlap,
         "e_value": e_values(estimate / noise.clip(1e-300)),
@@ -208,10 +211,12 @@ def _figures(
     covered = _is_known(response, usual, lags)[:, None]
     error, degrees = standard_errors([(response, terms)])
     seen = np.where(covered, 1, np.nan)
+    estimate = terms @ response.coefficients * seen
     return {
         "treated": (weights @ evidence.treated)[:, None] * covered,
         "crude": weights @ evidence.crude * seen,
-        "estimate": terms @ response.coefficients * seen,
+        "estimate": estimate,
+        "centre": estimate - response.steadying(terms),
         "error": np.nan if is_guess else error * seen,
         "degrees": degrees,
         "noise": weights @ evidence.noise,

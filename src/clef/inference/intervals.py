@@ -29,10 +29,8 @@ class Interval(NamedTuple):
         Doses bring the uncertainty of their effects. A factor has none, and brings only the spread
         between the subjects.
         """
-        centre, margin = (
-            groups.means(effects.mean * factors),
-            margins(effects.error, effects.degrees),
-        )
+        centre = groups.means((effects.mean - effects.steadying[groups.of_query]) * factors)
+        margin = margins(effects.error, effects.degrees)
         if scaled is not None:
             mean, count = groups.means(scaled), np.maximum(groups.sizes[:, None] - 1, 1)
             error = np.sqrt(groups.means((scaled - mean[groups.of_query]) ** 2) / count)
