@@ -20,6 +20,8 @@ FARTHEST = 3  # a feature's bound, in standard deviations
 class Untreated:
     gaps: np.ndarray  # [1 + J] from 0, where there is nothing to correct
     shifts: np.ndarray  # [V, J * F] in standard deviations of the forecast
+    # [V, J] likewise: how much farther the other quantiles move than the median does.
+    leans: np.ndarray | None = None
 
     def moved(
         self,
@@ -31,6 +33,15 @@ class Untreated:
     ) -> np.ndarray:
         """[N] how far to move forecasts. All but the gap are in levels."""
         return deviation * (terms(self.gaps, gap, last, median, deviation) @ self.shifts[variable])
+
+    def leant(
+        self, variable: int, gap: np.ndarray, distances: np.ndarray, deviation: np.ndarray
+    ) -> np.ndarray:
+        """[quantiles, N] how far to move those at these distances from the median, not past it."""
+        if self.leans is None:
+            return np.zeros_like(distances)
+        lean = deviation * np.interp(gap, self.gaps, np.append(0, self.leans[variable]))
+        return lean.clip(-np.abs(distances), np.abs(distances))
 
 
 def terms(

@@ -146,7 +146,10 @@ def _untreated(
         gap = np.where(np.isfinite(began), pairs.times - began, 0)
         for column, variable in enumerate(treated.tolist()):
             own = (each[:, column] for each in (last, levels[MEDIAN], deviation))
-            levels[..., column] += trained.untreated.moved(variable, gap, *own)
+            shift = trained.untreated.moved(variable, gap, *own)
+            distances = levels[..., column] - levels[MEDIAN, :, column]
+            lean = trained.untreated.leant(variable, gap, distances, deviation[:, column])
+            levels[..., column] += shift + lean
         corrected = replace(told, quantiles=schema.scaling.unbend(levels, treated))
         for array, part in zip(found, Forecast.of(corrected, whole), strict=True):
             array[..., is_treated] = part

@@ -142,5 +142,5 @@ class Trained:
 
 def _stored(kind: type, arrays: dict[str, Any]) -> Any:
     """None where the run's format had no such arrays."""
-    names = [field.name for field in fields(kind)]
-    return kind(*(arrays[name] for name in names)) if names[0] in arrays else None
+    found = {field.name: arrays[field.name] for field in fields(kind) if field.name in arrays}
+    return kind(**found) if found else None

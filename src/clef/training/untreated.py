@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.special import ndtr
 
 from clef.effects.blips import blips, evidence_until
 from clef.effects.curves import interpolation
@@ -22,7 +23,7 @@ from clef.features.doses import Doses
 from clef.features.histories import Histories
 from clef.features.sampling import later_rows, measured_at, room_ahead
 from clef.features.schema import Schema
-from clef.model.distribution import SCORES, UPPER
+from clef.model.distribution import LOWER, SCORES, UPPER
 from clef.model.forecaster import Forecaster
 from clef.model.spread import INTERVAL_KNOT
 
@@ -31,6 +32,8 @@ KNOT_QUANTILES = (0.1, 0.35, 0.65, 0.9)  # of the gaps
 PRIOR_SHIFT = 0.3  # the size of a plausible correction, in standard deviations of the forecast
 PAIRS_A_SUBJECT = 16  # a subject's pairs overlap, so together they count as at most this many
 HUBER = 1.0  # in standard deviations
+# The skew of n normal values has a standard error of 1 / sqrt(n), and a plausible lean is 0.1.
+SUBJECTS_FOR_HALF_A_LEAN = 100
 MOST_VARIATION = 1.0
 STUDENT_DEGREES = 4
 
@@ -44,6 +47,7 @@ class Sample(NamedTuple):
     last: np.ndarray  # this and the next two are in levels
     median: np.ndarray
     deviation: np.ndarray
+    skew: np.ndarray  # the mean of the central quantiles less the median, in deviations
     effects: np.ndarray  # the fields of `Blips`
     errors: np.ndarray
 
@@ -62,8 +66,9 @@ def fit_untreated(
     )
     gaps = np.append(0, np.unique(np.quantile(every_gap, KNOT_QUANTILES, method="nearest")))
     shifts = np.zeros((len(schema.variables), (len(gaps) - 1) * FEATURES))
+    leans = np.zeros((len(schema.variables), len(gaps) - 1))
     for variable, sample in samples.items():
-        shifts[variable] = _shifts(sample, gaps, schema, variable)
+        shifts[variable], leans[variable] = _correction(sample, gaps, schema, variable)
     variations = {
         (response.curve.code, variable): float(variation)
         for variable, sample in _sampled(forecaster, stretch, effects, parts, at_doses=True).items()
@@ -71,7 +76,7 @@ def fit_untreated(
             effects.established[variable], _variations(sample, schema, variable), strict=True
         )
     }
-    return Untreated(gaps, shifts), effects.with_variations(variations)
+    return Untreated(gaps, shifts, leans), effects.with_variations(variations)
 
 
 def _sampled(
@@ -126,8 +131,10 @@ def _beside_forecasts(
     if not len(pair):
         return
     forecast = forecaster(make_batch(histories, pairs, pair, variable))
-    ends = forecast.spread[:, INTERVAL_KNOT].numpy() * stretch[:, INTERVAL_KNOT, variable]
-    deviation = (ends.mean(0) * scaling.change[variable] / SCORES[UPPER]).clip(1e-6)
+    spread = forecast.spread.numpy() * stretch[..., variable] * scaling.change[variable]
+    down, up = spread[:, : INTERVAL_KNOT + 1]
+    deviation = ((down[-1] + up[-1]) / (2 * SCORES[UPPER])).clip(1e-6)
+    skew = (up - down).mean(0) / (2 * deviation)
     median = forecast.level.mean(0).numpy()
     for column in np.unique(variable).tolist():
         own = variable == column
@@ -136,11 +143,17 @@ def _beside_forecasts(
         *found, last_decision = blips(effects, column, histories, owner, cutoffs, times)
         levels = scaling.to_levels(last[:, 0], np.array(column)), median[own], deviation[own]
         gap = times - histories.rows.times[origins]
-        yield column, Sample(owner, gap, value[own], *levels, *found), last_decision == origins
+        sample = Sample(owner, gap, value[own], *levels, skew[own], *found)
+        yield column, sample, last_decision == origins
 
 
-def _shifts(sample: Sample, gaps: np.ndarray, schema: Schema, variable: int) -> np.ndarray:
-    """By Huber's regression. No weight depends on the doses, which would select again."""
+def _correction(
+    sample: Sample, gaps: np.ndarray, schema: Schema, variable: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shifts, by Huber's regression, and the leans.
+
+    No weight depends on the doses, which would select again.
+    """
     blipped = schema.scaling.to_levels(sample.value - sample.effects.sum(1), np.array(variable))
     misses = (blipped - sample.median) / sample.deviation
     design = terms(gaps, sample.gap, sample.last, sample.median, sample.deviation)
@@ -154,11 +167,25 @@ def _shifts(sample: Sample, gaps: np.ndarray, schema: Schema, variable: int) -> 
     # Where the blipped values scatter far more than untreated ones would, they show the error of
     # the effects and not the level, as when many doses each multiply a value.
     nearest = interpolation(sample.gap, gaps)[:, 1:].argmax(1)
-    trust = np.zeros(len(gaps) - 1)
+    trust, leans = np.zeros((2, len(gaps) - 1))
     for knot in np.unique(nearest):
-        scatter = np.quantile(np.abs(left[nearest == knot]), 0.9) / SCORES[UPPER]
+        near = nearest == knot
+        scatter = np.quantile(np.abs(left[near]), 0.9) / SCORES[UPPER]
         trust[knot] = 1 / (1 + max(scatter**2 - 1, 0) ** 2)
-    return shifts * trust.repeat(FEATURES)
+        leans[knot] = _lean(left[near], sample.skew[near], sample.subject[near])
+    return shifts * trust.repeat(FEATURES), leans * trust
+
+
+def _lean(misses: np.ndarray, skew: np.ndarray, subject: np.ndarray) -> float:
+    """The skew of the misses, less the forecasts'.
+
+    Those who needed no dose lack one tail. And calibration has moved the other quantiles by the
+    median's error on held-out subjects, which a shift of them all would correct twice.
+    """
+    central = np.quantile(misses, ndtr(SCORES[LOWER : UPPER + 1]))
+    found = (central - np.median(misses)).sum() / (len(central) - 1)
+    count = len(np.unique(subject))
+    return float((found - skew.mean()) * count / (count + SUBJECTS_FOR_HALF_A_LEAN))
 
 
 def _variations(sample: Sample, schema: Schema, variable: int) -> np.ndarray:
