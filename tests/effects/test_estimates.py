@@ -9,7 +9,9 @@ import clef_recipes
 from clef.datasets import writing
 from clef.effects import estimate, records
 from clef.effects.table import INDICATION_NOTE, effect_table
+from clef_recipes.simulators import tumour
 from inputs import cohorts
+from inputs.protocol_truths import Tumours, once
 from tasks import mimic_effects, trials
 from tasks.effects_speed import schema_and_effects
 
@@ -197,6 +199,18 @@ def test_an_effect_follows_the_last_value_and_static_features(fit, tables):
         asked.filter(subject_id=2), "+2", subjects=subjects, give=["drug@+0", "drug@+1"]
     )
     assert twice.table["difference"].item() == pytest.approx(-51, rel=0.12)
+
+
+def test_a_tumours_own_response_is_read_from_its_earlier_doses(fit):
+    cohort = tumour.simulate(subjects=2000, seed=3, gamma=2)
+    run = fit(*pl.collect_all([cohort.events, cohort.conditions, cohort.subjects.drop("split")]))
+    patients = Tumours.drawn((10, 500), days=1, count=2000, seed=4, gamma=2)
+    table = run.edit(at="+1", give="radiotherapy@+0", **patients.tables).table
+    without, given = (
+        patients.under(once("radiotherapy", dose, "volume"))[:, 1].mean(1) for dose in (0, 2)
+    )
+    misses = (table["difference"].to_numpy() - (given - without)) / patients.volume
+    assert np.median(np.abs(misses)) < 0.025  # of the volume; the mean response is 0.2
 
 
 def test_a_dose_prompted_by_an_unrecorded_value_is_flagged(effects_of, tables):

@@ -81,8 +81,9 @@ def _responses(cohort: Cohort, support: Support, curves: list[Curve]) -> dict[in
     if refined := refined_curves(support, list(responses.values()), cohort.schema.statics.width):
         basis = Basis(list(({curve.code: curve for curve in commonest} | refined).values()))
         piloted = [curve for curve in basis.curves if curve.pilot is not None]
-        plan = support.plan
-        modifiers = Modifiers(int(plan.variables[0]), plan.pace, piloted) if piloted else None
+        variable, pace = int(support.plan.variables[0]), support.plan.pace
+        sample = (records.histories for records in cohort.sample)
+        modifiers = Modifiers.measured(variable, pace, piloted, sample) if piloted else None
         [fit] = _fit(cohort, [Design(support, basis, modifiers, uncertainty.variances)])
         responses |= {response.curve.code: response for response in _unpacked(support, 0, *fit)}
     return responses
@@ -142,6 +143,7 @@ def _unpacked(
             typical,
             evidence,
             plan.pace,
+            change_noise=design.modifiers.noise if design.modifiers else 0.0,
         )
 
 

@@ -24,7 +24,7 @@ SCHEMA: dict[str, Any] = {
     "variables": pl.List(pl.Int32),
     **dict.fromkeys(["is_bent", "is_established"], pl.Boolean),
     "obstacle": pl.String,
-    **dict.fromkeys((*_NUMBERS, "variation"), pl.Float64),
+    **dict.fromkeys((*_NUMBERS, "variation", "change_noise"), pl.Float64),
     **dict.fromkeys((*_LISTS, *_BY_TERM, *_BY_KNOT), pl.List(pl.Float32)),
     "knots": pl.List(pl.Float64),
 }
@@ -58,8 +58,8 @@ class Effects:
         table = pl.read_parquet(path, glob=False)
         if "variation" not in table:  # a run of format 2
             table = table.with_columns(is_established=False, variation=0.0)
-        if "moved" not in table:  # its tails were not steadied
-            table = table.with_columns(moved=pl.lit([], SCHEMA["moved"]))
+        if "moved" not in table:  # also an early run of format 3
+            table = table.with_columns(moved=pl.lit([], SCHEMA["moved"]), change_noise=0.0)
         return cls(table)
 
     def with_variations(self, variations: Mapping[tuple[int, int], float]) -> "Effects":
@@ -117,8 +117,9 @@ class Effects:
         return max((self.modifiers(variable).memory for variable in self.modified), default=0.0)
 
     def modifiers(self, variable: int) -> Modifiers:
-        responses = self.modified[variable]
-        return Modifiers(variable, responses[0].pace, [response.curve for response in responses])
+        first, *_ = responses = self.modified[variable]
+        curves = [response.curve for response in responses]
+        return Modifiers(variable, first.pace, curves, first.change_noise)
 
 
 def _row(found: Response | Unknown) -> dict[str, Any]:

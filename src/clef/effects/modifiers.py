@@ -5,9 +5,10 @@ ones, its drift, whether it has a past, its static features, and each co-treatme
 Only clear effects get them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,19 @@ HALF_LIVES_REMEMBERED = 3.25
 DOSES_REMEMBERED = 10  # before each measurement
 LARGEST_GAIN = 3
 LARGEST_CHANGE = 30  # in typical changes
-NO_EVIDENCE = 0.2  # squared typical changes: a subject's own response counts half at this much
+# A subject's own response counts half once its squared expected changes sum to this many squared
+# `noise`s. Where doses explain most of each change, one dose is enough to show it.
+NO_EVIDENCE = 0.2
+LEAST_NOISE = 0.05  # in typical changes
+
+
+class Changes(NamedTuple):
+    """At each of N measurements, since the one before, in typical changes."""
+
+    owner: np.ndarray
+    unit: np.ndarray  # the typical change from that level; 0 at a subject's first measurement
+    expected: np.ndarray  # [N, K] by each code's pilot estimate
+    unexplained: np.ndarray  # [N, 1]
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,20 @@ class Modifiers:
     variable: int
     pace: float  # the usual time from a dose to the next measurement
     curves: Sequence[Curve]  # those with a pilot estimate, in the order of their codes
+    noise: float  # the mean change that the pilots leave, in typical changes; 0 in older runs
+
+    @classmethod
+    def measured(
+        cls, variable: int, pace: float, curves: Sequence[Curve], sample: Iterable[Histories]
+    ) -> "Modifiers":
+        """With the noise of these histories. Larger values count for more, as their effects do."""
+        modifiers, left, usual = cls(variable, pace, curves, noise=1.0), 0.0, 0.0
+        for histories in sample:
+            latest = histories.latest[:, variable]
+            if len(measurements := np.unique(latest[latest > 0])):
+                _, unit, _, unexplained = modifiers._changes(histories, measurements)
+                left, usual = left + unit @ np.abs(unexplained[:, 0]), usual + unit.sum()
+        return replace(modifiers, noise=max(left / usual, LEAST_NOISE)) if usual else modifiers
 
     @staticmethod
     def count(static_count: int, code_count: int) -> int:
@@ -84,20 +111,7 @@ class Modifiers:
         first_row = histories.rows.offsets[histories.owners[rows[known].min()]]
         span = latest[first_row : rows[known].max() + 1]
         measurements = np.arange(span[span > 0].min(), span.max() + 1)
-        measured_rows, values = histories.measured_at[measurements], histories.values[measurements]
-        owner, time = histories.owners[measured_rows], histories.rows.times[measured_rows]
-        expected = self._expected_changes(histories, owner, time)
-        unexplained = np.diff(values, prepend=0)[:, None] - expected.sum(1, keepdims=True)
-
-        scaling, before = histories.schema.scaling, np.roll(values, 1).astype(float)
-        typical = scaling.change[self.variable] * scaling.spread[self.variable]
-        follows = np.diff(owner, prepend=-1) == 0
-        per_change = follows / (typical * np.hypot(scaling.knee[self.variable], before))
-        # Bounded, or one subject's wild change would show in the running totals of the next.
-        expected, unexplained = (
-            (change * per_change[:, None]).clip(-LARGEST_CHANGE, LARGEST_CHANGE)
-            for change in (expected, unexplained)
-        )
+        owner, _, expected, unexplained = self._changes(histories, measurements)
         last = latest[rows[known]] - measurements[0]
         first = np.searchsorted(owner, owner[last])
 
@@ -107,12 +121,13 @@ class Modifiers:
 
         # Solved for together, or a poor response to one code would count against the others.
         gram = so_far(expected[:, :, None] * expected[:, None])
-        gram += NO_EVIDENCE * np.eye(len(self.codes))
+        prior = NO_EVIDENCE * (self.noise or 1) ** 2
+        gram += prior * np.eye(len(self.codes))
         drift = so_far(unexplained) / np.maximum(last - first, 1)[:, None]
         found[known, :, 0] = np.linalg.solve(gram, so_far(expected * unexplained)[..., None])[
             ..., 0
         ]
-        found[known, :, 1] = drift * NO_EVIDENCE / gram.diagonal(axis1=1, axis2=2)
+        found[known, :, 1] = drift * prior / gram.diagonal(axis1=1, axis2=2)
         found[known, :, 2] = (last == first)[:, None]
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
@@ -143,10 +158,32 @@ class Modifiers:
         found = np.bincount(cell, near, len(doses.code) * count).reshape(-1, count)
         return found.clip(-LARGEST_GAIN, LARGEST_GAIN)
 
+    def _changes(self, histories: Histories, measurements: np.ndarray) -> Changes:
+        measured_rows, values = histories.measured_at[measurements], histories.values[measurements]
+        owner, time = histories.owners[measured_rows], histories.rows.times[measured_rows]
+        before = np.roll(values, 1).astype(float)
+        expected = self._expected_changes(histories, owner, time, before)
+        unexplained = np.diff(values, prepend=0)[:, None] - expected.sum(1, keepdims=True)
+
+        scaling = histories.schema.scaling
+        typical = scaling.change[self.variable] * scaling.spread[self.variable]
+        follows = np.diff(owner, prepend=-1) == 0
+        unit = typical * np.hypot(scaling.knee[self.variable], before)
+        # Bounded, or one subject's wild change would show in the running totals of the next.
+        expected, unexplained = (
+            (change * (follows / unit)[:, None]).clip(-LARGEST_CHANGE, LARGEST_CHANGE)
+            for change in (expected, unexplained)
+        )
+        return Changes(owner, unit * follows, expected, unexplained)
+
     def _expected_changes(
-        self, histories: Histories, owner: np.ndarray, time: np.ndarray
+        self, histories: Histories, owner: np.ndarray, time: np.ndarray, before: np.ndarray
     ) -> np.ndarray:
-        """[measurements, K] by the pilot estimates, since the measurement before."""
+        """[measurements, K] by the pilot estimates, since the measurement `before`.
+
+        Earlier doses act on the level that it showed. At the level that they met, a tumour that has
+        since shrunk would be expected to change by more than its whole size.
+        """
         conditions = histories.conditions
         recorded = Doses.recorded(histories).take(
             slice(*conditions.offsets[[owner[0], owner[-1] + 1]])
@@ -168,8 +205,12 @@ class Modifiers:
         pilots = (
             np.repeat(np.eye(len(self.codes)), np.diff(basis.starts), 0) * basis.pilots()[:, None]
         )
-        now, before = (
-            basis.matrix(Links.of(doses, starts, *until), doses, levels) @ pilots
-            for until in [(stops, time), (earlier_stops, np.roll(time, 1))]
-        )
-        return now - before
+
+        def added(stops: np.ndarray, time: np.ndarray) -> np.ndarray:
+            links = Links.of(doses, starts, stops, time)
+            # An older run's gains were fitted with each dose at the level that it met.
+            met = before[links.row] if self.noise else levels[links.dose]
+            each_apart = links._replace(dose=np.arange(len(met)))
+            return basis.matrix(each_apart, doses.take(links.dose), met) @ pilots
+
+        return added(stops, time) - added(earlier_stops, np.roll(time, 1))

@@ -50,6 +50,7 @@ class Response:
     pace: float  # the usual time from a dose to the outcome's next measurement
     is_established: bool = False  # sure enough to be taken out of a forecast, or added to it
     variation: float = 0.0  # the standard deviation between subjects, as a share of the effect
+    change_noise: float = 0.0  # the `noise` of its modifiers
     moved: np.ndarray = field(default_factory=lambda: np.empty(0))  # [J] by `steadied`, or empty
 
     @classmethod
