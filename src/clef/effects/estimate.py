@@ -21,7 +21,13 @@ from clef.effects.fitted import Effects, Unknown
 from clef.effects.modifiers import DOSE_SIZE, Modifiers
 from clef.effects.pairs import pairs_of
 from clef.effects.records import Cohort
-from clef.effects.refinement import COARSE, is_established, obstacle_to, refined_curves
+from clef.effects.refinement import (
+    COARSE,
+    is_established,
+    obstacle_to,
+    refined_curves,
+    reshaped_curves,
+)
 from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
@@ -79,14 +85,23 @@ def _responses(cohort: Cohort, support: Support, curves: list[Curve]) -> dict[in
     del fits
 
     if refined := refined_curves(support, list(responses.values()), cohort.schema.statics.width):
-        basis = Basis(list(({curve.code: curve for curve in commonest} | refined).values()))
-        piloted = [curve for curve in basis.curves if curve.pilot is not None]
-        variable, pace = int(support.plan.variables[0]), support.plan.pace
-        sample = (records.histories for records in cohort.sample)
-        modifiers = Modifiers.measured(variable, pace, piloted, sample) if piloted else None
-        [fit] = _fit(cohort, [Design(support, basis, modifiers, uncertainty.variances)])
-        responses |= {response.curve.code: response for response in _unpacked(support, 0, *fit)}
+        curves = list(({curve.code: curve for curve in commonest} | refined).values())
+        found = _with_modifiers(cohort, support, curves, uncertainty.variances)
+        if reshaped := reshaped_curves(found):
+            found = _with_modifiers(cohort, support, reshaped, uncertainty.variances)
+        responses |= {response.curve.code: response for response in found}
     return responses
+
+
+def _with_modifiers(
+    cohort: Cohort, support: Support, curves: list[Curve], variances: np.ndarray
+) -> list[Response]:
+    basis, plan, modifiers = Basis(curves), support.plan, None
+    if piloted := [curve for curve in basis.curves if curve.pilot is not None]:
+        sample = (records.histories for records in cohort.sample)
+        modifiers = Modifiers.measured(int(plan.variables[0]), plan.pace, piloted, sample)
+    [fit] = _fit(cohort, [Design(support, basis, modifiers, variances)])
+    return list(_unpacked(support, 0, *fit))
 
 
 def _fit(cohort: Cohort, designs: list[Design]) -> list[tuple[Design, Solution, Uncertainty]]:

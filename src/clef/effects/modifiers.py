@@ -17,7 +17,7 @@ from clef.effects.curves import Basis, Curve, Links
 from clef.features.doses import Doses
 from clef.features.histories import Histories
 
-DOSE_SIZE, REPEATED = 0, 1  # their columns
+DOSE_SIZE, REPEATED, OWN_RESPONSE = 0, 1, 2  # their columns
 LARGEST_LOG_DOSE = 1.2  # past it the response is linear again, so that it never turns back
 HALF_LIVES_REMEMBERED = 3.25
 DOSES_REMEMBERED = 10  # before each measurement

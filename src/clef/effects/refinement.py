@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from clef.effects.analysis_plan import RATIO
-from clef.effects.curves import Curve, interpolation
-from clef.effects.modifiers import Modifiers
+from clef.effects.curves import BENDS, Curve, interpolation
+from clef.effects.modifiers import OWN_RESPONSE, Modifiers
 from clef.effects.responses import Obstacle, Response, standard_errors
 from clef.effects.support import LEAST_OVERLAP, Support
 from clef.effects.verdicts import p_values
@@ -67,12 +67,45 @@ def refined_curves(
     return refined
 
 
+def reshaped_curves(responses: list[Response]) -> list[Curve]:
+    """All the curves, if any is to be fitted again with its refined shape as its pilot.
+
+    A subject's own response scales the pilot. Where it cancels most of an effect, as in a resistant
+    tumour, what remains is the misfit of the pilot's coarse knots.
+    """
+    varies = [_own_response_strength(response) > max(CLOSER) for response in responses]
+    if not any(varies):
+        return []
+    return [_reshaped(r) if own else r.curve for r, own in zip(responses, varies, strict=True)]
+
+
+def _reshaped(response: Response) -> Curve:
+    """The pilot keeps its size, as own responses are shares of it."""
+    curve, shape = response.curve, _pilot(response)
+    assert curve.pilot is not None
+    weighted = shape[0] / response.at(curve.knots)[1] ** 2
+    return replace(curve, pilot=shape * (weighted @ curve.pilot[0]) / (weighted @ shape[0]))
+
+
+def _own_response_strength(response: Response) -> float:
+    if not response.curve.gain_count:
+        return 0.0
+    term = response.curve.gains_start + OWN_RESPONSE
+    error = np.sqrt(response.covariance[term, term]) * response.scale.mean()
+    return float(response.coefficients[term, 0] / max(error, 1e-150))
+
+
 def _pilot(response: Response) -> np.ndarray:
     """[2, J] the curve and the slope, faded at knots whose error is as large as the effect."""
-    curve, terms = response.curve, response.usual_terms(response.curve.knots)
+    curve, coefficients, typical = response.curve, response.coefficients[:, 0], response.typical[0]
     pilot = np.zeros((2, len(curve.knots)))
-    pilot.flat[: curve.size] = response.coefficients[:, 0]
-    errors = standard_errors([(response, terms)])[0][:, 0].clip(1e-150)
+    pilot.flat[: curve.bend_start] = coefficients[: curve.bend_start]
+    if curve.is_bent:
+        bends = coefficients[curve.bend_start : curve.gains_start]
+        pilot[0] += typical[:BENDS] @ bends.reshape(BENDS, -1)
+    if curve.pilot is not None:
+        pilot += curve.pilot * (typical @ coefficients[curve.gains_start :])
+    _, errors = response.at(curve.knots)
     clearest = pilot[0, np.argmax(np.abs(pilot[0]) / errors)]
     return pilot / (1 + (errors / clearest) ** 2)
 

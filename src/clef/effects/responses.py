@@ -107,6 +107,12 @@ class Response:
             terms[:, curve.gains_start :] = hats @ curve.pilot.T @ self.typical
         return terms
 
+    def at(self, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[lags] the usual dose's effect on a single variable, and its standard error."""
+        terms = self.usual_terms(lags)
+        errors, _ = standard_errors([(self, terms)])
+        return (terms @ self.coefficients)[:, 0], errors[:, 0].clip(1e-150)
+
 
 def standard_errors(
     parts: Iterable[tuple[Response, np.ndarray]],

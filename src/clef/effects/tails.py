@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from clef.effects.responses import Response, standard_errors
+from clef.effects.responses import Response
 
 CLEAR_Z = 1.96  # an estimate this many standard errors from zero is never moved
 FARTHEST_MOVE = 1  # in standard errors, so that the estimate stays well inside its interval
@@ -21,12 +21,12 @@ def steadied(response: Response) -> Response:
     """Of an effect on one variable. The interval stays that of the estimate before the move."""
     if len(knots := response.curve.knots) < 3:  # one for the peak, and one that it holds
         return response
-    sizes, errors = _estimates(response, knots)
+    sizes, errors = response.at(knots)
     is_clear = np.abs(sizes) > CLEAR_Z * errors
     peak = np.argmax(np.abs(sizes) * is_clear)
     # Lags between two knots rest on both, so a clear estimate at any of them holds both.
     between = np.linspace(knots[:-1], knots[1:], LAGS_BETWEEN_KNOTS)
-    scores = np.abs(np.divide(*_estimates(response, between.ravel()))).reshape(between.shape)
+    scores = np.abs(np.divide(*response.at(between.ravel()))).reshape(between.shape)
     holds = (scores > CLEAR_Z).any(0)
     is_held = np.append(True, holds) | np.append(holds, False)
     is_held[:peak] = True
@@ -39,12 +39,6 @@ def steadied(response: Response) -> Response:
     coefficients = response.coefficients.copy()
     coefficients[: len(knots), 0] += moved
     return replace(response, coefficients=coefficients, moved=moved)
-
-
-def _estimates(response: Response, lags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    terms = response.usual_terms(lags)
-    errors, _ = standard_errors([(response, terms)])
-    return (terms @ response.coefficients)[:, 0], errors[:, 0].clip(1e-150)
 
 
 def _fading(times: np.ndarray, sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
