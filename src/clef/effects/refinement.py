@@ -80,11 +80,15 @@ def reshaped_curves(responses: list[Response]) -> list[Curve]:
 
 
 def _reshaped(response: Response) -> Curve:
-    """The pilot keeps its size, as own responses are shares of it."""
+    """The pilot keeps its size, as own responses are shares of it.
+
+    Nor does it pass its peak, which sets how long a dose is taken to alter later ones.
+    """
     curve, shape = response.curve, _pilot(response)
     assert curve.pilot is not None
     weighted = shape[0] / response.at(curve.knots)[1] ** 2
-    return replace(curve, pilot=shape * (weighted @ curve.pilot[0]) / (weighted @ shape[0]))
+    shape *= (weighted @ curve.pilot[0]) / (weighted @ shape[0])
+    return replace(curve, pilot=shape / np.maximum(np.abs(shape[0]) / curve.peak, 1))
 
 
 def _own_response_strength(response: Response) -> float:
