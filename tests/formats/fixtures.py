@@ -11,6 +11,7 @@ from contextlib import chdir, closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import clef
@@ -26,6 +27,7 @@ from clef_recipes.simulators import icu, longcovid
 HERE = Path(__file__).resolve().parent
 FORMATS = {"dataset": dataset, "run": trained, "study": study, "tuning": storage}
 CURRENT = HERE / "-".join(f"{kind}{module.FORMAT_VERSION}" for kind, module in FORMATS.items())
+CELLS = HERE / f"atlas-run{trained.FORMAT_VERSION}"
 TINY = {"members": 1, "width": 16, "layers": 1}
 CONCEPTS = "^(E11|N18|Glucose_H|N17|Insulin|Lisinopril)_.*$"
 
@@ -86,17 +88,49 @@ def write():
     (CURRENT / "tuned.trials").rename(CURRENT / "tuning")
     for bulk in ("tuned", "run/logs"):
         shutil.rmtree(CURRENT / bulk)
-    for file in [*CURRENT.rglob(".*lock"), *CURRENT.glob("tuning/*.safetensors")]:
+    for file in CURRENT.glob("tuning/*.safetensors"):
         file.unlink()
     with closing(sqlite3.connect(CURRENT / "tuning" / "trials.db")) as database:
         database.executescript("PRAGMA page_size = 512; VACUUM")  # its many tables are near empty
-    manifest = CURRENT / "run" / "manifest.json"  # which names the dataset by its full path
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"dataset": "dataset"}))
+    _make_portable(CURRENT)
     (CURRENT / "expected").mkdir()
     for name, table in answers(CURRENT).items():
         table.write_csv(CURRENT / "expected" / f"{name}.csv")
 
 
+def time_course():
+    from anndata import AnnData
+
+    day, genotype = np.repeat([0, 1, 2], 24), np.tile(["WT", "WT", "KO"], 24)
+    values = np.random.default_rng(0).poisson(1 + np.outer(day * (genotype == "WT"), [4, 2, 0]))
+    obs = {"day": day, "genotype": genotype, "fate": np.where(values[:, 0] > 4, "high", "low")}
+    return AnnData(values.astype(np.float32), obs)
+
+
+def cell_answers(folder):
+    run = clef.Run.load(folder / "run")
+    return run.fates(time_course(), fate="fate", plans=["give KO", "hold 1=0"]).summary
+
+
+def write_cells():
+    """A run with an atlas."""
+    shutil.rmtree(CELLS, ignore_errors=True)
+    CELLS.mkdir()
+    with chdir(CELLS):
+        clef.fit(prepare("wot", time_course(), "dataset"), out="run", max_steps=2, **TINY)
+    shutil.rmtree(CELLS / "run" / "logs")
+    _make_portable(CELLS)
+    cell_answers(CELLS).write_csv(CELLS / "fates.csv")
+
+
+def _make_portable(folder):
+    for file in folder.rglob(".*lock"):
+        file.unlink()
+    manifest = folder / "run" / "manifest.json"  # which names the dataset by its full path
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"dataset": "dataset"}))
+
+
 if __name__ == "__main__":
     write()
+    write_cells()
     print(f"Wrote {CURRENT}")

@@ -13,6 +13,7 @@ import clef
 
 HERE = Path(__file__).resolve().parent
 STORED = sorted(folder.name for folder in HERE.glob("dataset*"))
+ATLASES = sorted(folder.name for folder in HERE.glob("atlas*"))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,13 @@ def test_the_first_formats_effects_are_converted_with_a_caution_to_refit():
     assert all(any("Fit it again" in text for text in each.cautions) for each in (found, edited))
 
 
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize("name", ATLASES)
+def test_a_stored_atlas_gives_the_fates_that_it_gave_when_written(name, fixtures):
+    found, expected = fixtures["cell_answers"](HERE / name), pl.read_csv(HERE / name / "fates.csv")
+    assert_frame_equal(found, expected, check_dtypes=False, rel_tol=1e-3, abs_tol=1e-4)
+
+
+@pytest.mark.parametrize("name", STORED + ATLASES)
 def test_a_fixture_is_small_and_names_no_place_on_a_machine(name):
     contents = [file.read_bytes() for file in (HERE / name).rglob("*") if file.is_file()]
     assert sum(map(len, contents)) < 500_000

@@ -43,10 +43,18 @@ def time_course():
     day = np.repeat(np.arange(4.0), 40)
     values = np.random.default_rng(0).uniform(0, 0.3, (len(day), 12))
     values[np.arange(len(day)), np.arange(len(day)) % 2] += day
-    cells = AnnData(values.astype(np.float32), {"day": day})
+    lineage = np.arange(len(day)) % 2
+    obs = {"day": day, "cell_type": np.array(["myotube", "other"])[lineage], "clone": lineage}
+    cells = AnnData(values.astype(np.float32), obs)
     cells.obs_names = [f"cell{number}" for number in range(len(day))]
     cells.var_names = FACTORS + [f"GENE{number}" for number in range(10)]
     return cells
+
+
+def screen(_, path):
+    cells = time_course()
+    cells.obs["genotype"] = np.where(np.arange(len(cells)) % 4 == 1, "MYOG KO", "wild type")
+    cells.write_h5ad(path)
 
 
 def cell_folder(props, path):
@@ -115,6 +123,7 @@ MAKERS = {
     "cohort.parquet": cohort,
     "study": lambda props, path: seqcf.fit(props["cohort.parquet"]).save(path),
     "cells.h5ad": lambda _, path: time_course().write_h5ad(path),
+    "screen.h5ad": screen,
     "myoblasts": cell_folder,
     "human-tfs.fasta": proteins(*FACTORS, "PAX7"),
     "myod1.fasta": proteins("MYOD1"),
@@ -122,6 +131,7 @@ MAKERS = {
         "wot", props["myoblasts"], path, sequences=props["human-tfs.fasta"]
     ),
     "runs/wot": lambda props, path: clef.fit(props["data/wot"], out=path),
+    "runs/myoblasts": copy_of("runs/wot"),
 }
 # What a snippet may use without defining it, besides `run`.
 VARIABLES = {

@@ -15,6 +15,8 @@ from clef import limits, seqcf
 from clef.effects.table import EffectTable
 from clef.evaluation.evaluate import Evaluation
 from clef.inference.dose_finding import DoseChoice
+from clef.inference.fates import Fates
+from clef.inference.ranking import Ranking
 from clef.inference.results import Edited, Prediction
 from clef.inference.risks import Risk
 from clef.outputs import read_manifest
@@ -30,6 +32,8 @@ OWNERS = PACKAGES | {
     "edited": Edited,
     "choice": DoseChoice,
     "risk": Risk,
+    "fates": Fates,
+    "ranking": Ranking,
     "effects": EffectTable,
     "scores": Evaluation,
     "fitted": seqcf.FittedStudy,
@@ -79,7 +83,7 @@ def test_the_python_pages_names_exist_with_those_parameters():
     ("kind", "made"),
     [
         ("dataset", ["data/icu", "data/wot"]),
-        ("run", ["runs/icu", "runs/tuned", "runs/moment"]),
+        ("run", ["runs/icu", "runs/tuned", "runs/moment", "runs/wot"]),
         ("tuning", ["runs/tuned.trials"]),
         ("study", ["study"]),
     ],

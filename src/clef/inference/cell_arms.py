@@ -96,9 +96,9 @@ def plan_cautions(atlas: Atlas, request: Request, schedule: Schedule) -> Iterato
             schedule.given.time[schedule.given.code == row], return_counts=True
         )
         chances = np.array([_next_chance(atlas, code, time) for time in times])
-        if atlas.is_experiment(code) and (late := counts[times > atlas.days[code][0]].sum()):
+        if atlas.is_experiment(code) and (times > atlas.days[code][0]).any():
             yield (
-                f"{code!r} was only ever begun on day {atlas.days[code][0]:g}. The {late:,} cells "
+                f"{code!r} was only ever begun on day {atlas.days[code][0]:g}. Cells "
                 "that get it later are taken to catch up with its arm in one step."
             )
         if waiting := counts[(chances > times) & np.isfinite(chances)].sum():
