@@ -105,6 +105,17 @@ def test_a_wide_frame_may_hold_numbers_beside_text_with_decimal_commas():
     assert found["value"].to_list() == [5.7, 1, 1, 1, 7.5, 7.5]
 
 
+def test_a_point_marks_thousands_in_a_column_of_whole_numbers_where_others_have_decimal_commas(
+    read, caplog
+):
+    table = "subject_id;time;urine;ph\n1;0;986;7,4\n1;1;1.386;7,35\n"
+    assert read(table).filter(variable="urine")["value"].to_list() == [986, 1386]
+    assert read(table.replace(",", ".")).filter(variable="urine")["value"].to_list() == [986, 1.386]
+    assert not caplog.text
+    read("subject_id;time;urine\n1;0;986\n1;1;1.386\n")
+    assert "such as 1.386, whose point is read as a decimal" in caplog.text
+
+
 def test_a_wide_column_with_spaces_between_thousands_is_a_variable(read):
     assert read("subject_id,time,platelets\n1,0,260\u202f650\n")["value"].to_list() == [260650]
 

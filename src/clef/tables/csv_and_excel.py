@@ -28,6 +28,7 @@ _BLOCK_BYTES_A_COLUMN = 2_000  # or a block of a very wide table would hold too 
 _SEPARATORS = ",;\t|"
 _SPACED_CELL = r'"(?:[^"]|"")*"|\S+'
 _VALUE = re.compile(r"[-+<>]?\.?\d[\d\W]*([T ]\d.*)?")  # a number, a date or a time
+_THOUSANDS = r" *-?[1-9]\d{0,2}(\.\d{3})+ *"
 _BEFORE_1901 = r"^(1899-12-3[01]|1900-\d\d-\d\d) \d\d:\d\d:\d\d"
 
 
@@ -134,6 +135,9 @@ def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
         start = _header_row(rows, path)
         header, end = rows[start], read[start][1]
         padded = any(f'{separator} "' in line for line in sample)
+        has_thousands_points = separator != "," and _marks_thousands(
+            rows[start + 1 :], separator, path
+        )
 
         def parsed(block: str) -> pl.DataFrame:
             if by_spaces:
@@ -143,10 +147,36 @@ def _text_cells(path: Path) -> Iterator[pl.DataFrame]:
                 _require_whole_rows(cells[:, : len(header)], path)
             if padded:  # polars keeps quotes that follow a space
                 cells = cells.select(pl.all().str.replace(r'^ +"(.*)"$', "$1"))
+            if has_thousands_points:
+                whole = pl.all().str.replace_all(".", "", literal=True)
+                cells = cells.select(
+                    pl.when(pl.all().str.contains(f"^{_THOUSANDS}$"))
+                    .then(whole)
+                    .otherwise(pl.all())
+                )
             return _named(cells, header, path)
 
         body = blocks(text, '"', "".join(lines[end:]), _BLOCK_BYTES_A_COLUMN * len(header))
         yield from in_parallel(parsed, body)
+
+
+def _marks_thousands(rows: list[list[str]], separator: str, path: Path) -> bool:
+    """Whether 1.386 is over a thousand. Its own column may not tell, where the others do."""
+
+    def found(pattern: str) -> str | None:
+        return next((cell for row in rows for cell in row if re.fullmatch(pattern, cell)), None)
+
+    if found(r" *-?(0?\.\d+|\d+\.(\d\d?|\d{4,})) *"):
+        return False
+    has_decimal_comma = found(r" *-?(0,\d+|[\d.]+,(\d\d?|\d{4,})) *") is not None
+    if separator == ";" and not has_decimal_comma and (unclear := found(_THOUSANDS)):
+        log.warning(
+            "%s has semicolons and numbers such as %s, whose point is read as a decimal one. If "
+            "it marks thousands, save the file without that mark.",
+            path,
+            unclear,
+        )
+    return has_decimal_comma
 
 
 def _separator(lines: list[str]) -> str:
