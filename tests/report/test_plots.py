@@ -7,6 +7,7 @@ import pytest
 
 import clef
 from clef.plots.style import to_svg
+from clef.plots.trajectory import plot_cohort
 from clef.report.excerpt import Excerpt
 
 HOURS = ["+2", "+4", "+6", "+12"]
@@ -85,6 +86,15 @@ def test_a_cohorts_plot_draws_its_summary_in_order_of_time(icu_run, stays):
     assert [label.get_text() for label in panel.get_xticklabels()] == HOURS
     expected = edited.summary.filter(variable="glucose")["difference"].to_numpy()
     assert lines_of(panel)["give insulin@+0"].get_ydata() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("lower", [-2.0, None])
+def test_a_cohorts_plot_names_intervals_only_where_it_has_some(lower):
+    row = {"plan": "a", "variable": "Sparc", "at": "4", "x": 4.0, "difference": -1.0}
+    bound = pl.lit(lower, pl.Float64)
+    summary = pl.DataFrame([row]).with_columns(lower=bound, upper=bound + 2)
+    title = plot_cohort(summary, ["Sparc"], 10, {}).get_suptitle()
+    assert ("intervals" in title) == (lower is not None)
 
 
 @pytest.mark.parametrize(("at", "arrows"), [("+6", 2), ("+5000", 1)])

@@ -100,7 +100,9 @@ def plot_cohort(
             panel.set(title=shortened(name, 36), xlabel="Query", ylabel=change)
         for unused in axes[len(variables) :]:
             unused.set_axis_off()
-        figure.suptitle(f"Means over {subjects:,} subjects, with 95% intervals", x=0.01, ha="left")
+        has_intervals = summary["lower"].is_not_null().any()
+        title = f"Means over {subjects:,} subjects" + ", with 95% intervals" * has_intervals
+        figure.suptitle(title, x=0.01, ha="left")
         add_legend(figure, axes)
     return figure
 
