@@ -11,6 +11,7 @@ from clef_recipes import prepare
 from clef_recipes.simulators import icu, longcovid, simulation
 
 FACTORS = ["MYOG", "MEF2C"]
+STEM_CELL_GENES = ["Gata6", "Pax6", "Sox2", "Lamb1", "Sparc", "Cdh2", "Pou5f1"]
 
 
 class Props:
@@ -61,6 +62,34 @@ def cell_folder(props, path):
     path.mkdir()
     shutil.copy(props["cells.h5ad"], path)
     (path / "TFs.txt").write_text("\n".join(FACTORS))
+
+
+def stem_cell_counts(_, path):
+    """CARDAMOM's layout: a column of row numbers, and rows of hours, the stimulus and genes."""
+    hours = np.repeat([0, 24, 48, 72, 96], 20)
+    counts = np.random.default_rng(0).poisson(1 + hours / 24, (len(STEM_CELL_GENES), len(hours)))
+    numbers = np.r_[0, : len(counts) + 1]
+    np.savetxt(path, np.c_[numbers, np.vstack([hours, hours > 0, counts])], "%d", "\t")
+
+
+def stem_cell_genes(_, path):
+    names = enumerate(["RA", *STEM_CELL_GENES])
+    path.write_text("".join(f"{number}\t{name}\n" for number, name in names))
+
+
+def waiting_list(_, path):
+    """Made-up patients, in the columns of R's `jasa`."""
+    rng, patients = np.random.default_rng(0), 100
+    wait, life = rng.exponential([[80], [250]], (2, patients)).round().astype(int)
+    table = {
+        "rownames": np.arange(patients) + 1,
+        "fustat": (life < 500).astype(int),
+        "surgery": rng.integers(2, size=patients),
+        "age": rng.uniform(20, 60, patients),
+        "futime": life.clip(max=500),
+        "wait.time": pl.Series(wait).scatter(np.flatnonzero(wait >= life), None),
+    }
+    pl.DataFrame(table).write_csv(path)
 
 
 def proteins(*genes):
@@ -124,6 +153,9 @@ MAKERS = {
     "study": lambda props, path: seqcf.fit(props["cohort.parquet"]).save(path),
     "cells.h5ad": lambda _, path: time_course().write_h5ad(path),
     "screen.h5ad": screen,
+    "panel_real.txt": stem_cell_counts,
+    "panel_genes.txt": stem_cell_genes,
+    "jasa.csv": waiting_list,
     "myoblasts": cell_folder,
     "human-tfs.fasta": proteins(*FACTORS, "PAX7"),
     "myod1.fasta": proteins("MYOD1"),

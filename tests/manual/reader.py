@@ -40,8 +40,11 @@ class Reader:
         self.props.furnish(name, Path.cwd())
 
     def study(self, text):
-        Path("page.toml").write_text(text, encoding="utf-8")
-        seqcf.load_study("page.toml")
+        """Save it under the name in its first line's comment, if it has one."""
+        named = re.match(r"# (\S+\.toml)\n", text)
+        path = Path(named[1] if named else "page.toml")
+        path.write_text(text, encoding="utf-8")
+        seqcf.load_study(path)
 
     def python(self, text):
         nodes = list(ast.walk(ast.parse(text)))

@@ -3,15 +3,24 @@ import shlex
 import pytest
 
 from .checks import check_clef, check_pip, check_script, recipe
-from .pages import PAGES, Block
+from .pages import PAGES, Block, page
 from .reader import Reader
+
+(README_PICTURE,) = (block for block in PAGES[0].blocks if "--demo" in block.text)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.blocks], ids=str)
 def test_a_pages_blocks_run_in_order(page, props, room):
     reader = Reader(props)
     for block in page.blocks:
-        reader.follow(block)
+        if block != README_PICTURE:
+            reader.follow(block)
+
+
+def test_the_readmes_picture_is_made_by_commands_that_the_tutorial_runs():
+    """They need real data, so the rest of the README is run without them."""
+    tutorial = [block.text for block in page("tutorial-potassium.md").blocks]
+    assert set(README_PICTURE.text.splitlines()) <= set("".join(tutorial).splitlines())
 
 
 @pytest.mark.parametrize(
