@@ -88,7 +88,7 @@ def _of_patients(folder: Path, count: int) -> Iterator[Feature]:
     yield feature("build", [raw, "--out", cohort], lambda: seqcf.build(*records))
     yield feature("audit", [cohort], lambda: seqcf.audit(cohort))
     yield feature("cascade", [cohort], lambda: seqcf.cascade(cohort))
-    yield feature("graph", [cohort, "--out", folder / "graph.json"], lambda: seqcf.graph(cohort))
+    yield feature("graph", [cohort, "--out", out], lambda: seqcf.graph(cohort))
     yield feature("fit", [cohort, "--out", study], lambda: seqcf.fit(cohort))
     fitted = seqcf.load(study)
     yield feature("explain", [study, cohort, "--out", out], fitted.explain)

@@ -139,3 +139,17 @@ def test_a_code_given_with_no_time_starts_at_the_last_measurement(run, ward):
     untimed, now = (run.edit(ward.events, "+2", give=text) for text in ("insulin", "insulin@+0"))
     assert untimed.table.equals(now.table)
     assert untimed.table["difference"].abs().max() > 0
+
+
+def test_a_held_variable_keeps_its_level_from_its_time_on_and_the_rest_is_a_guess(confounded):
+    run, history, _ = confounded
+    asked = history.filter(pl.col("subject_id") < 40)
+    edited = run.edit(asked, [5, 8], hold="sugar@5=260")
+    early, late = edited.table.partition_by("time")
+    assert (early["difference"] == 0).all()
+    assert set(late.filter(variable="sugar")["edited_lower"]) == {260}
+    # Both follow severity, so the forecaster takes high sugar as a sign of high salt.
+    salt = edited.summary.filter(variable="salt", at="8").row(0, named=True)
+    assert salt["difference"] > 0.1 and (salt["verdict"], salt["lower"]) == ("guess", None)
+    with pytest.raises(clef.ClefError, match="both a rule and a hold"):
+        run.edit(asked, [8], hold="sugar=260", rule="give active when sugar>200 every 1")

@@ -31,7 +31,7 @@ def response_to_holds(
     editable: np.ndarray,
     seed: int,
 ) -> np.ndarray:
-    """[Q, V] the change in a rollout that also stops between the queries."""
+    """[Q, V] the change in a rollout of medians that also stops between the queries."""
     began = np.minimum.reduce([hold.start for hold in schedule.holds])
     span = np.zeros(len(began))
     np.maximum.at(span, request.subject, request.time - began[request.subject])

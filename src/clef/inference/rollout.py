@@ -34,6 +34,7 @@ def roll_out(
 
     Real measurements count up to `start` [N]. A variable that is not `editable` is fed its
     factual values in every arm. Any `levels` [Q, V] are fed to the later arms, where not NaN.
+    Only the change that those make is wanted, so their rollouts follow the medians.
     """
     subject, steps = request.subject, request.trajectories.steps
     kept = steps.times <= start[steps.owners]
@@ -41,11 +42,12 @@ def roll_out(
         request.trajectories, steps=steps.where(kept), values=request.trajectories.values[kept]
     )
     arms = [Forecast.empty(len(subject), len(editable), whole) for _ in range(1 + len(factors))]
+    count = PATHS if trained.copula and levels is None else 1
     sizes = real.steps.lengths + DRAWS_A_PATH + np.bincount(subject, minlength=len(start))
-    groups = (np.cumsum(sizes) * PATHS * len(editable) // VALUES_AT_ONCE)[subject]
+    groups = (np.cumsum(sizes) * count * len(editable) // VALUES_AT_ONCE)[subject]
     for rows in np.split(np.arange(len(subject)), np.flatnonzero(np.diff(groups)) + 1):
         subjects, own = np.unique(subject[rows], return_inverse=True)
-        paths = _Paths(trained, request, real.take(subjects), own, request.time[rows], seed)
+        paths = _Paths(trained, request, real.take(subjects), own, request.time[rows], seed, count)
         found, factual = paths.follow(whole)
         arms[0].put(rows, found)
         fixed = np.where(editable, np.nan if levels is None else levels[rows], factual)
@@ -64,11 +66,7 @@ class _Paths:
     subject: np.ndarray
     time: np.ndarray
     seed: int
-
-    @property
-    def count(self) -> int:
-        """A run that has no distributions follows its medians."""
-        return PATHS if self.trained.copula else 1
+    count: int  # one path follows the medians
 
     @cached_property
     def is_fed(self) -> np.ndarray:
