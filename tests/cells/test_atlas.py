@@ -105,9 +105,56 @@ def test_a_cell_stays_in_its_own_arm_and_two_experiments_are_not_mixed(experimen
     fates = experiments.fates(screen, fate="fate").table.filter(fate="A")
     own = fates.filter(pl.col("subject_id").is_in(list(knocked_out.obs_names)))
     assert own["chance"].mean() == pytest.approx(0.1, abs=0.06)
-    both = experiments.edit(knocked_out, [3], give="sham")
+    both = experiments.edit(on(screen, 0), [3], give=["sham", "TFA KO"])
     assert set(both.summary["verdict"]) == {"cannot be estimated"}
-    assert "no cells had both 'TFA KO' and 'sham'" in " ".join(both.cautions)
+    assert "no cells had both 'sham' and 'TFA KO'" in " ".join(both.cautions)
+
+
+def test_cells_already_in_an_arm_do_not_dilute_its_effect(experiments, screen):
+    everyone, wild = (
+        experiments.edit(asked, [3], give="TFA KO")
+        for asked in (screen[screen.obs["day"] == 0], on(screen, 0))
+    )
+    assert_frame_equal(everyone.summary, wild.summary, rel_tol=1e-4, abs_tol=1e-5)
+    assert "240 of 360 queries cannot be estimated" in " ".join(everyone.cautions)
+
+
+def test_an_arm_is_compared_only_where_it_was_measured_like_the_control(screen, tmp_path):
+    day, genotype = screen.obs["day"], screen.obs["genotype"]
+    patchy = screen[~((genotype == "sham") & (day > 1)) & ~((genotype == "TFA KO") & (day < 3))]
+    run = fitted(patchy, tmp_path)
+    summary = run.edit(on(screen, 0), [1, 2, 3], plans=["give sham", "give TFA KO"]).summary
+    known = summary.drop_nulls("difference").select("plan", "at").unique()
+    assert set(known.rows()) == {("give sham", "1"), ("give TFA KO", "3")}
+    effects = run.effects(variable="clock", at=[1, 2, 3]).table.drop_nulls("estimate")
+    assert set(effects["code", "at"].rows()) == {("sham", 1), ("TFA KO", 3)}
+
+
+def test_a_cell_keeps_to_its_batch_however_many_of_each_were_sequenced(tmp_path):
+    rng = np.random.default_rng(3)
+    data = anndata.concat([sequence(rng, "+/+", 60), sequence(rng, "-/-", 60, share_a=0.1)])
+    data = data[(data.obs["day"] < 3) | (data.obs["genotype"] == "-/-") | (np.arange(480) % 3 == 0)]
+    run = fitted(data, tmp_path)
+    obs = run.fates(data, fate="genotype").to_anndata().obs
+    assert obs["chance_+_+"].to_numpy() == pytest.approx(1.0 * (obs["genotype"] == "+/+"), abs=1e-4)
+    drawn = run.predict(on(data, 0, "+/+"), [3], samples=5).to_anndata().X
+    assert {bytes(cell) for cell in drawn} <= {bytes(cell) for cell in on(data, 3, "+/+").X}
+
+
+def test_columns_with_one_name_keep_their_places_among_other_cells(cells, tmp_path):
+    data = cells.copy()
+    data.var_names = [*GENES[:2], "twin", *GENES[3:5], "twin", *GENES[6:]]  # silent at first
+    result = fitted(data, tmp_path).edit(on(data, 0), [3], scale="clock=1").to_anndata()
+    assert result.X.mean(0) == pytest.approx(on(data, 3).X.mean(0), abs=1e-3)
+
+
+def test_sampled_cells_can_be_asked_about_from_their_own_time(run, cells):
+    asked = on(cells, 0).copy()
+    asked.obsm["table"] = asked.obs[["day"]]
+    again = run.edit(run.predict(asked, [2], samples=2).to_anndata(), ["+1"], scale="clock=1")
+    assert set(again.table["time"]) == {3} and "are forecasts" in again.cautions[0]
+    with pytest.raises(clef.ClefError, match="measured once"):
+        run.edit(asked, [3], rule="give TFA when clock>0 every 1")
 
 
 def test_a_branch_gives_the_contrast_between_the_cells_and_says_what_it_is(run, cells):
@@ -333,7 +380,11 @@ def test_a_faulty_question_about_fates_names_its_fault(run, cells, asked, messag
 
 @pytest.mark.parametrize(
     ("rescale", "message"),
-    [(np.log1p, "looks like logarithms"), (lambda x: (x - x.mean(0)) / x.std(0), "z-scores")],
+    [
+        (lambda x: 100 * x, "add up to"),
+        (np.log1p, "looks like logarithms"),
+        (lambda x: (x - x.mean(0)) / x.std(0), "z-scores"),
+    ],
 )
 def test_cells_on_another_scale_than_the_runs_are_refused(run, cells, rescale, message):
     with pytest.raises(clef.ClefError, match=message):

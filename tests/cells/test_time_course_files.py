@@ -130,6 +130,14 @@ def test_a_filter_keeps_levels_or_listed_cells(course, tmp_path):
         assert_frame_equal(walked(course, cell_filter=[text]).events.collect(), expected)
 
 
+def test_a_whole_number_saved_as_a_decimal_is_the_same_level(course):
+    expected = walked(course, condition_column="lineage", control="0").conditions.collect()
+    course.obs["lineage"] = course.obs["lineage"].astype(float)
+    for control in ("0", "0.0"):
+        found = walked(course, condition_column="lineage", control=control, batch_column="")
+        assert_frame_equal(found.conditions.collect(), expected)
+
+
 def test_transport_follows_the_representation_and_the_entropy(course):
     course.obs["side"] = np.arange(160) % 4 // 2
     course.obsm["X_side"] = course.obs[["side"]].to_numpy() + 0.01 * course.X[:, 9:]

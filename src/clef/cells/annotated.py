@@ -56,7 +56,10 @@ def annotated_like(result: Any, cells: Cells, cell: np.ndarray) -> Any:
         obs,
         var,
         uns=deepcopy({n: kept for n, kept in own.uns.items() if is_one_each or n != "neighbors"}),
-        obsm={n: getattr(places, "iloc", places)[rows] for n, places in own.obsm.items()},
+        obsm={
+            n: p.iloc[rows].set_axis(obs.index) if hasattr(p, "iloc") else p[rows]
+            for n, p in own.obsm.items()
+        },
         obsp={n: graph[rows][:, rows] for n, graph in own.obsp.items() if is_one_each},
         layers={**layers, "measured": measured},
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from clef.datasets.trajectories import positions
 from clef.tables.units import first_few
 
 TABLES = ("atlas_cells", "atlas_links", "atlas_genes", "atlas_source")
@@ -22,6 +23,14 @@ BY_BRANCH = (
 )
 
 
+_SOURCE: dict[str, Any] = {
+    "is_logged": pl.Boolean,
+    **dict.fromkeys(["layer", "day_column", "condition_column", "control"], pl.String),
+    **dict.fromkeys(["batch_columns", "repeated_genes"], pl.List(pl.String)),
+    "factors_left_out": pl.Int64,
+}
+
+
 @dataclass(frozen=True)
 class Source:
     """Where the training matrix kept things, so that later ones are read alike."""
@@ -31,11 +40,14 @@ class Source:
     day_column: str | None = None
     condition_column: str | None = None
     control: str | None = None
+    batch_columns: Sequence[str] = ()
+    repeated_genes: Sequence[str] = ()  # what columns with one name were called, in their order
+    factors_left_out: int = 0  # listed, but not among the genes kept
 
 
 @dataclass(frozen=True)
 class Atlas:
-    # `cell, day, arm, split`. The arm is an experiment's code, or null for the control.
+    # `cell, day, arm, batch, split`. The arm is an experiment's code, or null for the control.
     cells: pl.DataFrame
     values: np.ndarray  # [C, V] in the data's own units
     # `source, target, weight, branch`. A source's weights add up to its descendants. The branch is
@@ -56,7 +68,7 @@ class Atlas:
 
     def tables(self) -> Mapping[str, pl.DataFrame]:
         cells = self.cells.with_columns(values=pl.Series(self.values))
-        source = pl.DataFrame([asdict(self.source)]).cast({pl.Null: pl.String})
+        source = pl.DataFrame([asdict(self.source)], _SOURCE)
         return dict(zip(TABLES, (cells, self.links, self.genes, source), strict=True))
 
     def where(self, kept: pl.Expr) -> "Atlas":
@@ -82,6 +94,22 @@ class Atlas:
         """The rows of an arm's cells on one of its days."""
         arm = None if day == self.days[None][0] else arm
         return np.flatnonzero((self.cells["day"] == day) & self.cells["arm"].eq_missing(arm))
+
+    @cached_property
+    def batches(self) -> np.ndarray:
+        return self.batch_numbers(self.cells["batch"])
+
+    def batch_numbers(self, names: pl.Series) -> np.ndarray:
+        """-1 for a batch that the atlas lacks."""
+        return positions(names, self.cells["batch"].unique().sort())
+
+    def is_measured_alike(self, arm: str, time: float) -> bool:
+        """Whether the arm and the control both have this day, or the same days on either side."""
+
+        def around(days: np.ndarray) -> tuple[float, float]:
+            return days[days <= time].max(initial=-np.inf), days[days >= time].min(initial=np.inf)
+
+        return around(self.days[arm]) == around(self.days[None])
 
     def is_experiment(self, code: str) -> bool:
         return code in self.days

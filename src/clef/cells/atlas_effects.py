@@ -10,7 +10,7 @@ from functools import cache, partial
 import numpy as np
 
 from clef.cells.atlas import Atlas
-from clef.cells.routes import Itinerary, Route
+from clef.cells.routes import Itinerary, Origin, Route
 from clef.cells.steps import NO_BRANCH, REPLICATES, Step, standard_error
 from clef.effects.curves import Curve
 from clef.effects.fitted import Effects, Unknown
@@ -28,7 +28,13 @@ def atlas_effects(atlas: Atlas, codes: list[str]) -> Effects:
 
 
 def _mean(atlas: Atlas, itinerary: Itinerary) -> np.ndarray:
-    return Route.of(atlas, None, itinerary).replicates(np.ones(1))
+    """[R, V]. Arms are compared in the first day's own batches, where there are any."""
+    if len(atlas.days) == 1:
+        return Route.of(atlas, None, itinerary).replicates(np.ones(1))
+    first = atlas.members(None, itinerary.start)
+    return Route.of(atlas, Origin.of(atlas, first), itinerary).replicates(
+        np.full(len(first), 1 / len(first))
+    )
 
 
 def _effect(
@@ -38,9 +44,11 @@ def _effect(
     starts = _starts(atlas, code)
     if not starts:
         return Unknown(row, genes, Obstacle.FEW, atlas.evidence.get(code, 0))
-    last = min(atlas.days[None][-1], atlas.days[code if atlas.is_experiment(code) else None][-1])
+    last = atlas.days[None][-1]
     if atlas.is_experiment(code):
-        knots = np.unique(atlas.days[code][1:].clip(max=last)) - atlas.days[None][0]
+        knots = np.intersect1d(atlas.days[code], atlas.days[None])[1:] - atlas.days[None][0]
+        if not len(knots):
+            return Unknown(row, genes, Obstacle.NO_COMPARISON, atlas.evidence[code])
     else:
         gaps = [np.full(step.takers[code], step.end - step.start) for step in starts]
         knots = np.unique(
@@ -52,7 +60,7 @@ def _effect(
         total, count = np.zeros((REPLICATES, len(genes))), 0
         for step in starts:
             if (end := step.start + lag) <= last + 1e-9:
-                given = Itinerary(step.start, min(end, last), ((step.start, code),))
+                given = Itinerary(step.start, min(round(end, 10), last), ((step.start, code),))
                 fork = ((step.start, NO_BRANCH),) if NO_BRANCH in step.takers else ()
                 reached = Route.of(atlas, None, given).legs[-1].step.targets
                 cells = step.takers.get(code, len(reached))

@@ -13,6 +13,7 @@ from clef.tables.columns import find_column, require_column
 
 LARGEST_LOGARITHM = 30
 FIRST_DAY = "first_day"  # the static feature that tells a run how old a trajectory's first cell is
+_MEDIUM = r"_(serum|2i)_"  # Waddington-OT's own matrix names its two experiments only in its ids
 _LAYOUTS = ("X_umap", "X_fle", "X_draw_graph_fa", "X_tsne", "X_emb")
 
 
@@ -25,6 +26,7 @@ class Cells:
     annotated: Any  # the user's whole AnnData
     rows: np.ndarray  # [C] of it
     label: str  # what messages call it
+    repeated_genes: list[str]  # what the columns that shared a name are called, in their order
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -76,7 +78,18 @@ class Cells:
         """[C] a column of `obs` as text, null where it is empty."""
         columns, fix = map(str, self.annotated.obs.columns), f"Name one of them with {option}."
         name = require_column(columns, column, f"obs of {self.label}", fix)
-        return as_labels(self.annotated.obs[name]).gather(self.rows)
+        return whole(as_labels(self.annotated.obs[name]).gather(self.rows))
+
+    def batches(self, columns: Sequence[str]) -> pl.Series:
+        """[C] each cell's levels of these columns, joined."""
+        labels = [self.labels(name, "--batch-column") for name in columns]
+        parts = [each.fill_null("") for each in [*labels, self.ids.str.extract(_MEDIUM)]]
+        return pl.select(batch=pl.concat_str(parts, separator="|")).to_series()
+
+
+def whole(labels: pl.Series) -> pl.Series:
+    """Level 1 is saved as 1.0 by a column that has a gap."""
+    return labels.str.replace(r"^(-?\d+)\.0$", "$1")
 
 
 def as_labels(column: Any) -> pl.Series:

@@ -1,7 +1,7 @@
 """Cells that a fitted run is asked about, in its genes, on its scale and in its experiments."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ import polars as pl
 
 from clef.cells.atlas import Atlas
 from clef.cells.expression import FIRST_DAY, LARGEST_LOGARITHM, Cells
-from clef.cells.reading import read_cells
+from clef.cells.reading import is_forecast, read_cells
 from clef.errors import ClefError
 from clef.features.schema import Schema
 from clef.tables.columns import shown
 
-FAR_HIGHER = 3  # times any logarithm
+FAR_HIGHER = 3  # times the highest in training
 MANY_CELLS = 30
 
 
@@ -29,6 +29,7 @@ class LaterCells:
     def read(cls, source: Any, schema: Schema, atlas: Atlas | None) -> "LaterCells":
         where = (atlas.source.day_column, atlas.source.layer) if atlas else (None, None)
         cells, genes = read_cells(source, None, *where, is_later=True), schema.variables
+        cells = _repeats_named_as(cells, atlas.source.repeated_genes if atlas else ())
         is_present = (columns := cells.columns(genes)) >= 0
         if not is_present.any():
             raise ClefError(
@@ -37,7 +38,9 @@ class LaterCells:
             )
         values = np.where(is_present, cells.values(columns), np.nan)
         _require_same_scale(values[:, is_present], cells, schema, is_present)
-        cautions = []
+        if atlas and is_present.all():
+            _require_same_depth(values, cells, atlas)
+        cautions = list(_reading_cautions(cells, atlas))
         if absent := int((~is_present).sum()):
             example = genes[is_present.argmin()]
             cautions.append(f"The matrix lacks {absent:,} of the run's genes, such as {example!r}.")
@@ -61,6 +64,36 @@ class LaterCells:
         code = self.experiments.gather(events["value"].cast(pl.Int64))
         rows = events.select("subject_id", time=atlas.days[None][0], code=code, description=code)
         return rows.drop_nulls("code")
+
+
+def _repeats_named_as(cells: Cells, trained: Sequence[str]) -> Cells:
+    """Among other cells, another of the columns that share a name may be the most expressed."""
+    if sorted(own := cells.repeated_genes) != sorted(trained):
+        return cells
+    renamed = dict(zip(own, trained, strict=True))
+    return replace(cells, genes=tuple(renamed.get(gene, gene) for gene in cells.genes))
+
+
+def _reading_cautions(cells: Cells, atlas: Atlas | None) -> Iterator[str]:
+    if is_forecast(cells.annotated):
+        yield "These cells are forecasts, as of their column 'time'. Their edits do not go on."
+    elif atlas and (layer := atlas.source.layer) and layer not in cells.annotated.layers:
+        yield f"The run was trained on the layer {layer!r}, which these cells lack, so X is read."
+    if atlas and (absent := [name for name in atlas.source.batch_columns if not cells.find(name)]):
+        yield f"These cells have no column {absent[0]!r}, so they may follow cells of any batch."
+
+
+def _require_same_depth(values: np.ndarray, cells: Cells, atlas: Atlas) -> None:
+    """Linear units differ too, as counts per million do from counts."""
+    if atlas.source.is_logged:
+        return
+    total, totals = np.median(values.sum(1)), atlas.values.sum(1)
+    is_low = cells.is_logged and np.quantile(atlas.values.max(1), 0.05) > LARGEST_LOGARITHM
+    if is_low or total > FAR_HIGHER * totals.max():
+        raise ClefError(
+            f"The genes of a typical cell of {cells.label} add up to {total:,.0f}, against "
+            f"{np.median(totals):,.0f} in training. Give the cells on the training matrix's scale."
+        )
 
 
 def _unknown_levels(labels: pl.Series, atlas: Atlas) -> Iterator[str]:

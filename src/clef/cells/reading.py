@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from clef.cells.annotated import KEY
 from clef.cells.day_labels import as_days
 from clef.cells.expression import Cells, as_labels
 from clef.cells.matrix_files import (
@@ -43,6 +44,11 @@ def is_cells(source: object) -> bool:
     return isinstance(source, Cells) or type(source).__name__ == "AnnData"
 
 
+def is_forecast(data: Any) -> bool:
+    """Whether `predict` or `edit` wrote it. Its values are then of its queries' times."""
+    return KEY in data.uns and {"subject_id", "time"} <= set(data.obs.columns)
+
+
 def read_cells(
     source: Any,
     days: TableSource | None = None,
@@ -62,9 +68,11 @@ def read_cells(
         label, folder, source = str(path), path.parent, open_matrix(path)
     elif source.isbacked:
         source = source.to_memory()
-    if is_later:
+    if is_forecast(source):
+        day_column = "time"
+    elif is_later:
         day_column = day_column and find_column(map(str, source.obs.columns), day_column)
-        layer = layer if layer in source.layers else None
+    layer = None if is_later and layer not in source.layers else layer
     if folder and days is None and day_column is None and _own_day_column(source.obs) is None:
         days = only_file(folder, _DAYS_NAME, "--days")
     if days is None:
@@ -154,8 +162,10 @@ def _checked(data: Any, stored: Any, days: np.ndarray, label: str) -> Cells:
             f"Cell {ids[int(broken[0])]!r} of {label} has an empty or infinite value. Write 0 for "
             "a gene that was not detected."
         )
-    genes = _distinct(_symbols(data.var).to_list(), matrix.sum(axis=0), label)
-    return Cells(ids, genes, matrix, days, data, np.arange(len(ids)), label)
+    symbols = _symbols(data.var)
+    genes = _distinct(symbols.to_list(), matrix.sum(axis=0), label)
+    shared = pl.Series(genes).filter(symbols.is_duplicated()).to_list()
+    return Cells(ids, genes, matrix, days, data, np.arange(len(ids)), label, shared)
 
 
 def _symbols(genes: Any) -> pl.Series:

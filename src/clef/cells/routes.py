@@ -30,6 +30,15 @@ class Itinerary(NamedTuple):
     clamps: tuple[tuple[float, Clamp], ...] = ()  # each with its start
 
 
+class Origin(NamedTuple):
+    values: np.ndarray  # [n, V]
+    batches: np.ndarray  # [n] as the atlas numbers them, or -1
+
+    @classmethod
+    def of(cls, atlas: Atlas, rows: np.ndarray) -> "Origin":
+        return cls(atlas.values[rows], atlas.batches[rows])
+
+
 class Leg(NamedTuple):
     step: Step
     end: float
@@ -40,12 +49,12 @@ class Leg(NamedTuple):
 @dataclass(frozen=True)
 class Route:
     atlas: Atlas
-    origin: np.ndarray | None  # [n, V]; None for the average cell, which counts as one
+    origin: Origin | None  # None for the average cell, which counts as one
     legs: list[Leg]
     share: float  # of the last leg that is travelled
 
     @classmethod
-    def of(cls, atlas: Atlas, origin: np.ndarray | None, itinerary: Itinerary) -> "Route":
+    def of(cls, atlas: Atlas, origin: Origin | None, itinerary: Itinerary) -> "Route":
         """Past the last day, the last step is taken once more."""
         legs: list[Leg] = []
         now = itinerary.start
@@ -63,7 +72,9 @@ class Route:
             # Clamps are too various to keep.
             cache, key = {} if leg.clamps else self.atlas.cache, (before.step, leg.step, leg.branch)
             if key not in cache:
-                cache[key] = self._move(leg, before.step.values)
+                cache[key] = self._move(
+                    leg, Origin(before.step.values, self.atlas.batches[before.step.targets])
+                )
             moves.append(cache[key])
         return moves
 
@@ -125,14 +136,15 @@ class Route:
             for leg in self.legs[-2:]
         ]
         if len(ends) == 1:
-            ends.insert(0, self.legs[0].step.average if self.origin is None else self.origin)
+            ends.insert(0, self.legs[0].step.average if self.origin is None else self.origin.values)
         return ends[0], ends[1]
 
-    def _move(self, leg: Leg, values: np.ndarray | None) -> Move:
+    def _move(self, leg: Leg, cells: Origin | None) -> Move:
         way = leg.step.way(leg.branch)
-        if values is None:
-            return way.move(None)
-        return way.move(self.atlas.place(clamped(self.atlas, values, leg.clamps, is_steering=True)))
+        if cells is None:
+            return way.average_move()
+        steering = clamped(self.atlas, cells.values, leg.clamps, is_steering=True)
+        return way.move(self.atlas.place(steering), cells.batches)
 
 
 def _leg(atlas: Atlas, itinerary: Itinerary, now: float) -> Leg:

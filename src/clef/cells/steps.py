@@ -13,6 +13,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from clef.cells.atlas import Atlas, nearest_cells
+from clef.effects.curves import summing
 
 NEIGHBOURS = 5  # chosen on simulated networks
 NEIGHBOURS_ON_A_BRANCH = 50  # each has few links, and few cells are like those that took it
@@ -26,13 +27,14 @@ class Balance(NamedTuple):
     """With which a day's cells together become the cells that were measured on the next.
 
     Neighbours alone would favour typical cells, so each target has a factor. Where no factors
-    suffice, as when one lineage was sampled more on one day, the surplus goes where cells lack.
+    suffice, as when one lineage was sampled more on one day, the surplus goes where cells lack
+    in the same batch.
     """
 
     sources: np.ndarray  # [S, R] their weights
     factors: np.ndarray  # [T, R]
     kept: np.ndarray  # [T, R] the share of its arrivals that a target keeps
-    lacking: np.ndarray  # [T, R] the shares in which the rest are spread
+    lacking: np.ndarray  # [T, R] the shares in which its batch's surplus is spread
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,16 @@ class Move:
     def expected(self, values: np.ndarray) -> np.ndarray:
         """[T, any] to [n, any]."""
         _, factors, kept, lacking = (part.astype(np.float32) for part in self.way.balance)
-        arrived = factors * (kept * values + (1 - kept) * (lacking.T @ values))
+        arrived = factors * (
+            kept * values + (1 - kept) * self.way.step.batch_sums(lacking * values)
+        )
         return self.near @ (self.way.links @ arrived) / (self.near @ (self.way.links @ factors))
 
     def spread(self, weights: np.ndarray) -> np.ndarray:
         """[n, R] of the cells that move, to [T, R]."""
         own, factors, kept, lacking = self.way.resampled
         arrived = _spread(self.near, self.way.links, own, factors, weights)
-        return kept * arrived + lacking * ((1 - kept) * arrived).sum(0)
+        return kept * arrived + lacking * self.way.step.batch_sums((1 - kept) * arrived)
 
     def draw(self, rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """A target for each of these rows, from two uniform numbers."""
@@ -60,7 +64,9 @@ class Move:
         kept = balance.kept[drawn, 0]
         is_surplus = second >= kept
         share = (second - kept)[is_surplus] / (1 - kept[is_surplus])
-        drawn[is_surplus] = np.searchsorted(balance.lacking.cumsum()[:-1], share, side="right")
+        order = np.argsort(batch := self.way.step.batch_ranks, kind="stable")
+        ends = balance.lacking[order, 0].cumsum()[:-1]  # each batch's shares add up to 1
+        drawn[is_surplus] = order[np.searchsorted(ends, batch[drawn[is_surplus]] + share, "right")]
         return drawn
 
     @cached_property
@@ -115,6 +121,17 @@ class Step:
         """[1, V] of the sources."""
         return self.atlas.values[self.sources].mean(0, keepdims=True)
 
+    @cached_property
+    def batch_ranks(self) -> np.ndarray:
+        """[T] from 0 up."""
+        return np.unique(self.atlas.batches[self.targets], return_inverse=True)[1]
+
+    def batch_sums(self, values: np.ndarray) -> np.ndarray:
+        """[T, any] summed over each target's batch, in a shape that broadcasts to theirs."""
+        if not (ranks := self.batch_ranks).any():
+            return values.sum(0)
+        return (summing(ranks, ranks.max() + 1) @ values).astype(values.dtype)[ranks]
+
     def way(self, branch: str | None) -> "Way":
         if (key := ("way", self, branch)) not in self.atlas.cache:
             self.atlas.cache[key] = Way(self, branch)
@@ -138,15 +155,25 @@ class Way:
     def links(self) -> csr_array:
         return self.step.matrix(self.branch)
 
-    def move(self, places: np.ndarray | None) -> Move:
-        """Of cells at these places, or of the day's average cell."""
-        step, among = self.step, np.flatnonzero(np.diff(self.links.indptr))
-        if places is None:
-            return Move(csr_array(np.ones((1, 1), np.float32)), Average(self))
-        count = NEIGHBOURS if self.branch is None else NEIGHBOURS_ON_A_BRANCH
-        near = among[nearest_cells(places, step.atlas.places[step.sources[among]], count)[1]]
-        starts, ones = np.arange(len(near) + 1) * near.shape[1], np.ones(near.size, np.float32)
-        return Move(csr_array((ones, near.ravel(), starts), (len(near), len(step.sources))), self)
+    def move(self, places: np.ndarray, batches: np.ndarray) -> Move:
+        """Of cells at these places. Their neighbours are of their own batch, if it has any."""
+        atlas, among = self.step.atlas, np.flatnonzero(np.diff(self.links.indptr))
+        count, pairs = NEIGHBOURS if self.branch is None else NEIGHBOURS_ON_A_BRANCH, []
+        for batch in np.unique(batches):
+            rows, alike = (
+                np.flatnonzero(batches == batch),
+                among[atlas.batches[self.step.sources[among]] == batch],
+            )
+            alike = alike if len(alike) else among
+            near = alike[
+                nearest_cells(places[rows], atlas.places[self.step.sources[alike]], count)[1]
+            ]
+            pairs.append([rows.repeat(near.shape[1]), near.ravel()])
+        ends, shape = np.hstack(pairs), (len(places), len(self.step.sources))
+        return Move(csr_array((np.ones(ends.shape[1], np.float32), ends), shape), self)
+
+    def average_move(self) -> Move:
+        return Move(csr_array(np.ones((1, 1), np.float32)), Average(self))
 
     @cached_property
     def balance(self) -> Balance:
@@ -165,19 +192,22 @@ class Way:
         step = self.step
         own = weights[step.sources]
         population = own * step.way(None).links.sum(1)[:, None]
-        wanted = weights[step.targets] * self.shares[:, None]
-        population, wanted = population / population.sum(0), wanted / wanted.sum(0)
-        factors, ratio = weights[step.targets], np.ones(1)
+        population, factors = population / population.sum(0), weights[step.targets]
+        reached = _spread(self._usual.near, self.links, own, factors, population)
+        # How many cells of each batch were sequenced says nothing of their descendants.
+        wanted = factors * self.shares[:, None]
+        wanted *= step.batch_sums(reached) / step.batch_sums(wanted).clip(1e-12)
         for _ in range(BALANCING_ROUNDS):
-            factors = factors * ratio.clip(0.5, 2)
+            factors = factors * (wanted / reached.clip(1e-12)).clip(0.5, 2)
             reached = _spread(self._usual.near, self.links, own, factors, population)
-            ratio = wanted / reached.clip(1e-12)
-        lacking = (wanted - reached).clip(0) + 1e-15 * wanted
-        return Balance(own, factors, ratio.clip(max=1), lacking / lacking.sum(0))
+        lacking, kept = (wanted - reached).clip(0) + 1e-18, wanted / reached.clip(1e-12)
+        return Balance(own, factors, kept.clip(max=1), lacking / step.batch_sums(lacking))
 
     @cached_property
     def _usual(self) -> Move:
-        return self.move(self.step.atlas.places[self.step.sources])
+        return self.move(
+            self.step.atlas.places[sources := self.step.sources], self.step.atlas.batches[sources]
+        )
 
 
 class Average:
@@ -185,7 +215,7 @@ class Average:
 
     def __init__(self, way: Way) -> None:
         weights = _cell_weights(way.step.atlas)[way.step.targets]
-        self.links = csr_array(way.shares[None])
+        self.step, self.links = way.step, csr_array(way.shares[None])
         self.resampled = Balance(np.ones((1, REPLICATES)), weights, 0 * weights + 1, 0 * weights)
         self.balance = Balance(*(part[:, :1] for part in self.resampled))
 

@@ -9,7 +9,7 @@ import polars as pl
 from scipy.spatial.distance import cdist, pdist
 
 from clef.cells.atlas import Atlas
-from clef.cells.routes import Itinerary, Route
+from clef.cells.routes import Itinerary, Origin, Route
 from clef.cells.transport import thinned, transport_map
 
 MOST_CELLS, MOST_DAYS = 1_000, 12
@@ -38,7 +38,7 @@ def held_out_days(fitted: Atlas, whole: Atlas) -> pl.DataFrame | None:
         links = pl.DataFrame({"source": sources[row], "target": targets[column], "weight": weight})
         bridged = replace(fitted, links=links.with_columns(branch=pl.lit(None, pl.String)))
         bridged = bridged.where(pl.col("day") != day)
-        route = Route.of(bridged, fitted.values[sources], Itinerary(before, day))
+        route = Route.of(bridged, Origin.of(fitted, sources), Itinerary(before, day))
         drawn = route.sampler(slice(None))(
             np.arange(len(sources)), rng.random((len(sources), 1, 3, 1))
         )
@@ -72,10 +72,11 @@ def perturbations(fitted: Atlas, scored: Atlas) -> pl.DataFrame | None:
 
 def _perturbations(fitted: Atlas, scored: Atlas) -> Iterator[dict[str, Any]]:
     first = float(fitted.days[None][0])
-    origin = scored.values[scored.members(None, first)]
+    rows = scored.members(None, first)
+    origin = Origin(scored.values[rows], fitted.batch_numbers(scored.cells["batch"].gather(rows)))
     for code in filter(fitted.is_experiment, filter(None, scored.days)):
         day = float(np.intersect1d(scored.days[code], scored.days[None])[-1])
-        if day > first and len(origin):
+        if day > first and len(rows):
             treated, control = (scored.values[scored.members(arm, day)] for arm in (code, None))
             with_it, without = (
                 Route.of(fitted, origin, Itinerary(first, day, given)).expected().mean(0)

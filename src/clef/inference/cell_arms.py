@@ -37,15 +37,17 @@ class CellPlan(NamedTuple):
         given = [(_next_chance(atlas, code, time), code) for time, code in self.given if time < end]
         taken: dict[Step, str] = {}
         for time, code in given:
-            if time >= end:
+            if atlas.is_experiment(code):
+                if any(atlas.is_experiment(own) for _, own in listed):
+                    raise NoRouteError("their cells are in an experiment already")
+                if not atlas.is_measured_alike(code, end):
+                    raise NoRouteError(
+                        f"{code!r} and the control were not measured on the same days around them"
+                    )
+            elif time >= end:
                 raise NoRouteError(f"too few cells took {code!r}, or another way, before then")
-            if (
-                not atlas.is_experiment(code)
-                and taken.setdefault(step := Step.of(atlas, None, time), code) != code
-            ):
-                raise NoRouteError(
-                    f"a step takes one branch, not both {taken[step]!r} and {code!r}"
-                )
+            elif (other := taken.setdefault(Step.of(atlas, None, time), code)) != code:
+                raise NoRouteError(f"a step takes one branch, not both {other!r} and {code!r}")
         clamps = sorted(each for each in self.clamps if each[0] < end)
         return Itinerary(start, end, (*listed, *given), tuple(clamps))
 
@@ -112,6 +114,8 @@ def plan_cautions(atlas: Atlas, request: Request, schedule: Schedule) -> Iterato
             f"No experiment held {name}: the other genes' response is a guess from how they vary "
             "together and follow one another."
         )
+        if level == 0 > (lowest := atlas.lowest[gene]):
+            yield f"{name} goes down to {lowest:.3g} in these data, so 0 is not a knock-out."
         if level > 2 * highest:
             yield f"No cell had {name} above {highest:.3g}, so {level:g} is an extrapolation."
     if schedule.holds and (count := int(is_regulator(atlas).sum())) > MANY_REGULATORS:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from clef.cells.atlas import Atlas
-from clef.cells.routes import NoRouteError, Route
+from clef.cells.routes import NoRouteError, Origin, Route
 from clef.cells.steps import REPLICATES
 from clef.inference.cell_arms import CellArm
 from clef.inference.request import Request
@@ -49,9 +49,14 @@ class CellFutures:
             end = min(request.time[query], last_day)
             alike[plans[subject[query]], began[query], end, origins[query] == NO_STEP].append(query)
 
+        batches = _batches(atlas, request)
         routes, obstacles, values = [], Counter[str](), request.trajectories.values
         for (plan, since, end, is_unmeasured), queries in alike.items():
-            own = None if is_unmeasured else filled(atlas, values[origins[queries]])
+            own = (
+                Origin(filled(atlas, values[origins[queries]]), batches[subject[queries]])
+                if not is_unmeasured
+                else None
+            )
             try:
                 routes.append(
                     (np.array(queries), Route.of(atlas, own, plan.itinerary(atlas, since, end)))
@@ -124,20 +129,28 @@ class CellFutures:
         return found
 
     def cautions(self) -> Iterator[str]:
-        total, last_day = f"{len(self.origins):,}", self.atlas.days[None][-1]
+        total = f"{len(self.origins):,}"
         for reason, count in self.obstacles.items():
             yield f"{count:,} of {total} queries cannot be estimated, as {reason}."
         late = (q for q, route in self.routes if route.legs[-1].end > route.legs[-1].step.end)
         if count := sum(map(len, late)):
             yield (
-                f"{count:,} of {total} queries lie past the last day measured ({last_day:g}), so "
-                "the last step is taken once more. They are an extrapolation."
+                f"{count:,} of {total} queries lie past their arm's last day, so its last step is "
+                "taken once more. They are an extrapolation."
             )
         if count := int((self.origins == NO_STEP).sum()):
             yield (
                 f"{count:,} of {total} queries have no measurement before them and their edit, so "
                 "they are answered for the average cell of the first day."
             )
+
+
+def _batches(atlas: Atlas, request: Request) -> np.ndarray:
+    """[N] -1 where a subject's is unknown."""
+    cells, columns = request.cells, atlas.source.batch_columns
+    if cells is None or not all(map(cells.find, columns)):
+        return np.full(len(request.ids), -1)
+    return np.append(atlas.batch_numbers(cells.batches(columns)), -1)[request.cell_rows]
 
 
 def filled(atlas: Atlas, values: np.ndarray) -> np.ndarray:

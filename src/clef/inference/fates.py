@@ -11,6 +11,7 @@ import polars as pl
 from clef.cells.annotated import with_columns, with_notes
 from clef.cells.atlas import Atlas, nearest_cells
 from clef.cells.clones import clone_agreement
+from clef.cells.expression import whole
 from clef.effects.verdicts import verdicts
 from clef.errors import ClefError, nearest
 from clef.inference.cell_arms import CellArm, plan_cautions
@@ -80,10 +81,11 @@ class Destinations:
         return float(self.atlas.days[None][-1])
 
     def index(self, name: str) -> int:
-        alike = [fate for fate in self.names if fate.casefold() == str(name).strip().casefold()]
+        name = whole(pl.Series([str(name).strip()]))[0]
+        alike = [fate for fate in self.names if fate.casefold() == name.casefold()]
         if name not in self.names and len(alike) != 1:
             raise ClefError(
-                f"There is no fate {name!r}. The nearest are {nearest(str(name), self.names)}."
+                f"There is no fate {name!r}. The nearest are {nearest(name, self.names)}."
             )
         return self.names.index(name if name in self.names else alike[0])
 
@@ -114,8 +116,8 @@ class Destinations:
             "factual": before,
             "edited": after,
             "difference": change,
-            "lower": change - margin,
-            "upper": change + margin,
+            "lower": np.maximum(change - margin, -before),
+            "upper": np.minimum(change + margin, 1 - before),
         }
 
 

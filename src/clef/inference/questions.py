@@ -173,13 +173,15 @@ def rank(
 def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseChoice:
     """Each dose is given at the last measurement before the subject's first query."""
     trained.require_copula("`dose`")
+    if trained.atlas:
+        raise ClefError("The conditions of a time course have no doses. Use `clef edit` or `risk`.")
     assert trained.dosing
     row = request.schema.vocabulary.find(code)
     known = request.schema.vocabulary.table.row(row, named=True)
     sizes: list[Any] = trained.dosing.sizes_of(row).tolist() or [None]
     typed = [size and f"{size}{known['unit'] or ''}" for size in sizes]
     plans: dict[str, list[Edit]] = {str(size): [Give(code, dose=size)] for size in typed}
-    what_if, schedules = _what_if(trained, request, plans, (), seed=0, along_atlas=False)
+    what_if, schedules = _what_if(trained, request, plans, (), seed=0)
     variables, schema = np.array([target.variable]), what_if.request.schema
     what_if = replace(what_if, variables=variables, whole=True)
     factual, arms, cautions = what_if.compare(schedules, rollout=False)
@@ -237,17 +239,19 @@ def _what_if(
     plans: Mapping[str, list[Edit]],
     only: Iterable[str],
     seed: int,
-    along_atlas: bool = True,
 ) -> tuple[WhatIf, dict[str, Schedule]]:
-    """A time course's cells move along its atlas, which has no answer for a rule or a new code."""
+    """A time course's cells move along its atlas, which has no answer for a new code."""
     variables = np.arange(len(request.schema.variables))
     columns = [variable_index(name, request.schema.variables, "--only") for name in only]
     editable = np.isin(variables, columns) | (not columns)
-    if trained.atlas and along_atlas:
+    if trained.atlas:
         known, histories, schedules, start = scheduled(request, plans, with_values=False)
         codes = {int(code) for each in schedules.values() for code in each.given.code}
-        is_guess = any(look_up(trained.effects, known.schema, code).is_guess for code in codes)
-        if not (is_guess or any(each.rules for each in schedules.values())):
+        if any(each.rules for each in schedules.values()):
+            raise ClefError(
+                "A rule needs repeated measurements, and a cell is measured once. Use --give."
+            )
+        if not any(look_up(trained.effects, known.schema, code).is_guess for code in codes):
             asked = trained, known, histories, start, variables, editable
             unedited = CellArm.factual(histories, schedules.values())
             return CellWhatIf(*asked, seed=seed, unedited=unedited), schedules

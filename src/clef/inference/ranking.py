@@ -10,7 +10,7 @@ import polars as pl
 
 from clef.cells.atlas import BY_EXPERIMENT, Atlas
 from clef.cells.regulation import is_regulator, responses
-from clef.cells.routes import Itinerary, Route
+from clef.cells.routes import Itinerary, Origin, Route
 from clef.effects.verdicts import Verdict, verdicts
 from clef.errors import ClefError
 from clef.inference.cell_arms import CellArm
@@ -21,7 +21,7 @@ from clef.inference.schedule import Schedule, scheduled
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SIMULATED, CONTROLS = 20, 10
+RISES, FALLS, CONTROLS = 20, 5, 10  # how many of each are simulated
 HIGH = 0.99  # the quantile of a factor's own expression at which it is held
 MOST_CELLS = 2_000  # whose mean stands for them all
 EXPERIMENT, NEVER_PERFORMED = "experiment", "never performed"
@@ -74,7 +74,7 @@ def ranked(
 
     experiments = [code for code in atlas.days if code]
     rows = [simulated(code, Give(code), basis=EXPERIMENT, is_control=False) for code in experiments]
-    if atlas.genes["is_factor"].any() or not experiments:
+    if atlas.genes["is_factor"].any() or knock_out or not experiments:
         for hold, screen, role in _candidates(atlas, found.of_atlas[:, [column]], knock_out, rng):
             described = {
                 "basis": NEVER_PERFORMED,
@@ -117,14 +117,17 @@ def _candidates(
     levels = atlas.lowest[genes] if knock_out else np.where(high > 0, high, values.max(0))
     screen = _screened(atlas, is_fate, genes, levels)
 
-    order, roles = np.argsort(-screen, kind="stable"), dict[int, str]()
-    roles |= dict.fromkeys(order[:SIMULATED].tolist(), "best")
-    # Unrelated factors: those of the half that go least with the fate among the last day's cells.
+    # Unrelated factors vary among the last day's cells, but not with the fate.
     last = atlas.members(None, atlas.days[None][-1])
-    scores = (values[last] - values[last].mean(0)) / values[last].std(0).clip(1e-9)
-    unrelated = np.argsort(np.abs(scores.T @ is_fate[last, 0]), kind="stable")[: len(genes) // 2]
-    roles |= dict.fromkeys(
-        rng.permutation(np.setdiff1d(unrelated, list(roles)))[:CONTROLS].tolist(), "control"
+    factors, fate = (
+        (x - x.mean(0)) / x.std(0).clip(1e-9) for x in (values[last], is_fate[last, 0])
+    )
+    is_unrelated = (np.abs(factors.T @ fate) < np.sqrt(len(last))) & factors.any(0)
+    order = np.argsort(-screen, kind="stable")
+    unrelated = rng.permutation(np.setdiff1d(np.flatnonzero(is_unrelated), order[:1]))[:CONTROLS]
+    others = order[~np.isin(order, unrelated)]
+    roles = dict.fromkeys([*others[:RISES], *others[-FALLS:]], "best") | dict.fromkeys(
+        unrelated, "control"
     )
     for place in order.tolist():
         hold = Hold(atlas.genes["gene"][int(genes[place])], float(f"{levels[place]:.3g}"))
@@ -139,7 +142,9 @@ def _screened(
     moved, days, total = moved + atlas.loadings[genes], atlas.days[None], np.zeros(len(genes))
     for day, _ in pairwise(days):
         cells = atlas.members(None, day)
-        chance = Route.of(atlas, atlas.values[cells], Itinerary(day, days[-1])).expected(is_fate)
+        chance = Route.of(atlas, Origin.of(atlas, cells), Itinerary(day, days[-1])).expected(
+            is_fate
+        )
         places = atlas.places[cells] - atlas.places[cells].mean(0)
         covariance = places.T @ places / len(cells)
         ridge = (covariance.diagonal().mean() + 1e-9) * np.eye(len(covariance))
@@ -171,5 +176,7 @@ def _cautions(atlas: Atlas, table: pl.DataFrame, control: float | None) -> Itera
         )
         if not atlas.genes["is_factor"].any():
             yield "With no list of factors, all genes are ranked, and mere markers may lead."
+        if left_out := atlas.source.factors_left_out:
+            yield f"{left_out:,} listed factors are not among the run's genes, and are not ranked."
         if control is None:
-            yield f"With {SIMULATED} factors or fewer, none is left over as an unrelated control."
+            yield "No factor is unrelated to this fate, so there is no control."

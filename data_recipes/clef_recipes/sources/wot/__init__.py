@@ -165,8 +165,13 @@ def recipe(
         pl.col("split").first(), pl.col("time").min().alias(FIRST_DAY)
     )
     paths = Paths(steps, subjects, tuple(cells.genes[column] for column in columns), values)
-    source = Source(cells.is_logged, layer, day_column, groups.condition_column, groups.control)
-    extras |= builder.atlas(cells, columns, factor_columns, source).tables()
+    if left_out := len(np.setdiff1d(factor_columns, columns)):
+        log.info(
+            "%d listed factors vary too little to be kept. Raise --genes to hold them.", left_out
+        )
+    named = groups.condition_column, groups.control, groups.batch_columns, cells.repeated_genes
+    source = Source(cells.is_logged, layer, day_column, *named, left_out)
+    extras |= builder.atlas(cells, columns, factor_columns, groups.batch, source).tables()
     visited = steps.select("subject_id", "time", cell=cells.ids.gather(steps["row"]))
     counts = {"with a day": len(cells), "on some trajectory": steps["row"].n_unique()}
     tables = paths.with_branches(paths.tables(counts, cells=visited, **extras), branched)

@@ -62,6 +62,7 @@ class AtlasBuilder:
         cells: Cells,
         columns: np.ndarray,
         factors: np.ndarray,
+        batch: pl.Series,
         source: Source,
     ) -> Atlas:
         """`columns` are the genes to keep, and `factors` the listed ones, which name branches."""
@@ -83,6 +84,7 @@ class AtlasBuilder:
             "cell": cells.ids.gather(rows),
             "day": cells.days[rows],
             "arm": pl.Series(arm[rows].tolist(), dtype=pl.String),
+            "batch": batch.gather(rows),
             "split": pl.Series(SPLITS).gather(self.split[rows]),
         }
         columns = np.array(sorted(columns, key=cells.genes.__getitem__))  # as a dataset has them

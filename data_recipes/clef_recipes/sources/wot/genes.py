@@ -19,6 +19,11 @@ log = logging.getLogger(__name__)
 
 def variable_genes(cells: Cells, among: np.ndarray, count: int) -> np.ndarray:
     """The columns whose log expression varies most among some of the cells."""
+    if len(cells.genes) > count and cells.stored.min(initial=0) < 0:
+        log.warning(
+            "The matrix has negative values. If each gene was scaled, the most variable can't be "
+            "told: name an unscaled --layer, or keep every gene with --genes."
+        )
     logs = cells.matrix[np.flatnonzero(among)].astype(np.float32)
     stored = logs.data if sparse.issparse(logs) else logs
     stored[...] = cells.logs(stored)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from clef.cells.expression import Cells
+from clef.cells.expression import Cells, whole
 from clef.errors import ClefError, nearest
 from clef.tables.columns import shown
 
@@ -19,7 +19,6 @@ FEWEST_CELLS = 3  # of an arm on a day: one for each split
 _CONDITION_COLUMNS = ("genotype", "perturbation", "knockout", "condition", "treatment")
 _BATCH_COLUMNS = ("batch", "donor", "cell_line")
 _CONTROL = r"(?i)^(wild.?type|wt|control|ctrl|untreated|vehicle|dmso|mock|non.?targeting|ntc?)$"
-_MEDIUM = r"_(serum|2i)_"  # Waddington-OT's own matrix names its two experiments only in its ids
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,8 @@ class Arm:
 @dataclass(frozen=True)
 class Groups:
     arms: list[Arm]  # the control first
-    batch: np.ndarray  # [C]
+    batch: pl.Series  # [C]
+    batch_columns: list[str]
     condition_column: str | None
     control: str | None
 
@@ -48,25 +48,18 @@ class Groups:
         column = column or next((n for n in found if control or _is_experiment(cells, n)), None)
         control = _control(cells, column, control) if column else None
         arms = _arms(cells, column, control)
-        names = list(batch_columns) or [name for name in map(cells.find, _BATCH_COLUMNS) if name]
-        names += [name for name in found if name != column]
-        labels = [cells.labels(name, "--batch-column") for name in names if name]
-        labels.append(cells.ids.str.extract(_MEDIUM).rename("medium"))
-        if varying := [each for each in labels if each.n_unique() > 1]:
-            log.info("Transport stays within each %s.", " and ".join(v.name for v in varying))
-        keys = pl.DataFrame({str(place): each for place, each in enumerate(labels)})
-        return cls(
-            arms,
-            keys.select(pl.struct(pl.all()).rank("dense")).to_numpy()[:, 0],
-            column or None,
-            control,
-        )
+        named = [batch_columns] if isinstance(batch_columns, str) else list(batch_columns)
+        names = named or [name for name in map(cells.find, _BATCH_COLUMNS) if name]
+        names = [name for name in [*names, *found] if name and name != column]
+        if (batch := cells.batches(names)).n_unique() > 1:
+            log.info("Transport stays within each %s.", " and ".join(names) or "medium")
+        return cls(arms, batch, names, column or None, control)
 
     def blocks(
         self, today: np.ndarray, tomorrow: np.ndarray
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Masks of the two days, for each map. A batch that is new tomorrow is open to all."""
-        before, after = self.batch[today], self.batch[tomorrow]
+        before, after = (self.batch.gather(day).to_numpy().astype(str) for day in (today, tomorrow))
         is_new, lasting = ~np.isin(after, before), np.intersect1d(before, after)
         blocks = [(before == batch, (after == batch) | is_new) for batch in lasting]
         if (ending := ~np.isin(before, lasting)).any():
@@ -164,9 +157,12 @@ def _by_day(cells: Cells, rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _level(labels: pl.Series, typed: str, option: str) -> str:
-    """As the column spells it. A whole number matches its decimal form."""
-    levels, typed = labels.drop_nulls().unique().sort().to_list(), typed.strip()
-    alike = [level for level in levels if level.casefold() in (typed.casefold(), f"{typed}.0")]
+    """As the column spells it."""
+    levels, typed = (
+        labels.drop_nulls().unique().sort().to_list(),
+        whole(pl.Series([typed.strip()]))[0],
+    )
+    alike = [level for level in levels if level.casefold() == typed.casefold()]
     if typed in levels or len(alike) == 1:
         return typed if typed in levels else alike[0]
     raise ClefError(
