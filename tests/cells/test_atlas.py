@@ -116,6 +116,8 @@ def test_cells_already_in_an_arm_do_not_dilute_its_effect(experiments, screen):
         for asked in (screen[screen.obs["day"] == 0], on(screen, 0))
     )
     assert_frame_equal(everyone.summary, wild.summary, rel_tol=1e-4, abs_tol=1e-5)
+    risk = experiments.risk(screen[screen.obs["day"] == 0], [3], event="markerA>5", give="TFA KO")
+    assert risk.summary["subjects", "edited_chance"].row(0) == (120, pytest.approx(0.1, abs=0.06))
     assert "240 of 360 queries cannot be estimated" in " ".join(everyone.cautions)
 
 

@@ -21,9 +21,10 @@ from clef.inference.cell_arms import CellArm
 from clef.inference.cell_futures import CellFutures
 from clef.inference.cell_what_if import CellWhatIf
 from clef.inference.chances import chances
+from clef.inference.destinations import Destinations
 from clef.inference.dose_finding import DoseChoice, effect_verdicts, unestablished_cautions
 from clef.inference.events import Event
-from clef.inference.fates import Destinations, Fates, fates_under
+from clef.inference.fates import Fates, fates_under
 from clef.inference.forecast import forecast
 from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give
@@ -113,7 +114,9 @@ def risk(
         cautions += event_cautions(schema, event, timing, each.chance)
     edited = {plan: arm.chances for plan, arm in arms.items()}
     usage = PlanUsage(request, {plan: arm.usage for plan, arm in arms.items()})
-    return Risk(request, events, found, edited, usage, list(dict.fromkeys(cautions)))
+    return Risk(
+        request, events, found, edited, usage, list(dict.fromkeys(cautions)), bool(trained.atlas)
+    )
 
 
 def edit(

@@ -14,7 +14,7 @@ from clef.cells.routes import Itinerary, Origin, Route
 from clef.effects.verdicts import Verdict, verdicts
 from clef.errors import ClefError
 from clef.inference.cell_arms import CellArm
-from clef.inference.fates import Destinations
+from clef.inference.destinations import Destinations
 from clef.inference.plans import Edit, Give, Hold
 from clef.inference.schedule import Schedule, scheduled
 

@@ -25,6 +25,7 @@ class Risk:
     arms: Mapping[str, Sequence[Chances]]  # by plan; none without edits
     usage: PlanUsage
     cautions: list[str]
+    is_of_cells: bool  # whose means are of those with an answer
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -43,6 +44,7 @@ class Risk:
         rows = self._by_query.with_columns(pl.col("at").cast(pl.Enum(self.request.groups.labels)))
         # Subjects with no last value are left out, but an unknown effect leaves no mean.
         known = rows.drop_nulls("factual_chance" if self.arms else "chance")
+        known = known.drop_nulls() if self.is_of_cells else known
         means = known.group_by(keys, maintain_order=True).agg(
             pl.col("subject_id").n_unique().alias("subjects"),
             chance.fill_null(np.nan).mean().fill_nan(None),
