@@ -21,9 +21,10 @@ from clef.inference.cell_arms import CellArm
 from clef.inference.cell_futures import CellFutures
 from clef.inference.cell_what_if import CellWhatIf
 from clef.inference.chances import chances
+from clef.inference.destinations import Destinations
 from clef.inference.dose_finding import DoseChoice, effect_verdicts, unestablished_cautions
 from clef.inference.events import Event
-from clef.inference.fates import Destinations, Fates, fates_under
+from clef.inference.fates import Fates, fates_under
 from clef.inference.forecast import forecast
 from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give
@@ -113,7 +114,9 @@ def risk(
         cautions += event_cautions(schema, event, timing, each.chance)
     edited = {plan: arm.chances for plan, arm in arms.items()}
     usage = PlanUsage(request, {plan: arm.usage for plan, arm in arms.items()})
-    return Risk(request, events, found, edited, usage, list(dict.fromkeys(cautions)))
+    return Risk(
+        request, events, found, edited, usage, list(dict.fromkeys(cautions)), bool(trained.atlas)
+    )
 
 
 def edit(
@@ -173,13 +176,15 @@ def rank(
 def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseChoice:
     """Each dose is given at the last measurement before the subject's first query."""
     trained.require_copula("`dose`")
+    if trained.atlas:
+        raise ClefError("The conditions of a time course have no doses. Use `clef edit` or `risk`.")
     assert trained.dosing
     row = request.schema.vocabulary.find(code)
     known = request.schema.vocabulary.table.row(row, named=True)
     sizes: list[Any] = trained.dosing.sizes_of(row).tolist() or [None]
     typed = [size and f"{size}{known['unit'] or ''}" for size in sizes]
     plans: dict[str, list[Edit]] = {str(size): [Give(code, dose=size)] for size in typed}
-    what_if, schedules = _what_if(trained, request, plans, (), seed=0, along_atlas=False)
+    what_if, schedules = _what_if(trained, request, plans, (), seed=0)
     variables, schema = np.array([target.variable]), what_if.request.schema
     what_if = replace(what_if, variables=variables, whole=True)
     factual, arms, cautions = what_if.compare(schedules, rollout=False)
@@ -237,17 +242,19 @@ def _what_if(
     plans: Mapping[str, list[Edit]],
     only: Iterable[str],
     seed: int,
-    along_atlas: bool = True,
 ) -> tuple[WhatIf, dict[str, Schedule]]:
-    """A time course's cells move along its atlas, which has no answer for a rule or a new code."""
+    """A time course's cells move along its atlas, which has no answer for a new code."""
     variables = np.arange(len(request.schema.variables))
     columns = [variable_index(name, request.schema.variables, "--only") for name in only]
     editable = np.isin(variables, columns) | (not columns)
-    if trained.atlas and along_atlas:
+    if trained.atlas:
         known, histories, schedules, start = scheduled(request, plans, with_values=False)
         codes = {int(code) for each in schedules.values() for code in each.given.code}
-        is_guess = any(look_up(trained.effects, known.schema, code).is_guess for code in codes)
-        if not (is_guess or any(each.rules for each in schedules.values())):
+        if any(each.rules for each in schedules.values()):
+            raise ClefError(
+                "A rule needs repeated measurements, and a cell is measured once. Use --give."
+            )
+        if not any(look_up(trained.effects, known.schema, code).is_guess for code in codes):
             asked = trained, known, histories, start, variables, editable
             unedited = CellArm.factual(histories, schedules.values())
             return CellWhatIf(*asked, seed=seed, unedited=unedited), schedules
