@@ -120,6 +120,6 @@ def _print_ranking(ranking: "Ranking") -> None:
     )
     if ranking.control is not None:
         results.print(
-            f"{ranking.table['is_control'].sum()} unrelated factors change it by up to "
+            f"Unrelated factors ({ranking.table['is_control'].sum()}) change it by up to "
             f"{100 * ranking.control:.1f} points. The table lists all {ranking.table.height:,}."
         )

@@ -344,7 +344,7 @@ def test_the_command_writes_fates_a_ranking_and_shifts_by_cluster(run, cells, tm
         tmp_path / "f.h5ad",
     )
     assert "edited_chance_A" in anndata.read_h5ad(tmp_path / "f.h5ad").obs
-    assert "unrelated factors" in invoke(
+    assert "Unrelated factors" in invoke(
         "fates", "--fate", "fate", "--rank", "A", "--out", tmp_path / "r.csv"
     )
     assert pl.read_csv(tmp_path / "r.csv").columns[:4] == ["code", "difference", "lower", "upper"]

@@ -46,13 +46,18 @@ def clone_agreement(
                     found[own], observed[own]
                 )
 
-    return pl.DataFrame(list(rows()))
+    return pl.DataFrame(list(rows())).fill_nan(None)
 
 
 def agreement(chances: np.ndarray, observed: np.ndarray) -> dict[str, float]:
     """The squared error, the correlation, and the share of relatives with the likeliest fate."""
     return {
         "error": float(np.square(chances - observed).sum(1).mean()),
-        "correlation": float(np.corrcoef(chances.ravel(), observed.ravel())[0, 1]),
+        "correlation": correlation(chances.ravel(), observed.ravel()),
         "likeliest": float(observed[np.arange(len(chances)), chances.argmax(1)].mean()),
     }
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """NaN where either never varies."""
+    return float(np.corrcoef(first, second)[0, 1]) if first.std() * second.std() else np.nan

@@ -9,6 +9,7 @@ import polars as pl
 from scipy.spatial.distance import cdist, pdist
 
 from clef.cells.atlas import Atlas
+from clef.cells.clones import correlation
 from clef.cells.routes import Itinerary, Origin, Route
 from clef.cells.transport import thinned, transport_map
 
@@ -63,7 +64,7 @@ def perturbations(fitted: Atlas, scored: Atlas) -> pl.DataFrame | None:
     rows = list(_perturbations(fitted, scored))
     for row in rows:
         others = [other["forecast"] for other in rows if other is not row]
-        row["baseline"] = _correlation(np.mean(others, 0), row["real"]) if others else None
+        row["baseline"] = correlation(np.mean(others, 0), row["real"]) if others else None
     kept = [
         {n: figure for n, figure in row.items() if n not in ("forecast", "real")} for row in rows
     ]
@@ -87,12 +88,8 @@ def _perturbations(fitted: Atlas, scored: Atlas) -> Iterator[dict[str, Any]]:
                 "code": code,
                 "day": day,
                 "cells": len(treated),
-                "correlation": _correlation(forecast, real),
+                "correlation": correlation(forecast, real),
                 "slope": float(forecast @ real / max(real @ real, 1e-12)),
                 "forecast": forecast,
                 "real": real,
             }
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if first.std() * second.std() else np.nan
