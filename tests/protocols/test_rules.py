@@ -188,3 +188,9 @@ def test_the_command_compares_a_protocol_with_a_fixed_plan(run, admitted, comman
     ruled, fixed = document["time_in_range"]
     assert ruled["edited"] > fixed["edited"] > fixed["factual"]
     assert "Doses used" in command(*words).out
+
+
+@pytest.mark.parametrize("dose", [None, 2.0])
+def test_a_rules_code_may_hold_a_comparison(dose):
+    rule = clef.Rule("norepinephrine <= 0.1 micrograms/kg/min", "map<65", "4", dose)
+    assert clef.Rule.parse(str(rule)) == rule

@@ -14,7 +14,7 @@ _DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IG
 _KEYWORD = r"(?=\s+(?:when|every|if|from)\b|$)"
 _RULE_PARTS = (
     (r"give\b", "'give'."),
-    (rf"\s+(?!when\b)([^@=\s][^@=]*?)(?=\s*[@=]|{_KEYWORD})", "a code."),
+    (rf"\s+(?!when\b)([^@=\s](?:[<>]=|(?![<>]=)[^@=])*?)(?=\s*[@=]|{_KEYWORD})", "a code."),
     (r"(?!\s*@)", "'when'. For a later start, end the rule with 'from TIME'."),
     (rf"(?:\s*=\s*([\d.].*?){_KEYWORD}|(?!\s*=))", "a dose after the '=', such as 2 or 40mEq."),
     (r"\s+when\b", "'when'."),
