@@ -131,6 +131,9 @@ def graph(
             "--two-sided", help="Also learn protective edges, with a relative risk below 1/gamma."
         ),
     ] = False,
+    feature: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Keep only the edges of this feature.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn which features depend on which earlier ones."""
@@ -142,6 +145,8 @@ def graph(
     if out:
         check_output(out, [cohort, study], GRAPH_SUFFIXES)
     found = seqcf.graph(cohort, study, gamma=gamma, two_sided=two_sided or None)
+    if feature:
+        found = found.around(feature)
     if out:
         found.save(out)
     show.result(found, show.graph, as_json, out)

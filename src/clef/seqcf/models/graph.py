@@ -1,6 +1,6 @@
 """The temporal dependency graph: which features depend on which earlier ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 import polars as pl
 
+from clef.errors import ClefError, nearest
 from clef.outputs import TABLE_SUFFIXES, check_output, replacing_file, write_table
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import OUTCOME, OUTCOME_NODE, Feature
@@ -40,6 +41,17 @@ class Graph:
     def parents(self, name: str, *kinds: str) -> list[str]:
         into = self._causal.in_edges(name, data="kind")
         return [source for source, _, kind in into if kind in kinds]
+
+    def around(self, feature: str) -> "Graph":
+        """With only the edges into and out of one column."""
+        names = {node.name.casefold(): node.name for node in self.nodes}
+        if not (name := names.get(feature.strip().casefold())):
+            close = nearest(feature, names.values())
+            raise ClefError(
+                f"--feature names {feature!r}, which the graph lacks. Nearest: {close}."
+            )
+        touching = (pl.col("source") == name) | (pl.col("target") == name)
+        return replace(self, edges=self.edges.filter(touching))
 
     def counts(self) -> dict[str, int]:
         return {kind: int((self.edges["kind"] == kind).sum()) for kind in KINDS}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ("feature", "factual", "counterfactual", "difference", "lower", "upper")
 CRUDE = ("feature", "crude_as_asked", "crude_others")
+EVERYONE = "everyone"
 _SCHEMA = dict.fromkeys([*COLUMNS, *CRUDE], pl.Float64) | {"feature": pl.String} | EVIDENCE_SCHEMA
 
 
@@ -30,6 +31,7 @@ class Simulation:
     crude: pl.DataFrame  # unadjusted rates in those treated as asked, and in the rest (Eq. 4)
     on_path: list[str]  # the columns that the graph lets change
     settings: dict[str, int]
+    subgroup: str  # the criteria that chose the patients, or EVERYONE
     patients: int
     changed: int  # those whose interventions the question alters
     without_comparable: int  # those of them for whom the answer is an extrapolation
@@ -38,13 +40,15 @@ class Simulation:
 
     @property
     def question(self) -> str:
-        """In words, such as `give Insulin_history`."""
+        """In words, such as `give Insulin_history, where age>=65`."""
         asked = (f"{'give' if on else 'withhold'} {name}" for name, on in self.settings.items())
-        return ", ".join(asked) or "change nothing"
+        where = "" if self.subgroup == EVERYONE else f", where {self.subgroup}"
+        return (", ".join(asked) or "change nothing") + where
 
     def with_evidence(self) -> pl.DataFrame:
-        """Every row, with its evidence and its crude rates. This is what `--out` writes."""
-        return self.table.hstack(self.evidence.drop("feature")).hstack(self.crude.drop("feature"))
+        """Every row, with its evidence, crude rates and subgroup. This is what `--out` writes."""
+        rows = self.table.hstack(self.evidence.drop("feature")).hstack(self.crude.drop("feature"))
+        return rows.with_columns(subgroup=pl.lit(self.subgroup))
 
     def detailed(self) -> pl.DataFrame:
         """The same, for the rows that may change."""
@@ -101,6 +105,7 @@ def simulate(
         crude=found.select(CRUDE),
         on_path=[node.name for node in shown if design.index[node.name] in changeable],
         settings={feature.name: value for feature, value in asked.items()},
+        subgroup=" and ".join(criterion.text for criterion in criteria) or EVERYONE,
         patients=len(everyone.values),
         changed=int(np.sum(everyone.differs)),
         without_comparable=everyone.without_comparable,
