@@ -13,15 +13,28 @@ from matplotlib.patches import Patch
 from matplotlib.text import Text
 
 from clef.errors import ClefError
-from clef.plots.style import BLUE, FAINT, GREEN, GREY, INK, ORANGE, PURPLE, VERMILION, chart
+from clef.plots.style import (
+    BLUE,
+    FAINT,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    VERMILION,
+    chart,
+    shortened,
+    wrapped,
+)
 
 MOST_ROWS, MOST_CASCADES, MOST_EDGES, MOST_CONCEPTS = 24, 4, 32, 22
+_BOX_LETTERS = 16
 _OUTCOME_FILL = "#F6D9C6"
 _ROLE_FILLS = {
-    "immutable": "#F6D9C6",
-    "controllable": "#CDE4F2",
-    "intervention": "#C9EBDF",
-    "unclassified": FAINT,
+    "immutable": "#E8A876",
+    "controllable": "#7DB8DC",
+    "intervention": "#72CBAC",
+    "unclassified": "#C3CAD2",
 }
 _EDGE_COLOURS = {
     "forced": PURPLE,
@@ -37,6 +50,7 @@ class _Node(NamedTuple):
     concept: str
     period: int
     role: str
+    title: str  # of the concept
 
 
 def persistence_figure(persistence: pl.DataFrame, footnote: str) -> Figure:
@@ -60,7 +74,7 @@ def persistence_figure(persistence: pl.DataFrame, footnote: str) -> Figure:
         axes.set_xticks(
             at,
             [
-                f"{name}\n{ratio:.1f}\N{MULTIPLICATION SIGN}{'*' if note else ''}"
+                f"{wrapped(name, 15)}\n{ratio:.1f}\N{MULTIPLICATION SIGN}{'*' if note else ''}"
                 for name, ratio, note in pairs
             ],
         )
@@ -83,7 +97,14 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
     """
     chains = steps.partition_by("rank")[:MOST_CASCADES]
     longest = max(chain.height for chain in chains)
-    with chart(panel=(3.3 * longest + 1.4, 0.8 * len(chains) + 1.0)) as (figure, [axes]):
+    labels = [
+        label for chain in chains for label in (*chain["source_label"], *chain["target_label"])
+    ]
+    lines = max(wrapped(label, _BOX_LETTERS).count("\n") + 1 for label in labels)
+    with chart(panel=(3.6 * longest + 1.6, (0.4 + 0.18 * lines) * len(chains) + 1.0)) as (
+        figure,
+        [axes],
+    ):
         for row, chain in enumerate(chains):
             _draw_cascade(axes, chain, -row, longest)
         axes.set(xlim=(-0.22, longest + 0.22), ylim=(0.5 - len(chains), 0.5))
@@ -127,7 +148,7 @@ def graph_figure(
 ) -> Figure:
     """A row for each concept and a column for each period, with the strongest edges.
 
-    `features` has `name, concept, period, role`, where `period` is a position in `headings`.
+    `features` has `name, concept, period, role, title`, where `period` is a position in `headings`.
     `all_edges` has `source, target, kind, lower, upper`.
     """
     nodes = {row[0]: _Node(*row) for row in features.select(_Node._fields).rows()}
@@ -136,36 +157,35 @@ def graph_figure(
     by_role = sorted(shown, key=lambda node: list(_ROLE_FILLS).index(node.role))
     rows = {concept: -row for row, concept in enumerate(dict.fromkeys(n.concept for n in by_role))}
     periods = sorted({node.period for node in shown})
-    with chart(panel=(9.5, 0.42 * len(rows) + 1.9)) as (figure, [axes]):
+    titles = {node.concept: wrapped(node.title, 36) for node in shown}
+    lines = max((title.count("\n") + 1 for title in titles.values()), default=1)
+    with chart(panel=(9.5, max(0.32, 0.17 * lines) * len(rows) + 1.6)) as (figure, [axes]):
         for node in shown:
-            _box(
-                axes,
-                periods.index(node.period),
-                rows[node.concept],
-                node.concept,
-                _ROLE_FILLS[node.role],
-            )
+            place = periods.index(node.period), rows[node.concept]
+            axes.plot(*place, "o", markersize=11, color=_ROLE_FILLS[node.role], zorder=3)
+        axes.set_yticks(list(rows.values()), [titles[concept] for concept in rows])
         for edge in edges:
             source, target = nodes[edge["source"]], nodes[edge["target"]]
             start, end = periods.index(source.period), periods.index(target.period)
-            # An edge that too_far a period, or stays inside one, bows around the boxes between.
+            # An edge that skips a period, or stays inside one, bows around the nodes between.
             bow = {0: -0.5, 1: 0.0, 2: -0.07}[end - start]
             arrow = {
                 "arrowstyle": "-|>",
                 "color": _EDGE_COLOURS[edge["kind"]],
                 "alpha": 0.3 if source.concept == target.concept else 0.8,
                 "lw": 1.1,
-                "shrinkA": 0,
-                "shrinkB": 0,
+                "shrinkA": 6,
+                "shrinkB": 6,
                 "connectionstyle": f"arc3,rad={bow}",
             }
-            tip = end + (0.13 if end == start else -0.13), rows[target.concept]
-            axes.annotate("", tip, (start + 0.13, rows[source.concept]), arrowprops=arrow, zorder=1)
+            tip, tail = (end, rows[target.concept]), (start, rows[source.concept])
+            axes.annotate("", tip, tail, arrowprops=arrow, zorder=2)
         for column, period in enumerate(periods):
             axes.text(column, 0.9, headings[period], ha="center", weight="bold")
-        axes.set(xlim=(-0.25, max(len(periods), 2) - 0.75), ylim=(0.4 - len(rows), 1.4))
+        axes.set(xlim=(-0.1, max(len(periods), 2) - 0.8), ylim=(0.4 - len(rows), 1.4))
         axes.set_title(f"{len(edges):,} of {len(all_edges):,} edges between features")
-        axes.axis("off")
+        axes.set(xticks=[], frame_on=False)
+        axes.tick_params(length=0)
         kinds, roles = {edge["kind"] for edge in edges}, {node.role for node in shown}
         keys = [
             *(Patch(color=fill, label=role) for role, fill in _ROLE_FILLS.items() if role in roles),
@@ -248,7 +268,8 @@ def effects_figure(rows: pl.DataFrame, title: str, patients: int) -> Figure:
             crude, at, "x", color=VERMILION, ms=5, label="if the crude association were the effect"
         )
         labels = [
-            name + (" (no estimate)" if change is None else " (caution)" if caution else "")
+            shortened(name, 48)
+            + (" (no estimate)" if change is None else " (caution)" if caution else "")
             for name, change, caution in rows["feature", "difference", "caution"].rows()
         ]
         axes.set_yticks(at, labels)
@@ -278,4 +299,5 @@ def plans_figure(plans: pl.DataFrame) -> Figure:
 
 def _box(axes: Axes, x: float, y: float, text: str, fill: str) -> Text:
     frame = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": "none"}
+    text = wrapped(text, _BOX_LETTERS)
     return axes.text(x, y, text, ha="center", va="center", size=9, bbox=frame, zorder=3)

@@ -1,5 +1,6 @@
 """One look for every plot. Nothing here uses pyplot, or outlives the figure it styles."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import StringIO
@@ -104,6 +105,11 @@ def shortened(name: str, width: int) -> str:
     if len(name) <= width:
         return name
     return f"{name[: width // 3]}\N{HORIZONTAL ELLIPSIS}{name[width // 3 + 1 - width :]}"
+
+
+def wrapped(text: str, width: int) -> str:
+    """The whole text, on as many lines as it needs."""
+    return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
 
 
 def save(figure: Figure, path: str | Path) -> None:

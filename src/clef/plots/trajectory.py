@@ -11,7 +11,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from clef.plots.style import BLUE, GREY, INK, PALETTE, chart, shortened, with_unit
+from clef.plots.style import BLUE, GREY, INK, PALETTE, chart, shortened, with_unit, wrapped
 
 USUAL_PANELS, MOST_PANELS = 4, 24
 MOST_CODE_ROWS = 6
@@ -115,7 +115,7 @@ def plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:
     """Plans differ in shape as well as in colour, and leave blue to the factual future."""
     looks = zip(cycle(product(("-", "--", ":"), PALETTE[1:5])), cycle("sD^v"))
     return {
-        plan: {"label": shortened(plan, 70), "color": colour, "linestyle": line, "marker": marker}
+        plan: {"label": wrapped(plan, 80), "color": colour, "linestyle": line, "marker": marker}
         for plan, ((line, colour), marker) in zip(plans, looks, strict=False)
     }
 
@@ -190,5 +190,6 @@ def add_legend(figure: Figure, panels: list[Axes]) -> None:
     # Read from the lines, as matplotlib's own gathering drops a plan named with an underscore.
     lines = {str(line.get_label()): line for panel in panels for line in panel.lines}
     named = {label: line for label, line in lines.items() if not label.startswith("_child")}
-    across = int(figure.get_figwidth() * 12 / (max(map(len, named)) + 8))
+    longest = max(len(line) for label in named for line in label.splitlines())
+    across = int(figure.get_figwidth() * 12 / (longest + 8))
     figure.legend(named.values(), named, loc="outside lower center", ncols=max(across, 1))

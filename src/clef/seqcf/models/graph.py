@@ -12,6 +12,7 @@ from clef.errors import ClefError, nearest
 from clef.outputs import TABLE_SUFFIXES, check_output, replacing_file, write_table
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import OUTCOME, OUTCOME_NODE, Feature
+from clef.seqcf.cohort.titles import concept_title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,6 +74,7 @@ class Graph:
         from clef.plots.study import graph_figure
 
         nodes = pl.DataFrame([node for node in self.nodes if node != OUTCOME_NODE])
+        nodes = nodes.with_columns(title=pl.Series(map(concept_title, nodes["concept"])))
         between = self.edges.filter(pl.col("target") != OUTCOME)
         return graph_figure(nodes, between, [period.title() for period in PERIODS])
 

@@ -9,6 +9,7 @@ from clef.errors import ClefError
 from clef.seqcf.cohort.reading import CohortSource, read_cohort
 from clef.seqcf.cohort.study import StudySource
 from clef.seqcf.cohort.table import HISTORY, ID, LAST, Cohort
+from clef.seqcf.cohort.titles import concept_title
 from clef.seqcf.models.relative_risk import RATIO_SCHEMA, ZERO_CELL_FOOTNOTE, TwoByTwo, share
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ class Audit:
     def plot(self) -> "Figure":
         from clef.plots.study import persistence_figure
 
-        return persistence_figure(self.persistence, ZERO_CELL_FOOTNOTE)
+        titles = pl.Series("concept", map(concept_title, self.persistence["concept"]), pl.String)
+        return persistence_figure(self.persistence.with_columns(titles), ZERO_CELL_FOOTNOTE)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ import polars as pl
 
 from clef.errors import ClefError
 from clef.seqcf.cohort.reading import CohortSource, read_cohort
-from clef.seqcf.cohort.study import CAVEAT, PERIODS, StudySource, split_feature
+from clef.seqcf.cohort.study import CAVEAT, StudySource
 from clef.seqcf.cohort.study_edges import declared_pairs
 from clef.seqcf.cohort.table import END, HISTORY, LAST, OUTCOME_NODE, Cohort, Feature
+from clef.seqcf.cohort.titles import feature_title
 from clef.seqcf.models.associations import PairCounts, known_cells
 from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED, RAISES, flag_prognosis
 from clef.seqcf.models.relative_risk import format_ratio
@@ -62,8 +63,8 @@ class Cascades:
         labelled = [
             step
             | {
-                "source_label": _concept_over_period(step["source"]),
-                "target_label": _concept_over_period(step["target"]),
+                "source_label": feature_title(step["source"], "\n"),
+                "target_label": feature_title(step["target"], "\n"),
                 "crude": format_ratio(step),
                 "adjusted": format_ratio(step, "adjusted_"),
                 "supported": step["verdict"] != CANNOT_BE_ESTIMATED,
@@ -109,11 +110,6 @@ def cascade(
         excess_risk=(pl.col("exposed_risk") - pl.col("unexposed_risk")).fill_null(0).product(),
     )
     return Cascades(paths, steps, *_confounding_by_indication(cohort))
-
-
-def _concept_over_period(name: str) -> str:
-    key = split_feature(name)
-    return f"{key[0]}\n{PERIODS[key[1]].title()}" if key else name
 
 
 def _parse(cohort: Cohort, path: str | Sequence[str]) -> Chain:

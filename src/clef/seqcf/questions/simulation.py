@@ -9,6 +9,7 @@ import polars as pl
 from clef.seqcf.cohort.study import CAVEAT, split_feature
 from clef.seqcf.cohort.subgroups import Where, parse_criteria, require_patients
 from clef.seqcf.cohort.table import HISTORY, OUTCOME_NODE, Cohort, Feature
+from clef.seqcf.cohort.titles import feature_title
 from clef.seqcf.models.evidence import EVIDENCE_SCHEMA, LOWERS, RAISES, flag_prognosis
 from clef.seqcf.models.structural import StructuralModel
 from clef.seqcf.questions.indications import flag_indications
@@ -67,7 +68,10 @@ class Simulation:
         crude = pl.col("crude_as_asked") - pl.col("crude_others")
         rows = self.detailed().filter(~pl.col("feature").is_in(same_drug))
         crude = pl.when(pl.col("difference").is_not_null()).then(crude)
-        rows = rows.with_columns(crude_difference=crude * (self.changed / self.patients))
+        rows = rows.with_columns(
+            crude_difference=crude * (self.changed / self.patients),
+            feature=pl.Series(map(feature_title, rows["feature"]), dtype=pl.String),
+        )
         return effects_figure(rows, f"What if we {self.question}?", self.patients)
 
 
