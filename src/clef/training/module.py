@@ -22,7 +22,7 @@ from clef.model.memory import reuse_freed_memory
 from clef.model.spread import pinball_loss
 from clef.options import Head
 from clef.training.datamodule import TrajectoryDataModule
-from clef.training.optimiser import Optimiser, is_hidden_matrix
+from clef.training.optimiser import Optimiser, is_hidden_matrix, takes_orthogonal_steps
 from clef.training.rounds import ROUND
 from clef.training.transfer import share_of_rate
 from clef.training.validation import RelativeMAE
@@ -33,9 +33,6 @@ HUBER_DELTA = 0.1  # in typical changes: nearly L1, because the metric is MAE
 # In typical changes. A gradient grows with the distances that the head multiplies, so a history
 # with longer ones counts for less. On PhysioNet's validation split this lowered MAE by 3%.
 FULL_WEIGHT_DISTANCE = 4.0
-# Orthogonal steps lowered validation MAE by 0.8% on PhysioNet, with 400,000 steps. On the eICU
-# labs, with 9,000, they overfit and raised it by 0.6%.
-FEWEST_FOR_ORTHOGONAL_STEPS = 100_000
 WARM_UP_STEPS = 20
 AVERAGED_STEPS = 80
 RESPONSE_RATE = 0.02  # a drug may move a value by many typical changes
@@ -170,7 +167,7 @@ class ForecastModule(LightningModule):
     def _parameter_groups(self) -> list[dict[str, Any]]:
         """The response curves, then the other weights by their rate and kind of step."""
         curves, options = self.forecaster.conditions.responses.own, self.options
-        is_large = self.training_steps >= FEWEST_FOR_ORTHOGONAL_STEPS and not options.programmes
+        is_large = takes_orthogonal_steps(options, self.training_steps)
         alike = defaultdict(list)
         for name, weight in self.forecaster.named_parameters():
             if weight is not curves:

@@ -6,11 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from clef.options import Options
+
+# Orthogonal steps lowered validation MAE by 0.8% on PhysioNet, with 400,000 steps. On the eICU
+# labs, with 9,000, they overfit and raised it by 0.6%.
+FEWEST_FOR_ORTHOGONAL_STEPS = 100_000
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which takes singular values near 1
 ITERATIONS = 5
 # Embeddings, and layers that start at zero, do better with AdamW's own steps.
 ELEMENTWISE = {"identity", "adapter", "present", "output", "emit", "shape"}
+
+
+def takes_orthogonal_steps(options: Options, training_steps: int) -> bool:
+    return training_steps >= FEWEST_FOR_ORTHOGONAL_STEPS and not options.programmes
 
 
 def is_hidden_matrix(name: str, weight: Tensor) -> bool:
