@@ -7,7 +7,7 @@ import polars as pl
 
 from clef.seqcf.evidence_summaries import change, listed, rate, text_frame
 from clef.seqcf.models.evidence import CANNOT_BE_ESTIMATED
-from clef.seqcf.models.relative_risk import ZERO_CELL_FOOTNOTE, format_ratio
+from clef.seqcf.models.relative_risk import NOT_ESTIMABLE, ZERO_CELL_FOOTNOTE, format_ratio
 
 if TYPE_CHECKING:
     from clef.seqcf.models.graph import Graph
@@ -82,7 +82,7 @@ def ranking(cascades: "Cascades") -> pl.DataFrame:
             (
                 str(rank),
                 path.replace(",", " -> "),
-                ", ".join(f"{r:.2f}" for r in crude),
+                ", ".join(NOT_ESTIMABLE if r is None else f"{r:.2f}" for r in crude),
                 f"{excess:.4f}",
             )
             for (rank, path, excess), crude in zip(cascades.paths.rows(), ratios, strict=True)
