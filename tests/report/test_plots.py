@@ -42,6 +42,17 @@ def test_a_subjects_plot_draws_the_rows_of_its_table(icu_run, stays):
     assert {"_early", "late"} <= {text.get_text() for text in figure.legends[0].texts}
 
 
+def test_long_plans_that_differ_in_the_middle_each_have_their_whole_name(icu_run, stays):
+    plans = [
+        f"give antibiotic@+0; give fluid bolus@+0; give insulin@+0={dose}; "
+        "give potassium chloride@+0; give antibiotic@+12; give fluid bolus@+12"
+        for dose in (4, 8)
+    ]
+    edited = icu_run.edit(at=HOURS, plans=plans, **stays.first_steps(5).tables)
+    legend = edited.plot(edited.request.ids[0], ["glucose"]).legends[0]
+    assert set(plans) <= {" ".join(text.get_text().split()) for text in legend.texts}
+
+
 def test_a_single_query_shows_its_interval_as_a_bar(icu_run, stays):
     forecast = icu_run.predict(at="+6", **stays.tables)
     [bar] = forecast.plot(variables=["wbc"]).axes[0].collections[0].get_segments()

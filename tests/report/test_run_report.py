@@ -1,4 +1,5 @@
 from base64 import b64decode
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -6,6 +7,7 @@ from bs4 import BeautifulSoup
 from typer.testing import CliRunner
 
 from clef import ClefError, seqcf
+from clef.report.run_methods import run_methods
 from clef_cli.main import app
 from clef_recipes.simulators import longcovid
 
@@ -58,11 +60,24 @@ def test_the_map_colours_only_detected_effects(icu_run):
     )
 
 
-def test_a_study_folder_gets_the_studys_page(tmp_path):
+def test_a_study_folder_gets_the_studys_page_with_its_own_methods(tmp_path):
     tables = longcovid.simulate(1500)
-    cohort = seqcf.build([tables.events, tables.conditions], tables.subjects).cohort
-    seqcf.fit(cohort).save(tmp_path / "study")
-    assert report(tmp_path / "study", tmp_path / "study.html").h1.text == "Long COVID heart failure"
+    study = seqcf.load_study().changed(gamma=2.5, buffer_days=14, matching={"on": ["sex"]})
+    source = [tables.events, tables.conditions], tables.subjects, study
+    fitted = seqcf.fit(seqcf.build(*source).cohort)
+    trial = seqcf.trial(*source, treat="Insulin", grace=45, horizon=200)
+    fitted.with_trial(trial).save(tmp_path / "study")
+    page = report(tmp_path / "study", tmp_path / "study.html")
+    assert page.h1.text == "Long COVID heart failure"
+    for fact in (
+        f"{len(fitted.cohort):,} patients, of whom {fitted.cohort.frame['outcome'].sum()} had",
+        "events within 14 days of the outcome",
+        "a case matched on sex",
+        "relative risk was above 2.5,",
+        f"scored on {fitted.performance.held_out} held-out patients",
+    ):
+        assert fact in methods_of(page)
+    assert "Strategies: Start Insulin within 45 days" in page.text
     with pytest.raises(ClefError, match="no --split"):
         report(tmp_path / "study", tmp_path / "study.html", "--split", "val")
 
@@ -70,3 +85,32 @@ def test_a_study_folder_gets_the_studys_page(tmp_path):
 def test_a_page_that_is_not_html_is_refused(icu_run, tmp_path):
     with pytest.raises(ClefError, match=r"\.html"):
         report(icu_run.path, tmp_path / "run.pdf")
+
+
+def methods_of(page):
+    return page.find("h2", string="Methods").find_next("p").text
+
+
+def test_the_methods_paragraph_has_the_runs_own_settings_and_counts(icu_run, tmp_path):
+    methods = methods_of(report(icu_run.path, tmp_path / "run.html"))
+    counts = dict(icu_run.dataset().subjects["split"].value_counts().rows())
+    for fact in (
+        f"trained on {counts['train']} subjects",
+        f"7 variables, {icu_run.codes.height} condition codes and the static features age and sex",
+        "1-layer transformer encoder of width 16, with 1 concept head,",
+        f"AdamW for up to 150 steps (batch size {icu_run.options.batch_size},",
+        f"on {counts['val']} validation subjects",
+        f"scored on {icu_run.evaluate().subjects} subjects of the test split,",
+        f"in {counts['train'] + counts['val']} subjects, leaving out the test split",
+    ):
+        assert fact in methods
+
+
+def test_the_methods_follow_other_options_and_count_no_other_datasets_subjects(icu_run):
+    options = replace(icu_run.options, head="direct", mode="immediate", seed=7, from_run="a/icu")
+    trained = replace(icu_run.trained, options=options, fingerprint="other")
+    methods = run_methods(trained, icu_run.dataset(), icu_run.evaluate())
+    for fact in ("1 direct head", "the next measurement", "seed 7", "run icu", "another dataset"):
+        assert fact in methods
+    assert "trained on the dataset data," in methods
+    assert "validation subjects" not in methods

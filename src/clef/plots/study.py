@@ -111,12 +111,12 @@ def cascade_figure(steps: pl.DataFrame) -> Figure:
         axes.set_title("Relative risk at each step (grey: interval includes 1, or no support)")
         axes.axis("off")
         if chains[0].height > 1:
-            first, middle = chains[0]["source"][0], chains[0]["source"][-1]
+            first, middle = chains[0]["source_label"].str.replace("\n", " in ").gather([0, -1])
             contrast = (
                 f"Naive: remove {middle}, as if {first} had not led to it.\n"
                 f"Sequential: intervene early, and let the change propagate to {middle}."
             )
-            figure.supxlabel(contrast, size=9)
+            figure.supxlabel(wrapped(contrast, 120), size=9)
     return figure
 
 

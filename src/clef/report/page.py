@@ -5,7 +5,7 @@ All text is escaped. The page runs no script and fetches nothing.
 
 import math
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,11 +28,15 @@ _TEMPLATES = Environment(
 
 
 class Page:
-    """Blocks appear in the order they are added. Each method returns the page, for chaining."""
+    """Blocks appear in the order they are added. Each method returns the page, for chaining.
 
-    def __init__(self, title: str, subtitle: str = "") -> None:
+    `wording` rewrites the text of tables and lists.
+    """
+
+    def __init__(self, title: str, subtitle: str = "", wording: Callable[[str], str] = str) -> None:
         self.title = title
         self.subtitle = subtitle
+        self._wording = wording
         self._blocks: list[dict[str, Any]] = []
 
     def heading(self, text: str) -> Self:
@@ -50,7 +54,7 @@ class Page:
         return self._add("note", text=text)
 
     def bullets(self, lines: Iterable[str]) -> Self:
-        return self._add("bullets", lines=list(lines))
+        return self._add("bullets", lines=list(map(self._wording, lines)))
 
     def highlights(self, values: Mapping[str, object]) -> Self:
         """A row of headline values, each with its label."""
@@ -66,7 +70,7 @@ class Page:
             caption=caption,
             columns=shown.columns,
             numeric=[dtype.is_numeric() for dtype in shown.dtypes],
-            rows=[[_cell(value) for value in row] for row in shown.iter_rows()],
+            rows=[[self._wording(_cell(value)) for value in row] for row in shown.iter_rows()],
             total=frame.height,
         )
 

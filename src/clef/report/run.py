@@ -14,6 +14,7 @@ from clef.outputs import check_output
 from clef.plots.scores import plot_recovery
 from clef.report.excerpt import Excerpt
 from clef.report.page import PAGE_SUFFIXES, Page
+from clef.report.run_methods import run_methods
 from clef.training.trained import Trained
 
 CAVEAT = (
@@ -58,6 +59,7 @@ def run_report(
     sample = Excerpt.sample(dataset, split, EXAMPLES, trained.schema.variables)
     sample = sample.in_units(trained.schema.units)
     _examples(page, trained, sample, scores)
+    page.heading("Methods").paragraph(run_methods(trained, dataset, scores))
     page.write(out)
 
 

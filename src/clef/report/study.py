@@ -7,6 +7,8 @@ import polars as pl
 from clef.errors import ClefError
 from clef.outputs import check_output
 from clef.report.page import PAGE_SUFFIXES, Page
+from clef.report.prose import SOFTWARE
+from clef.report.study_methods import study_methods, trial_methods
 from clef.report.study_sections import (
     add_audit,
     add_cascades,
@@ -17,10 +19,12 @@ from clef.report.study_sections import (
 )
 from clef.seqcf import evidence_summaries, summaries
 from clef.seqcf.cohort.study import CAVEAT, PERIODS, ROLES
-from clef.seqcf.cohort.table import HISTORY, ID, PAST
+from clef.seqcf.cohort.table import ID
+from clef.seqcf.cohort.titles import Titles
 from clef.seqcf.fitted_study import FittedStudy, load
 from clef.seqcf.questions.audit import audit
 from clef.seqcf.questions.cascade import cascade
+from clef.seqcf.questions.interventions import first_given
 from clef.seqcf.trials.result import Trial
 
 MOST_EXPLAINED, MOST_SIMULATED = 2_000, 8
@@ -33,24 +37,28 @@ def study_report(folder: str | Path | FittedStudy, out: str | Path) -> None:
 
 
 def study_page(fitted: FittedStudy) -> Page:
-    page = Page(fitted.study.name, "Sequential counterfactuals").note(CAVEAT)
+    in_words = Titles(fitted.cohort.features)
+    page = Page(fitted.study.name, "Sequential counterfactuals", in_words).note(CAVEAT)
     sections = _trials, _audit, _cascades, _graph, _outcome_model, _simulations, _plans
     for section in (_cohort, *sections):
         try:
             section(page, fitted)
         except ClefError as reason:  # such as an audit with nothing to check
             page.note(str(reason))
-    return _with_legend(page)
+    return _with_methods(page, study_methods(fitted), *map(trial_methods, fitted.trials))
 
 
 def trial_report(trial: Trial, out: str | Path) -> None:
     """Write the page of one trial."""
     page = Page(trial.question, "An emulated target trial").note(CAVEAT)
     add_trial(page, trial)
-    _with_legend(page).write(out)
+    _with_methods(page, f"{SOFTWARE} {trial_methods(trial)}").write(out)
 
 
-def _with_legend(page: Page) -> Page:
+def _with_methods(page: Page, *paragraphs: str) -> Page:
+    page.heading("Methods")
+    for paragraph in paragraphs:
+        page.paragraph(paragraph)
     return page.heading("Reading the evidence").paragraph(evidence_summaries.LEGEND)
 
 
@@ -114,14 +122,8 @@ def _outcome_model(page: Page, fitted: FittedStudy) -> None:
 def _simulations(page: Page, fitted: FittedStudy) -> None:
     page.heading("What if everyone had been treated?")
     cohort = fitted.cohort
-    # After a baseline window, Past holds the treatments that were given on arrival.
-    first = PAST if fitted.study.baseline_days else HISTORY
-    drugs = [
-        cohort.find(concept, first) or periods[0]
-        for concept in fitted.study.taxonomy.intervention
-        if (periods := cohort.periods_of(concept))
-    ]
-    drugs = [drug for drug in drugs if 0 < cohort.frame[drug.name].sum() < len(cohort)]
+    columns = (first_given(cohort, concept) for concept in fitted.study.taxonomy.intervention)
+    drugs = [drug for drug in columns if drug and 0 < cohort.frame[drug.name].sum() < len(cohort)]
     if not 0 < len(drugs) <= MOST_SIMULATED:
         page.paragraph(
             f"{len(drugs)} interventions can be simulated; up to {MOST_SIMULATED} are shown."

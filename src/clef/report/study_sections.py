@@ -53,6 +53,9 @@ def add_confounding(page: Page, found: Cascades) -> None:
 
 
 def add_graph(page: Page, graph: Graph) -> bool:
+    if (graph.edges["kind"] == "outcome").all():
+        page.paragraph("No edge joins two features here. Each feature has one to the outcome.")
+        return False
     drawn = _figure(page, graph.plot, "An arrow runs from a feature to one that depends on it.")
     _ratios(page, summaries.edges(graph), "Edges between features.")
     return drawn
@@ -61,6 +64,10 @@ def add_graph(page: Page, graph: Graph) -> bool:
 def add_simulation(page: Page, found: Simulation) -> None:
     if found.table["difference"].count() > found.evidence["treated_patients"].null_count():
         page.figure(found.plot(), "Adjusted changes, beside the crude association.")
+    add_simulation_tables(page, found)
+
+
+def add_simulation_tables(page: Page, found: Simulation) -> None:
     caption = f"Shares of patients. Method: {found.method}. {summaries.among_measured(found)}"
     page.table(summaries.effects(found), caption)
     _evidence(page, summaries.named_effects(found))
@@ -71,6 +78,10 @@ def add_trial(page: Page, found: Trial) -> None:
         evidence_summaries.trial_answer(found)
     )
     page.figure(found.plot(), "The naive curves compare those ever treated with the rest.")
+    add_trial_tables(page, found)
+
+
+def add_trial_tables(page: Page, found: Trial) -> None:
     page.table(evidence_summaries.trial_risks(found), "Cumulative risk under each strategy.")
     page.table(evidence_summaries.trial_evidence(found), "The evidence.")
     page.table(found.protocol, "The protocol.").table(found.flow, "The flow of patients.")

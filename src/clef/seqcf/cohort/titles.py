@@ -15,18 +15,19 @@ _DIAGNOSES = {
     "N17": "Acute kidney injury",
     "N18": "Chronic kidney disease",
 }
+_WORD_INSIDE = re.compile(r"(?<=[a-z]{3})[A-Z](?=[a-z]{3})")
 _FLAGS = {"H": "high", "L": "low", "A": "abnormal"}
 
 
 def concept_title(concept: str) -> str:
-    """Such as `Obesity (E66)` or `Glucose high`. Any other concept is its own title."""
+    """Such as `Obesity (E66)`, `Glucose high` or, for `LoopDiuretic`, `Loop diuretic`."""
     if concept in _DIAGNOSES:
         return f"{_DIAGNOSES[concept]} ({concept})"
     if concept == OBSERVED:
-        return "Under observation"
+        return "under observation"
     lab, _, flag = concept.removesuffix(MEASURED).rpartition("_")
     if not lab or flag not in _FLAGS:
-        return concept
+        return _WORD_INSIDE.sub(lambda capital: f" {capital[0].lower()}", concept)
     return f"{lab} {'measured' if concept.endswith(MEASURED) else _FLAGS[flag]}"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from clef.errors import ClefError
 from clef.seqcf.cohort.study import PERIODS, split_feature
-from clef.seqcf.cohort.table import HISTORY, OUTCOME, Cohort, Feature
+from clef.seqcf.cohort.table import HISTORY, OUTCOME, PAST, Cohort, Feature
 
 Names = str | Iterable[str]
 
@@ -27,6 +27,16 @@ def parse_interventions(cohort: Cohort, give: Names, withhold: Names) -> dict[Fe
                         f"one's period, as in {feature.concept}@past."
                     )
     return settings
+
+
+def first_given(cohort: Cohort, concept: str) -> Feature | None:
+    """The column to ask about by default: the earliest in which anyone had the intervention.
+
+    After a baseline window, Past holds the treatments that were given on arrival.
+    """
+    periods, first = cohort.periods_of(concept), PAST if cohort.study.baseline_days else HISTORY
+    given = (f for f in periods if f.period >= first and cohort.frame[f.name].sum())
+    return next(given, periods[0] if periods else None)
 
 
 def _interventions(cohort: Cohort, typed: str, option: str) -> list[Feature]:

@@ -12,7 +12,7 @@ def describe_protocol(
     baseline: Cohort, treatment: str, grace: float, horizon: float, criteria: list[str]
 ) -> pl.DataFrame:
     study = baseline.study
-    eligible = [f"Has {_codes(study.index)}", f"no earlier {treatment}", *criteria]
+    eligible = [f"Has {codes_in_words(study.index)}", f"no earlier {treatment}", *criteria]
     if not study.keep_prior_outcome:
         eligible.append("no earlier outcome")
     strategies = f"{start_words(treatment, grace)}, or don't. After that, care is as usual."
@@ -25,9 +25,9 @@ def describe_protocol(
     assignment = "Nothing is adjusted for, since the study has no covariates or other concepts."
     if adjusted:
         assignment = f"Taken as random, given {'; and '.join(adjusted)}."
-    outcome = _codes(study.outcome)
+    outcome = codes_in_words(study.outcome)
     if study.competing:
-        outcome += f", which can't occur after {_codes(study.competing)}"
+        outcome += f", which can't occur after {codes_in_words(study.competing)}"
     rows = {
         "Eligibility": f"{'; '.join(eligible)}.",
         "Strategies": strategies,
@@ -44,11 +44,11 @@ def _end(study: Study) -> str:
     if not study.end:
         return "the records stop, since the study has no `end`"
     if study.observed_days_after_end is None:
-        return _codes(study.end)
-    return f"{days(study.observed_days_after_end)} after the last {_codes(study.end)}"
+        return codes_in_words(study.end)
+    return f"{days(study.observed_days_after_end)} after the last {codes_in_words(study.end)}"
 
 
-def _codes(codes: Codes | None) -> str:
+def codes_in_words(codes: Codes | None) -> str:
     if not codes:
         return ""
     bounds = [f" {side} {x:g}" for side in ("above", "below") if (x := getattr(codes, side))]
