@@ -58,7 +58,7 @@ LAB_UNITS := time=hours glucose=mg/dL potassium=mmol/L lactate=mmol/L wbc=K/uL \
 	creatinine=mg/dL hemoglobin=g/dL sodium=mmol/L
 
 lab: demo/lab/icu demo/lab/longcovid | .venv/installed-lab
-	$(BIN)/clef lab $^ $(addprefix --unit ,$(LAB_UNITS))
+	$(BIN)/clef lab $^ --records demo/lab/longcovid-raw $(addprefix --unit ,$(LAB_UNITS))
 
 demo/lab/icu: | install
 	$(BIN)/clef simulate icu --out $@-raw

@@ -34,7 +34,19 @@ def lab(
         ),
     ] = None,
     data: Annotated[
-        Path | None, Option(help="The dataset to find subjects in.", show_default="each run's own")
+        list[Path] | None,
+        Option(
+            help="The dataset to find subjects in. Repeat it for several runs.",
+            show_default="each run's own",
+        ),
+    ] = None,
+    records: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="SOURCE",
+            help="The source that a study's cohort was built from, to emulate trials in. Repeat "
+            "it for several studies.",
+        ),
     ] = None,
     unit: Annotated[
         list[str] | None,
@@ -47,8 +59,16 @@ def lab(
 ) -> None:
     """Ask what if in the browser. The page is served to you only, on this machine."""
     from clef.lab.server import open_sources, serve
+    from clef_recipes.coded_events import emulate_trial, locate
 
-    sources = open_sources(folders or (), data, dict(map(_unit, unit or ())), _recipe_units)
+    sources = open_sources(
+        folders or (),
+        data or (),
+        dict(map(_unit, unit or ())),
+        [locate(source) for source in records or ()],
+        recipe_units=_recipe_units,
+        emulate_trial=emulate_trial,
+    )
     for handler in logging.getLogger("clef").handlers:  # the page shows its own answers' warnings
         handler.addFilter(lambda record: record.thread == threading.main_thread().ident)
     serve(sources, port, browser and sys.stderr.isatty(), shared)
@@ -64,6 +84,6 @@ def _unit(text: str) -> tuple[str, str]:
 def _recipe_units(source: str) -> dict[str, str]:
     from clef_recipes.hospital.panel import PANEL
 
-    if source not in ("eicu", "mimic"):
-        return {}
-    return {"time": "hours"} | {name: lab.unit for name, lab in PANEL.items()}
+    if source in ("eicu", "mimic"):
+        return {"time": "hours"} | {name: lab.unit for name, lab in PANEL.items()}
+    return {"physionet2012": {"time": "minutes"}, "wot": {"time": "days"}}.get(source, {})

@@ -19,7 +19,6 @@ EXTRA_OF = {
     "huggingface_hub": "esm",
     "sentence_transformers": "text",
     "momentfm": "moment",
-    "plotly": "lab",
     "starlette": "lab",
     "uvicorn": "lab",
 }

@@ -113,5 +113,5 @@ def test_a_clean_install_does_the_whole_job(source, tmp_path):
         clean.run("clef", *line.split())
     for table in ("forecast", "edited", "plans", "effects"):
         assert pl.read_csv(tmp_path / f"{table}.csv").height
-    page, script, charts = fetched_from_the_lab(clean, ["", "main.js", "plotly/plotly.min.js"])
+    page, script, charts = fetched_from_the_lab(clean, ["", "main.js", "runs/trajectory.js"])
     assert b"main.js" in page and script and charts

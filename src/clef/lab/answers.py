@@ -1,9 +1,14 @@
 """What a view is asked and what it answers: content for the page, and the same as files."""
 
+import logging
 import shlex
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from io import BytesIO
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol
@@ -16,51 +21,59 @@ from pydantic import BaseModel, ConfigDict
 from clef.errors import ClefError
 from clef.outputs import write_table
 
-MOST_MATCHES = 30
+PICTURE, INPUTS = "picture.png", "inputs.zip"
+REMEMBERED = 4  # answers of each view, so that an export need not ask again
 
 
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, str_max_length=2_000)
 
 
-class Search(Question):
-    text: str = ""
-
-
 @dataclass(frozen=True)
 class Answer:
-    """The table and the picture are made only when someone downloads them."""
+    """The tables and the picture are made only when someone downloads them."""
 
     content: dict[str, Any]
     command: str = ""
-    table: Callable[[], pl.DataFrame] | None = None
+    tables: Mapping[str, Callable[[], pl.DataFrame]] = field(default_factory=dict)  # by file
     picture: Callable[[], Figure] | None = None
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # files the command reads
+    cautions: list[str] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
-        offered = {"csv": self.table, "png": self.picture, "zip": self.inputs}
-        exports = [suffix for suffix, source in offered.items() if source]
-        return self.content | {"command": self.command, "exports": exports}
+    @property
+    def files(self) -> list[str]:
+        return [*self.tables, *[PICTURE] * bool(self.picture), *[INPUTS] * bool(self.inputs)]
 
-    def export(self, suffix: str) -> bytes:
+    def export(self, file: str) -> bytes:
         buffer = BytesIO()
-        if suffix == "csv" and self.table:
+        if file in self.tables:
             with TemporaryDirectory() as folder:
-                write_table(self.table(), file := Path(folder) / "table.csv")
-                return file.read_bytes()
-        if suffix == "png" and self.picture:
+                write_table(self.tables[file](), path := Path(folder) / file)
+                return path.read_bytes()
+        if file == PICTURE and self.picture:
             self.picture().savefig(buffer, format="png")
-        elif suffix == "zip" and self.inputs:
+        elif file == INPUTS and self.inputs:
             with ZipFile(buffer, "w") as archive:
                 for name, frame in self.inputs.items():
                     frame.write_parquet(part := BytesIO())
                     archive.writestr(name, part.getvalue())
         else:
-            raise ClefError(f"This view has nothing to export as {suffix!r}.")
+            raise ClefError(f"This view has nothing to export as {file!r}.")
         return buffer.getvalue()
 
 
-View = tuple[type[Question], Callable[[Any], Answer]]
+class View:
+    """Answers one kind of question, given as JSON."""
+
+    def __init__(self, question: type[Question], respond: Callable[[Any], Answer]) -> None:
+        self._question, self._respond = question, respond
+        self.answer = lru_cache(REMEMBERED)(self._answer)
+
+    def _answer(self, asked: bytes) -> Answer:
+        with _warnings() as logged:
+            answer = self._respond(self._question.model_validate_json(asked))
+        cautions = [*answer.cautions, *(record.getMessage() for record in logged)]
+        return replace(answer, cautions=list(dict.fromkeys(cautions)))
 
 
 class Source(Protocol):
@@ -77,22 +90,18 @@ def command(*words: object) -> str:
     return shlex.join(["clef", *map(str, words)])
 
 
-def matches(choices: pl.DataFrame, text: str) -> Answer:
-    """Rows of `value, detail` that hold every word: the exact one, then those that start so."""
-    typed = text.strip().lower()
-    value = pl.col("value").str.to_lowercase()
-    both = pl.concat_str(value, pl.col("detail").str.to_lowercase(), separator=" ")
-    found = choices.filter(True, *(both.str.contains(word, literal=True) for word in typed.split()))
-    if typed:
-        found = found.sort(value != typed, ~value.str.starts_with(typed), maintain_order=True)
-    return Answer({"matches": found.head(MOST_MATCHES).to_dicts(), "total": found.height})
+def repeated(option: str, values: list[str]) -> list[str]:
+    return [word for value in values for word in (option, value)]
 
 
-def described(rows: pl.DataFrame, key: str, features: list[str]) -> pl.DataFrame:
-    """`value, detail`: each id as text, with a few of its features."""
-    parts = [
-        pl.lit(f"{name} ") + rows[name].cast(pl.String).str.replace(r"(\.\d\d)\d+$|\.0$", "$1")
-        for name in features[:5]
-    ]
-    detail = pl.concat_str(parts, separator=", ", ignore_nulls=True) if parts else pl.lit("")
-    return rows.select(value=pl.col(key).cast(pl.String), detail=detail)
+@contextmanager
+def _warnings() -> Iterator[list[logging.LogRecord]]:
+    """What the library would print on this thread, to show beside the answer."""
+    handler, thread = BufferingHandler(10_000), threading.get_ident()
+    handler.setLevel(logging.WARNING)
+    handler.addFilter(lambda record: record.thread == thread)
+    logging.getLogger("clef").addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logging.getLogger("clef").removeHandler(handler)

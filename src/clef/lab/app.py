@@ -1,11 +1,7 @@
 """The web application: the page's files, and one route that puts a question to a view."""
 
-import logging
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
-from mimetypes import types_map
+from collections.abc import Sequence
+from mimetypes import guess_type
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -19,68 +15,52 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from clef.errors import ClefError
-from clef.lab.answers import Source, View
+from clef.lab.answers import Source
 from clef.lab.guard import LOCAL_NAMES, SameOrigin
+from clef.lab.wording import invalid_control, on_the_page
 
 _PRIVATE = {"Cache-Control": "no-store"}
 
 
 def make_app(sources: Sequence[Source]) -> Starlette:
     async def listing(_: Request) -> Response:
-        return _json([{"kind": s.kind, "name": str(s.path)} for s in sources])
+        paths = [source.path.resolve() for source in sources]
+        named = zip(sources, paths, strict=True)
+        return _json([{"kind": s.kind, "name": path.name, "path": str(path)} for s, path in named])
 
     async def ask(request: Request) -> Response:
-        """`/api/0/futures` answers in JSON, and `/api/0/futures.csv` with a file."""
-        index, (name, _, suffix) = (
-            request.path_params["source"],
-            request.path_params["view"].partition("."),
-        )
-        if index >= len(sources) or name not in sources[index].views:
+        """`/api/0/futures` answers in JSON, and `/api/0/futures/picture.png` with that file."""
+        index, view = request.path_params["source"], request.path_params["view"]
+        if index >= len(sources) or view not in sources[index].views:
             return _json({"error": "There is no such view. Reload the page."}, 404)
-        return await run_in_threadpool(
-            _respond, sources[index].views[name], await request.body(), suffix
-        )
+        asked, file = await request.body(), request.path_params.get("file")
+        return await run_in_threadpool(_respond, sources[index], view, asked, file)
 
     routes = [
         Route("/api/sources", listing),
         Route("/api/{source:int}/{view}", ask, methods=["POST"]),
-        Mount("/plotly", StaticFiles(packages=[("plotly", "package_data")])),
+        Route("/api/{source:int}/{view}/{file}", ask, methods=["POST"]),
         Mount("/", StaticFiles(packages=[("clef.lab", "static")], html=True)),
     ]
     guards = [Middleware(TrustedHostMiddleware, LOCAL_NAMES), Middleware(SameOrigin)]
     return Starlette(routes=routes, middleware=guards)
 
 
-def _respond(view: View, body: bytes, suffix: str) -> Response:
-    question, answer_to = view
+def _respond(source: Source, view: str, asked: bytes, file: str | None) -> Response:
+    """A mistaken question is something to tell the user, not a failed request."""
     try:
-        with _warnings() as logged:
-            answer = answer_to(question.model_validate_json(body))
-        if suffix:
-            return Response(answer.export(suffix), 200, _PRIVATE, types_map[f".{suffix}"])
+        answer = source.views[view].answer(asked)
+        if file:
+            return Response(answer.export(file), 200, _PRIVATE, guess_type(file)[0])
     except ValidationError as error:
-        first = error.errors()[0]
-        place = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "question")
-        return _json({"error": f"Check the {place}. {first['msg']}."}, 400)
+        return _json({"error": invalid_control(error)})
     except ClefError as error:
-        # Something to tell the user, not a failed request: the page shows it in place.
-        return _json({"error": str(error)})
-    cautions = list(dict.fromkeys(record.getMessage() for record in logged))
-    return _json(answer.to_json() | {"cautions": cautions})
+        # What keeps a source from opening is put right where the lab is started.
+        return _json({"error": str(error) if view == "overview" else on_the_page(str(error))})
+    cautions = [on_the_page(caution) for caution in answer.cautions]
+    extras = {"command": answer.command, "files": answer.files, "cautions": cautions}
+    return _json(answer.content | extras)
 
 
 def _json(document: object, status: int = 200) -> Response:
     return Response(to_json(document, inf_nan_mode="null"), status, _PRIVATE, "application/json")
-
-
-@contextmanager
-def _warnings() -> Iterator[list[logging.LogRecord]]:
-    """What the library would print on this thread, to show beside the answer."""
-    handler, thread = BufferingHandler(10_000), threading.get_ident()
-    handler.setLevel(logging.WARNING)
-    handler.addFilter(lambda record: record.thread == thread)
-    logging.getLogger("clef").addHandler(handler)
-    try:
-        yield handler.buffer
-    finally:
-        logging.getLogger("clef").removeHandler(handler)

@@ -3,13 +3,17 @@
 import logging
 import threading
 import webbrowser
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
+from clef import seqcf
 from clef.errors import ClefError, nearest
 from clef.extras import require
 from clef.lab.answers import Source
 from clef.lab.listening import LOOPBACK, listening
+from clef.lab.studies.served import ServedStudy, TrialRunner
+from clef.lab.studies.source import StudySource
 from clef.outputs import kind_of, newest
 
 log = logging.getLogger(__name__)
@@ -20,41 +24,35 @@ Units = Mapping[str, str]
 
 def open_sources(
     folders: Sequence[str | Path] = (),
-    data: Path | None = None,
+    data: Sequence[Path] = (),
     units: Units | None = None,
+    records: Sequence[Path] = (),
+    *,
     recipe_units: Callable[[str], Units] = lambda _: {},
+    emulate_trial: TrialRunner = seqcf.trial,
 ) -> list[Source]:
     """With no folders: the newest run, and `study/`.
 
     `units` labels variables and `time`, over the run's own units and what `recipe_units` knows
-    from a dataset's source.
+    from a dataset's source. `records` has a source of events for each study, in order, which
+    `emulate_trial` reads.
     """
-    for package in ("starlette", "uvicorn", "plotly"):
+    for package in ("starlette", "uvicorn"):
         require(package, "The lab")
-    sources: list[Source] = []
+    paths = [Path(folder) for folder in dict.fromkeys(folders or _usual_folders())]
+    studies = [path for path in paths if kind_of(path) == "study"]
+    runs = [path for path in paths if path not in studies]
+    opened = dict(_open_studies(studies, records, emulate_trial))
     labelled = {"time"}
-    # Imported by kind, so that a lab of studies alone does not load torch.
-    for folder in map(Path, folders or _usual_folders()):
-        if kind_of(folder) == "study":
-            from clef.lab.cohorts import StudyViews
+    if runs:
+        from clef.lab.runs.opening import open_runs  # a lab of studies alone does not load torch
 
-            sources.append(StudyViews(folder))
-            continue
-        from clef.lab.trajectories import RunSource
-
-        sources.append(run := RunSource(folder, data))
-        labelled.update(run.run.variables)
-        run.units = {**run.schema.units, **(units or {})}
-        try:
-            run.overview()  # indexes the subjects now, and not while the page waits
-            run.units = {**recipe_units(run.directory.dataset.source), **run.units}
-        except ClefError as error:
-            if data:
-                raise
-            log.warning("%s", error)  # the page says so too, and the other sources still work
+        for source in open_runs(runs, data, units or {}, recipe_units):
+            opened[source.path] = source
+            labelled.update(source.served.run.variables)
     for name in (units or {}).keys() - labelled:
         raise ClefError(f"--unit names {name!r}. The nearest are {nearest(name, labelled)}.")
-    return sources
+    return [opened[path] for path in paths]
 
 
 def serve(
@@ -86,3 +84,15 @@ def _usual_folders() -> list[Path]:
         return [newest("runs", "run"), USUAL_STUDY]
     except ClefError:
         return [USUAL_STUDY]
+
+
+def _open_studies(
+    folders: Sequence[Path], records: Sequence[Path], emulate_trial: TrialRunner
+) -> Iterator[tuple[Path, Source]]:
+    if len(records) > len(folders):
+        raise ClefError(
+            f"--records {records[-1]} has no study. Give one for each study, in their order."
+        )
+    for folder, events in zip_longest(folders, records):
+        places = folder.resolve(), events and events.resolve()
+        yield folder, StudySource(ServedStudy(seqcf.load(folder), *places, emulate_trial))

@@ -1,12 +1,12 @@
-// Asking the server, and showing what comes with every answer: warnings, errors and exports.
+// Asking the server.
 
-import { button, fill, h } from "./dom.js";
+import { redraw } from "./dom.js";
 
-const EXPORTS = { csv: "Table (CSV)", png: "Picture (PNG)", zip: "The command's inputs (ZIP)" };
+const TYPING_PAUSE = 350; // milliseconds, so that half-typed text draws no error
 
-/** Resolves to the answer or, for a view such as "futures.csv", to its file. */
-export async function ask(source, view, question = {}) {
-  const response = await fetch(`api/${source}/${view}`, {
+/** Resolves to the answer or, for a path such as "futures/picture.png", to that file. */
+export async function ask(source, path, question = {}) {
+  const response = await fetch(`api/${source}/${path}`, {
     method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(question),
   }).catch(() => {
     throw new Error("The lab is not running. Start it again with clef lab, then reload this page.");
@@ -20,58 +20,66 @@ export async function ask(source, view, question = {}) {
   return response.blob();
 }
 
-export const errorBox = (error) => h("p", { class: "error", role: "alert" }, error.message);
+let typedAt = -Infinity;
+addEventListener("input", ({ target }) => {
+  if (target.matches("[type=text]:not([role=combobox])")) typedAt = performance.now();
+}, true);
+
+async function pauseInTyping() {
+  for (let wait; (wait = typedAt + TYPING_PAUSE - performance.now()) > 0;) {
+    await new Promise((resolve) => setTimeout(resolve, wait));
+  }
+}
 
 /**
- * The place where a view's answers appear. One question is in flight at a time, and of those
- * asked meanwhile only the last is sent, so that dragging never builds a queue.
+ * A view's answer, which follows the question that the page last put to it. One question is in
+ * flight at a time, and only the newest waits behind it, so that dragging never builds a queue.
  */
-export function answerArea(source, view, body, draw) {
-  const messages = h("div", { "aria-live": "polite" });
-  const exports = h("div", { class: "exports" });
-  const element = h("section", { class: "answer", "data-view": view }, messages, body, exports);
-  let waiting = null;
+export class Answer {
+  value = null;
+  error = null;
+  #wanted = null;
+  #answered = null;
+  #work = null;
 
-  async function download(question, suffix) {
-    try {
-      const href = URL.createObjectURL(await ask(source, `${view}.${suffix}`, question));
-      h("a", { href, download: `clef-${view}.${suffix}` }).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    } catch (error) {
-      exports.append(errorBox(error));
-    }
+  constructor(source, view) {
+    Object.assign(this, { source, view });
   }
 
-  async function show(question) {
-    const answer = await ask(source, view, question);
-    body.hidden = false;
-    await draw(answer, question);
-    fill(messages, answer.cautions.length > 0 && h("p", { class: "note" }, answer.cautions.join("\n")));
-    fill(exports,
-      h("div", { class: "row" },
-        answer.exports.map((suffix) => button(EXPORTS[suffix], () => download(question, suffix))),
-        button("Copy the command", () => navigator.clipboard.writeText(answer.command))),
-      h("pre", { tabindex: 0, "aria-label": "The command that gives this answer" }, answer.command));
+  /** With null for a question, there is no answer. */
+  to(question) {
+    this.#wanted = question && JSON.stringify(question);
+    if (this.isBusy) this.#work ??= this.#catchUp();
+    return this;
   }
 
-  function clear(message) {
-    body.hidden = true;
-    fill(exports);
-    fill(messages, message);
+  get isBusy() {
+    return this.#answered !== this.#wanted;
   }
 
-  async function update(question) {
-    waiting = structuredClone(question);
-    if (element.ariaBusy === "true") return;
-    element.ariaBusy = "true";
-    while (waiting) {
-      const next = waiting;
-      waiting = null;
-      if (next.idle) clear(h("p", { class: "empty" }, next.idle));
-      else await show(next).catch((error) => clear(errorBox(error)));
-    }
-    element.ariaBusy = "false";
+  /** Resolves to the answer to the newest question, or to null if that has none. */
+  async settled() {
+    await this.#work;
+    return this.value;
   }
 
-  return { element, update, idle: (text) => update({ idle: text }) };
+  async file(name) {
+    const answer = await this.settled();
+    return answer?.files.includes(name) ? ask(this.source, `${this.view}/${name}`, JSON.parse(this.#answered)) : null;
+  }
+
+  async #catchUp() {
+    do {
+      await pauseInTyping();
+      const asked = this.#wanted;
+      try {
+        [this.value, this.error] = [asked && await ask(this.source, this.view, JSON.parse(asked)), null];
+      } catch (error) {
+        [this.value, this.error] = [null, error.message];
+      }
+      this.#answered = asked;
+      redraw();
+    } while (this.isBusy);
+    this.#work = null;
+  }
 }

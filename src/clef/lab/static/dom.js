@@ -1,63 +1,94 @@
-// Elements and numbers. Strings only ever become text nodes, so users' text stays text.
+// The page is described afresh after every event, and only the differences reach the document.
+// So a control keeps its focus, and a button outlives a redraw. Strings only ever become text.
 
-function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+const SVG = "http://www.w3.org/2000/svg";
+const PROPERTIES = ["value", "checked"]; // set after the children, as a select needs its options
+
+/** Describes an element. Children may be nested lists, and false or null is left out. */
+export const h = (tag, attributes = {}, ...children) => ({ tag, attributes, children });
+
+let draw = () => {}, isDue = false, isPressed = false;
+
+/** Keeps `root` as `describe()` has it. */
+export function mount(root, describe) {
+  draw = () => patch(root, [describe()]);
+  redraw();
+}
+
+export function redraw() {
+  if (isDue) return;
+  isDue = true;
+  queueMicrotask(() => {
+    isDue = false;
+    if (!isPressed) draw();
+  });
+}
+
+// An answer that arrived between press and release would move a button from under the pointer.
+function release() {
+  if (isPressed) redraw();
+  isPressed = false;
+}
+addEventListener("pointerdown", (event) => (isPressed = event.button === 0 && Boolean(event.target.closest("button"))));
+addEventListener("click", release, true);
+addEventListener("pointerup", () => setTimeout(release));
+addEventListener("pointercancel", release);
+
+/** Each child by its `key`, or else by its place in the nested lists. */
+function* keyed(children, path = "") {
+  for (const [index, child] of children.entries()) {
+    if (Array.isArray(child)) yield* keyed(child, `${path}${index}.`);
+    else if (child !== false && child != null) yield [`${path}${child.attributes?.key ?? index}:${child.tag}`, child];
   }
-  return fill(element, children);
 }
 
-export const h = (tag, attributes = {}, ...children) =>
-  filled(document.createElement(tag), attributes, children);
-
-export const svg = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-/** Replaces an element's children. Nested lists are flattened, and false or null is left out. */
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
-  return element;
+function patch(parent, children) {
+  const before = parent.drawn ?? new Map();
+  parent.drawn = new Map();
+  for (const [key, child] of keyed(children)) {
+    const node = before.get(key) ?? create(child, parent);
+    before.delete(key);
+    parent.drawn.set(key, node);
+    if (child.tag) update(node, child);
+    else if (node.data !== String(child)) node.data = child;
+  }
+  for (const node of before.values()) node.remove();
+  let next = parent.firstChild;
+  for (const node of parent.drawn.values()) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-export const button = (label, onclick, attributes = {}) =>
-  h("button", { type: "button", onclick, ...attributes }, label);
-
-export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
-
-export const options = (pairs) => pairs.map(([value, label]) => h("option", { value }, label));
-
-export const table = (columns, rows, attributes = {}) =>
-  h("table", attributes,
-    h("thead", {}, h("tr", {}, columns.map((name) => h("th", { scope: "col" }, name)))),
-    h("tbody", {}, rows.map(([first, ...cells]) =>
-      h("tr", {}, h("th", { scope: "row" }, first), cells.map((cell) => h("td", {}, cell))))));
-
-/** Buttons that each show one panel, which is built when it is first chosen. */
-export function tabs(bar, host, entries) {
-  const panels = [];
-  const choose = (chosen) => {
-    panels[chosen] ??= host.appendChild(h("div"));
-    panels.forEach((panel, index) => (panel.hidden = index !== chosen));
-    buttons.forEach((tab, index) => tab.setAttribute("aria-current", index === chosen));
-    if (!panels[chosen].hasChildNodes()) entries[chosen][1](panels[chosen]);
-  };
-  const buttons = entries.map(([label], index) => button(label, () => choose(index)));
-  fill(bar, buttons);
-  choose(0);
+function create({ tag }, parent) {
+  if (!tag) return document.createTextNode("");
+  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
 }
 
-const minus = (text) => text.replace("-", "−");
-export const count = (value) => value.toLocaleString("en");
-export const number = (value, digits = 4) =>
-  minus((value + 0).toLocaleString("en", { maximumSignificantDigits: digits }));
-export const signed = (value, decimals) =>
-  minus(value.toLocaleString("en", {
-    signDisplay: "exceptZero", minimumFractionDigits: decimals, maximumFractionDigits: decimals,
-  }));
-export const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(1)}%`);
-export const capital = (word) => word[0].toUpperCase() + word.slice(1);
+function update(element, { attributes, children }) {
+  const before = element.described ?? {};
+  element.described = attributes;
+  for (const name of Object.keys({ ...before, ...attributes })) {
+    if (attributes[name] !== before[name] && !PROPERTIES.includes(name)) setAttribute(element, name, attributes[name]);
+  }
+  if (!("serverHtml" in attributes)) patch(element, children);
+  // A half-typed number, such as "0.", is left alone, and so is a list that is being browsed.
+  const isInUse = element.type === "number" || (element.tagName === "SELECT" && attributes.value === before.value);
+  if (isInUse && element === document.activeElement) return;
+  for (const name of PROPERTIES) {
+    if (name in attributes && String(element[name]) !== String(attributes[name])) element[name] = attributes[name];
+  }
+}
 
-/** "Insulin@past" as "Insulin in Past", and "N17_last=0" as "no N17 in Last". */
-export const spoken = (text) => text.replace(/([^\s;]+)[@_](history|past|last)\b(=[01])?/gi,
-  (_, concept, period, value) => `${value === "=0" ? "no " : ""}${concept} in ${capital(period)}`);
+function setAttribute(element, name, value) {
+  if (name.startsWith("on")) element[name] = value && ((event) => thenRedraw(value(event)));
+  else if (name === "style") element.style.cssText = value ?? ""; // which the security policy allows
+  else if (name === "serverHtml") element.innerHTML = value; // escaped by the server's templates
+  else if (name === "key" || value === false || value == null) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : value);
+}
+
+function thenRedraw(result) {
+  redraw();
+  if (result instanceof Promise) result.finally(redraw);
+}

@@ -1,78 +1,97 @@
 // A searchable list, after the ARIA combobox pattern. The server does the searching.
 
 import { ask } from "./api.js";
-import { count, field, fill, h } from "./dom.js";
+import { field } from "./controls.js";
+import { h, redraw } from "./dom.js";
+import { count } from "./format.js";
+
+// A list closes on the first click of a double click, and the second would land on what was beneath.
+let hasJustPicked = false;
+for (const type of ["mousedown", "click"]) {
+  addEventListener(type, (event) => {
+    if (event.detail < 2) hasJustPicked = false;
+    if (!hasJustPicked) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, true);
+}
 
 let made = 0;
 
-/** `view` names the search, or is a function that does. With `free`, any text can be entered. */
-export function picker({ label, placeholder, source, view, onpick, free = false }) {
+/**
+ * Returns a function that describes the picker. Of its options, `view` names the search, `onpick`
+ * is given the match, and with `isFree` any criterion can be entered as typed.
+ */
+export function makePicker(source) {
   const id = `picker-${made++}`;
-  const list = h("ul", { id, role: "listbox", hidden: true, "aria-label": label, tabindex: -1 });
-  let matches = [], active = 0, latest = Promise.resolve();
+  let text = "", found = null, active = 0, latest = null, isEntering = false;
 
-  const input = h("input", {
-    type: "text", role: "combobox", placeholder, autocomplete: "off", spellcheck: "false",
-    "aria-controls": id, "aria-expanded": "false", "aria-autocomplete": "list",
-    oninput: search, onclick: search, onblur: () => expand(false), onkeydown,
-  });
-  list.onmousedown = (event) => event.preventDefault(); // keeps the focus in the input
-
-  function expand(open) {
-    list.hidden = !open;
-    input.ariaExpanded = String(open);
+  async function search(view) {
+    const asked = (latest = ask(source, view, { text }).catch((error) => ({ matches: [], problem: error.message })));
+    const answer = await asked;
+    if (asked === latest) [found, active] = [answer, 0];
   }
 
-  function search() {
-    const asked = (latest = ask(source, typeof view === "function" ? view() : view, { text: input.value })
-      .catch((error) => ({ matches: [], problem: error.message }))
-      .then((found) => asked === latest && show(found)));
+  function close() {
+    found = latest = null;
   }
 
-  function show(found) {
-    matches = found.matches;
-    const more = found.total - matches.length;
-    const nothing = free ? "Press Enter to use it as typed." : "Nothing matches.";
-    fill(list,
-      matches.map((match, index) =>
-        h("li", { id: `${id}-${index}`, role: "option", onclick: () => pick(match) },
-          h("b", {}, match.value), h("small", {}, match.detail))),
-      !matches.length && h("li", { role: "presentation" }, found.problem ?? nothing),
-      more > 0 && h("li", { role: "presentation" }, `${count(more)} more. Type to narrow.`));
-    expand(document.activeElement === input);
-    highlight(0);
-  }
+  return ({ label, placeholder, view, onpick, isFree = false }) => {
+    const matches = found?.matches ?? [], more = found?.total - matches.length;
 
-  function highlight(index) {
-    if (!matches.length) return input.removeAttribute("aria-activedescendant");
-    active = (index + matches.length) % matches.length;
-    matches.forEach((_, row) => (list.children[row].ariaSelected = String(row === active)));
-    input.setAttribute("aria-activedescendant", `${id}-${active}`);
-    list.children[active].scrollIntoView({ block: "nearest" });
-  }
-
-  function pick(match) {
-    input.value = "";
-    expand(false);
-    onpick(match);
-  }
-
-  async function onkeydown(event) {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step) {
-      event.preventDefault();
-      if (list.hidden) search();
-      else highlight(active + step);
-    } else if (event.key === "Escape") {
-      expand(false);
-    } else if (event.key === "Enter") {
-      await latest;
-      const typed = input.value.trim();
-      const whole = free && active === 0 && /[=<>]./.test(typed); // age>=6 is not age>=64
-      if (whole || (free && typed && !matches.length)) pick({ value: typed });
-      else if (!list.hidden && matches.length) pick(matches[active]);
+    function pick(match) {
+      text = "";
+      close();
+      const done = onpick(match);
+      redraw();
+      return done;
     }
-  }
 
-  return h("div", { class: "picker" }, field(label, input), list);
+    async function enter() {
+      const typed = text.trim(), row = active;
+      isEntering = true;
+      const listed = (await latest)?.matches ?? [];
+      isEntering = false;
+      const isWhole = row === 0 && /[=<>]./.test(typed); // age>=6 is not age>=64
+      if (isFree && typed && (isWhole || !listed.length)) return pick({ value: typed });
+      return listed.length ? pick(listed[Math.min(row, listed.length - 1)]) : undefined;
+    }
+
+    function onkeydown(event) {
+      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (event.key === "Escape") return close();
+      if (event.key === "Enter") return isEntering || enter();
+      if (!step) return undefined;
+      event.preventDefault();
+      if (!matches.length) return search(view);
+      active = (active + step + matches.length) % matches.length;
+      return document.getElementById(`${id}-${active}`).scrollIntoView({ block: "nearest" });
+    }
+
+    const option = (match, index) => h("li", {
+      id: `${id}-${index}`, role: "option", "aria-selected": String(index === active),
+      onclick() {
+        hasJustPicked = true;
+        return pick(match);
+      },
+    }, h("b", {}, match.label), h("small", {}, match.detail));
+
+    const remark = (words) => h("li", { role: "presentation" }, words);
+    return h("div", { class: "picker", "aria-busy": String(isEntering) },
+      field(label, h("input", {
+        type: "text", role: "combobox", placeholder, value: text, autocomplete: "off", spellcheck: "false",
+        "aria-controls": id, "aria-expanded": String(found !== null), "aria-autocomplete": "list",
+        "aria-activedescendant": matches.length > 0 && `${id}-${active}`,
+        onclick: () => search(view), onblur: close, onkeydown,
+        oninput({ target }) {
+          [text, active] = [target.value, 0];
+          return search(view);
+        },
+      })),
+      // Pressing the list must leave the focus in the input.
+      h("ul", { id, role: "listbox", hidden: !found, "aria-label": label, tabindex: -1, onmousedown: (event) => event.preventDefault() },
+        matches.map(option),
+        found && !matches.length && remark(found.problem ?? (isFree ? "Press Enter to use it as typed." : "Nothing matches.")),
+        more > 0 && remark(`${count(more)} more. Type to narrow.`)));
+  };
 }

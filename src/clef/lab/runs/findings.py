@@ -1,0 +1,68 @@
+"""What each plan does, and the evidence for it."""
+
+from typing import Any
+
+import polars as pl
+
+from clef.effects.verdicts import DETECTED, Verdict
+from clef.inference.results import Edited
+from clef.lab.runs.scenario import Scenario
+from clef.report.excerpt import later_by
+
+MOST_MOVED = 8
+MOVED = [*DETECTED, Verdict.GUESS]
+UNCHANGED = "unchanged"  # exactly, as before an edit's time
+
+
+def changes_of(edited: Edited, scenario: Scenario) -> pl.DataFrame:
+    """`plan, variable, query, difference, lower, upper, verdict`, in the order of the queries."""
+    is_untouched = (pl.col("lower") == 0) & (pl.col("upper") == 0)
+    return edited.summary.select(
+        *("plan", "variable", "difference", "lower", "upper"),
+        query=pl.col("at").replace_strict(scenario.at, range(len(scenario.at))),
+        verdict=pl.when(is_untouched).then(pl.lit(UNCHANGED)).otherwise("verdict"),
+    )
+
+
+def finding(
+    edited: Edited, changes: pl.DataFrame, scenario: Scenario, letter: str
+) -> dict[str, Any]:
+    """The variables that a plan moves at any query, and the doses that its rules give."""
+    name, is_moved = scenario.names[letter], pl.col("verdict").is_in(MOVED)
+    by_variable = (
+        changes.filter(plan=name)
+        .sort(
+            ~is_moved, pl.col("verdict") == UNCHANGED, -pl.col("difference").abs(), nulls_last=True
+        )
+        .unique("variable", keep="first")
+        .sort(pl.col("variable").cast(pl.Enum(edited.most_affected)))
+    )
+    moved = by_variable.filter(is_moved)
+    rules = [rule.text for rule in edited.schedules[name].rules]
+    doses = edited.usage.summary.filter(pl.col("edit").is_in(rules), plan=name)
+    trigger = pl.col("range").str.extract(r"^not \((.*)\)$").alias("trigger")
+    return {
+        "plan": letter,
+        "moved": moved.head(MOST_MOVED).select("variable", "verdict").to_dicts(),
+        "more_moved": max(moved.height - MOST_MOVED, 0),
+        "not_detected": by_variable.filter(verdict=Verdict.NOT_DETECTED).height,
+        "not_estimated": by_variable.filter(verdict=Verdict.CANNOT_BE_ESTIMATED).height,
+        "doses": doses.with_columns(
+            label=pl.col("code").replace(scenario.served.labels)
+        ).to_dicts(),
+        "ranges": edited.time_in_range.filter(plan=name).with_columns(trigger).to_dicts(),
+    }
+
+
+def evidence_for(scenario: Scenario, variables: list[str], offset: float) -> pl.DataFrame:
+    """The rows of `Run.effects` for each plan's codes, as long after each edit as the offset is."""
+    served = scenario.served
+    rows = [pl.DataFrame(schema={"plan": pl.String, "variable": pl.String})]
+    for letter, plan in scenario.planned.items():
+        begun = sorted((e.at, e.name) for e in plan if e.kind != "scale" and e.at < offset)
+        lags = {code: offset - time for time, code in begun}  # of each code's latest edit
+        for code, lag in lags.items():
+            found = served.run.effects(code, variables, later_by(lag, served.schema.clock))
+            label = pl.col("code").replace(served.labels)
+            rows.append(found.table.with_columns(plan=pl.lit(letter), label=label))
+    return pl.concat(rows, how="diagonal")
