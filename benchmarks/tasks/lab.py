@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
+import clef
 from clef_recipes.simulators import cells
 from harness import formats
 from harness.rows import Lines, Need, Records, Row, Suite, Table
@@ -26,39 +27,71 @@ if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
 
 OPENINGS, REDRAWS = 5, 20
-READY = ".answer[aria-busy=false] .chart svg"
+PLACES = 6  # that an edit is moved through: more than the lab remembers answers for
+FITTED_STAYS = 2_000  # of PhysioNet's
+ACTIONS = {
+    "give": "Give a treatment once",
+    "scale": "Scale a variable's concept",
+    "rule": "Give it by a rule",
+}
+IS_DRAWN = "document.querySelector('.panel svg') && !document.querySelector('[aria-busy=true]')"
 # From the slider's event to the frame after the charts and the table have changed.
-MOVE_EDIT = """(slider, steps) => new Promise((resolve) => {
-  const answer = document.querySelector(".answer"), start = performance.now();
-  slider.value = steps * slider.step;
-  slider.dispatchEvent(new Event("input"));
-  const observer = new MutationObserver(() => {
+MOVE_EDIT = f"""(slider, steps) => new Promise((resolve) => {{
+  const start = performance.now();
+  const observer = new MutationObserver(() => {{
+    if (!({IS_DRAWN})) return;
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
-  });
-  observer.observe(answer, { attributeFilter: ["aria-busy"] });
-})"""
+  }});
+  observer.observe(document.body, {{ subtree: true, attributeFilter: ["aria-busy"] }});
+  slider.value = steps * slider.step;
+  slider.dispatchEvent(new Event("input"));
+}})"""
+
+
+class Case(NamedTuple):
+    title: str
+    training: clef.Dataset
+    shown: clef.Dataset
+    treatment: str = ""  # to search for; by default the commonest
+    actions: tuple[str, ...] = tuple(ACTIONS)
 
 
 def measure(work: Workspace, subjects: int = 100_000, genes: int = 1_479) -> Records:
     from playwright.sync_api import sync_playwright
 
-    name = cohorts.for_timing()
-    labs = work.cohort(name)
-    few, many = (work.prepare(**random_walks(n), name=f"walks-{n}") for n in (200, subjects))
-    wide = work.prepare(cells.simulate(subjects=30, genes=genes, steps=8), "cells")
-    cases = {
-        cohorts.TITLES[name]: (labs, labs),
-        f"{subjects:,} subjects": (few, many),
-        f"{genes:,} genes": (wide, wide),
-    }
-    for title, (training, shown) in cases.items():
-        run = work.fit(training, max_steps=3)
-        with serving(run.path, shown.path) as address, sync_playwright() as playwright:
+    for case in cases(work, subjects, genes):
+        run = work.fit(case.training, max_steps=3)
+        with serving(run.path, case.shown.path) as address, sync_playwright() as playwright:
             browser = playwright.chromium.launch(
                 executable_path=browser_path(), args=["--disable-gpu"]
             )
-            yield {"data": title} | median_seconds(browser, address)
+            yield {"data": case.title} | median_seconds(browser, address, case)
+
+
+def cases(work: Workspace, subjects: int, genes: int) -> Iterator[Case]:
+    labs = work.cohort(name := cohorts.for_timing())
+    yield Case(cohorts.TITLES[name], labs, labs, "potassium chloride")
+    if cohorts.has_real_data():
+        stays = ventilated_stays()
+        some = cohorts.of_subjects(stays, stays["subjects"]["subject_id"].head(FITTED_STAYS))
+        few, every = work.prepare(**some, name="some-stays"), work.prepare(**stays, name="stays")
+        yield Case(cohorts.TITLES["physionet-2012"], few, every)
+    few, many = (work.prepare(**random_walks(n), name=f"walks-{n}") for n in (200, subjects))
+    yield Case(f"{subjects:,} subjects", few, many)
+    wide = work.prepare(cells.simulate(subjects=30, genes=genes, steps=8), "cells")
+    yield Case(f"{genes:,} genes", wide, wide, actions=("give", "scale"))
+
+
+def ventilated_stays() -> cohorts.Frames:
+    """PhysioNet records no treatments, so each record of ventilation stands for a dose."""
+    tables, is_ventilation = cohorts.read("physionet-2012"), pl.col("variable") == "MechVent"
+    given = tables["events"].filter(is_ventilation).select("subject_id", "time")
+    return {
+        "events": tables["events"].filter(~is_ventilation),
+        "conditions": given.with_columns(code=pl.lit("ventilation")),
+        "subjects": tables["subjects"],
+    }
 
 
 def random_walks(subjects: int, steps: int = 12, variables: int = 18) -> cohorts.Frames:
@@ -87,34 +120,36 @@ def serving(run: Path, data: Path) -> Iterator[str]:
             server.terminate()
 
 
-def median_seconds(browser: "Browser", address: str) -> dict[str, float]:
+def median_seconds(browser: "Browser", address: str, case: Case) -> dict[str, float]:
     openings = []
     for _ in range(OPENINGS):
         with browser.new_page(viewport={"width": 1366, "height": 768}) as page:  # an empty cache
             openings.append(time_call(partial(load, page, address))["seconds"])
             if len(openings) == OPENINGS:
-                edits = {kind: median(redraws(page, kind)) for kind in ("give", "scale")}
+                edits = {kind: median(redraws(page, kind, case)) for kind in case.actions}
     return {"open": median(openings)} | edits
 
 
 def load(page: "Page", address: str) -> None:
     page.goto(address)
-    wait_for_forecast(page)
+    wait_for_charts(page)
 
 
-def wait_for_forecast(page: "Page") -> None:
-    page.wait_for_function(f"() => document.querySelector('{READY}')")
+def wait_for_charts(page: "Page") -> None:
+    page.wait_for_function(f"() => {IS_DRAWN}")
 
 
-def redraws(page: "Page", kind: str) -> list[float]:
-    page.get_by_label("Edit").select_option(kind)
-    search = page.get_by_role("combobox", name="Add to the plan")
-    search.press("ArrowDown")
+def redraws(page: "Page", kind: str, case: Case) -> list[float]:
+    page.get_by_role("button", name="Start again").click()
+    page.get_by_label("Action").select_option(label=ACTIONS[kind])
+    search = page.get_by_label("Variable" if kind == "scale" else "Treatment", exact=True).first
+    search.click()
+    search.fill("" if kind == "scale" else case.treatment)
     search.press("Enter")
-    slider = page.locator(".track > input").last
+    slider = page.locator(".track > input")
     slider.wait_for()
-    wait_for_forecast(page)
-    return [slider.evaluate(MOVE_EDIT, 1 + move % 6) / 1000 for move in range(REDRAWS)]
+    wait_for_charts(page)
+    return [slider.evaluate(MOVE_EDIT, 1 + move % PLACES) / 1000 for move in range(REDRAWS)]
 
 
 def show(records: list[dict]) -> Lines:
@@ -124,6 +159,7 @@ def show(records: list[dict]) -> Lines:
             "Opening the page": formats.duration(record["open"]),
             "Moving a drug": formats.duration(record["give"]),
             "Moving a scaled variable": formats.duration(record["scale"]),
+            "Moving a rule": formats.duration(record["rule"]) if "rule" in record else "",
         }
 
 

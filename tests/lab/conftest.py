@@ -112,11 +112,15 @@ def records(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def study(records, tmp_path_factory):
-    """It keeps one trial."""
+    """It has one concept with a long name, and keeps one trial."""
+    folder = tmp_path_factory.mktemp("cohort") / "study"
+    long_name = "Creatinine_above_the_upper_limit_of_normal_on_two_occasions_a_week_apart_H"
+    rules = folder.with_suffix(".toml")
+    rules.write_text(seqcf.study_text().replace("Creatinine_H", long_name))
     events, subjects = sorted(records.glob("[ec]*")), records / "subjects.parquet"
-    cohort = seqcf.build(events, subjects).cohort.with_columns(awkward("patient_id"))
+    cohort = seqcf.build(events, subjects, rules).cohort.with_columns(awkward("patient_id"))
     trial = seqcf.trial(events, subjects, treat="Metoprolol", grace=60, horizon=200)
-    seqcf.fit(cohort).with_trial(trial).save(folder := tmp_path_factory.mktemp("cohort") / "study")
+    seqcf.fit(cohort, rules).with_trial(trial).save(folder)
     return folder
 
 

@@ -55,6 +55,13 @@ def test_arrows_pass_behind_no_box_and_have_heads_on_a_second_tab_too(lab):
         assert all(arrow["hasHead"] and not arrow["isHidden"] for arrow in arrows)
 
 
+def test_a_box_has_room_for_a_long_concept_name(lab):
+    lab.open("study").choose("Intervention", "Lisinopril")
+    assert any(title.endswith("a_week_apart high") for title in lab.texts(".box h4"))
+    spills = "boxes => boxes.map((box) => box.scrollHeight > box.clientHeight)"
+    assert not any(lab.page.locator(".box").evaluate_all(spills))
+
+
 def test_a_trial_shows_the_numbers_of_its_table_and_command_straight_after_typing(lab):
     lab.open("study", "Target trial").pick("Subgroup", "age>=50")
     table = lab.type("Ahead (days)", "300").agreed("trial", "trial.csv")

@@ -74,20 +74,20 @@ def test_the_copied_command_is_that_of_the_dose_just_typed(lab):
 
 
 def test_an_answer_that_arrives_during_a_click_does_not_move_the_button_away(lab):
-    lab.pick("Treatment", "insulin")
     lab.page.evaluate("document.body.style.overflowAnchor = 'none'")  # as in Safari
     held = []
     lab.page.route("**/futures", lambda route: held.append(route), times=1)
     with lab.page.expect_request("**/futures"):
-        lab.control("Dose of insulin").fill("90")  # which draws cautions above the button
+        lab.control("Also draw the forecast for usual care").check()  # which lengthens the table
     lab.button("futures.csv").hover()
+    before = lab.button("futures.csv").bounding_box()
     lab.page.mouse.down()
     with lab.page.expect_request_finished():
         held[0].continue_()
     lab.page.wait_for_timeout(100)
     with lab.page.expect_download():
         lab.page.mouse.up()
-    assert "far from the usual" in lab.text("[data-view=futures] .note")
+    assert not overlap(before, lab.settle().button("futures.csv").bounding_box())
 
 
 def test_the_evidence_beside_an_effect_is_that_of_clef_effects_and_leads_to_its_curve(lab, run):

@@ -71,22 +71,32 @@ class Futures:
         offsets = np.array(self.scenario.offsets)
         if self.asked.read_at is not None:
             return int(np.abs(offsets - self.asked.read_at).argmin())
-        detected = self.changes.filter(pl.col("verdict").is_in(MOVED))
-        if detected.is_empty():
+        is_moved = pl.col("verdict").is_in(MOVED)
+        if self.changes.filter(is_moved).is_empty():
             return len(offsets) - 1
-        leading = detected.filter(variable=self.edited.most_affected[0])
-        return int(leading.sort(pl.col("difference").abs(), "query")["query"][-1])
+        leading = self.changes.filter(variable=self.edited.most_affected[0])
+        # Plans are best compared at a time when each has an answer.
+        answered = pl.col("difference").count().over("query")
+        ranked = leading.sort(is_moved, answered, pl.col("difference").abs(), "query")
+        return int(ranked["query"][-1])
 
     def _order(self) -> list[str]:
-        """The pinned, then those measured most in the first half of the record.
+        """The pinned, then those measured most, chiefly in the first half of the record.
 
         It depends on no plan and no time, so that the charts keep their places.
         """
         variables = self.served.schema.variables
         pinned = [variables[variable_index(v, variables, "The page")] for v in self.asked.pinned]
-        early = self.history.whole.first_steps(ceil(len(self.history.steps) / 2)).events
-        counts = early.filter(pl.col("value") != 0)["variable"].value_counts()
-        measured = counts.sort(-pl.col("count").cast(int), "variable")["variable"]
+        is_early = pl.col("time") <= pl.col("time").median()
+        counts = (
+            self.history.whole.events.filter(pl.col("value") != 0)
+            .with_columns(is_early=is_early)
+            .group_by("variable")
+            .agg(early=pl.sum("is_early"), every=pl.len())
+        )
+        measured = counts.sort("early", "every", "variable", descending=[True, True, False])[
+            "variable"
+        ]
         return list(dict.fromkeys([*pinned, *measured, *variables]))
 
     def _panel(self, variable: str, evidence: pl.DataFrame) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from clef.lab.studies.served import ServedStudy
 from clef.lab.studies.simulation import Intervention, simulation
 from clef.seqcf.cohort.study import PERIODS
 from clef.seqcf.cohort.table import HISTORY, OUTCOME_NODE
+from clef.seqcf.cohort.titles import concept_title
 from clef.seqcf.questions.interventions import first_given
 
 MOST_LEVELS = 12
@@ -56,6 +57,7 @@ class StudySource:
         interventions = [
             {
                 "name": concept,
+                "title": concept_title(concept),
                 "periods": [PERIODS[f.period] for f in fitted.cohort.periods_of(concept)],
                 "usual": PERIODS[first.period],
             }

@@ -13,7 +13,7 @@ function evidenceLine({ code, label, variable, treated, e_value, overlap, estima
   const figures = estimate == null ? [] : [
     treated != null && `${count(treated)} treated`,
     overlap != null && `overlap ${fixed(overlap, 2)}`,
-    e_value != null && `E-value ${fixed(e_value, 1)}`,
+    e_value != null && `E‑value ${fixed(e_value, 1)}`,
   ];
   return h("small", { class: "evidence" },
     link(`${label}:`, () => actions.showEvidence(code, variable), { "aria-label": `Evidence for ${label} on ${variable}` }),

@@ -51,6 +51,13 @@ function panelChart(question, { variable, unit: valueUnit, measured, curves }, a
     strips(offsets, describe, (index) => (question.read_at = offsets[index])));
 }
 
+/** The last measurement before now, where it is too old to be on the chart. */
+function lastValue({ time, value }, [earliest]) {
+  const last = time.findLastIndex((each) => each <= 0);
+  if (last < 0) return " not yet measured";
+  return time[last] < earliest && ` ${number(value[last])} at ${number(time[last], 3)}`;
+}
+
 function panelCard(question, panel, answer, { chances, unit, actions }) {
   const { variable, curves } = panel, threshold = question.thresholds.find((each) => each.variable === variable);
   const verdicts = answer.findings.map(({ plan }) => h("div", { class: "row", "data-plan": plan },
@@ -59,7 +66,7 @@ function panelCard(question, panel, answer, { chances, unit, actions }) {
     sizeOf(curves[plan].change)));
   return h("section", { key: variable, class: "card panel", "data-variable": variable },
     h("div", { class: "panel-title" },
-      h("h3", {}, variable),
+      h("div", {}, h("h3", {}, variable), h("small", {}, lastValue(panel.measured, answer.window))),
       !threshold && link("Threshold", () => actions.threshold(variable), { "aria-label": `Set a threshold on ${variable}` }),
       link("Scale", () => actions.scale(variable), { "aria-label": `Scale ${variable}` })),
     panelChart(question, panel, answer, unit),

@@ -1,17 +1,18 @@
 // An intervention's change, flowing period by period to the outcome.
 
 import { h } from "../dom.js";
-import { percent, points } from "../format.js";
+import { capital, percent, points } from "../format.js";
 
 const PERIODS = ["History", "Past", "Last", "Outcome"];
 const SIGNS = { lowers: "▼ ", raises: "▲ ", "not detected": "≈ " };
 // Every column has the same rows, so the gutters between them run straight across.
-const WIDTH = 1000, BOX = { width: 196, height: 84 }, GUTTER = 18, TOP = 30, TIP = 7;
+const WIDTH = 1000, BOX_WIDTH = 196, GUTTER = 24, LANE = 6, TOP = 30, TIP = 7;
+const FIGURES_HEIGHT = 58, LINE_HEIGHT = 16, LETTERS_A_LINE = 18;
 
 let pointedAt = null;
 
 function box(node) {
-  const { feature, title, set, verdict, difference, caution, x, y } = node;
+  const { feature, title, set, verdict, difference, caution, x, y, height } = node;
   const lines = set == null
     ? [
       h("b", {}, `${SIGNS[verdict] ?? ""}${points(node)}${caution && difference != null ? " !" : ""}`),
@@ -22,28 +23,29 @@ function box(node) {
   const share = (length) => `${(100 * length) / WIDTH}%`;
   return h("div", {
     class: "box", "data-feature": feature, "data-verdict": set == null ? verdict : "set", title: feature,
-    style: `left: ${share(x)}; width: ${share(BOX.width)}; top: ${y}px; height: ${BOX.height}px`,
+    style: `left: ${share(x)}; width: ${share(BOX_WIDTH)}; top: ${y}px; height: ${height}px`,
     onpointerenter: () => (pointedAt = feature), onpointerleave: () => (pointedAt = null),
-  }, h("h4", {}, title), lines);
+  }, h("h4", {}, capital(title)), lines);
 }
 
 const bend = ([x, y], [toX, toY]) => `C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
 
 /** An arrow that skips a column passes it in a gutter, and never behind a box. */
 function route(from, to, columnLeft) {
-  const start = [from.x + BOX.width, from.y + BOX.height / 2], end = [to.x - TIP, to.y + BOX.height / 2];
+  const start = [from.x + BOX_WIDTH, from.y + from.height / 2], end = [to.x - TIP, to.y + to.height / 2];
   if (from.column === to.column) {
     const side = from.x - 30;
     return `M${from.x} ${start[1]}C${side} ${start[1]} ${side} ${end[1]} ${end.join(" ")}`;
   }
   if (to.column === from.column + 1) return `M${start.join(" ")}${bend(start, end)}`;
-  const gutter = to.y < from.y ? from.y - GUTTER / 2 : from.y + BOX.height + GUTTER / 2;
-  const enter = [columnLeft(from.column + 1), gutter], leave = [columnLeft(to.column - 1) + BOX.width, gutter];
+  // Arrows from different columns have lanes of their own.
+  const gutter = (to.y < from.y ? from.y - GUTTER / 2 : from.y + from.height + GUTTER / 2) + LANE * (0.5 - from.column);
+  const enter = [columnLeft(from.column + 1), gutter], leave = [columnLeft(to.column - 1) + BOX_WIDTH, gutter];
   return `M${start.join(" ")}${bend(start, enter)}H${leave[0]}${bend(leave, end)}`;
 }
 
 function arrow(from, to, columnLeft) {
-  const y = to.y + BOX.height / 2, isPicked = [from.feature, to.feature].includes(pointedAt);
+  const y = to.y + to.height / 2, isPicked = [from.feature, to.feature].includes(pointedAt);
   return h("g", { class: isPicked ? "picked" : pointedAt && "dimmed", "data-from": from.feature, "data-to": to.feature },
     h("path", { d: route(from, to, columnLeft) }),
     h("polygon", { points: `${to.x - TIP},${y - 4} ${to.x},${y} ${to.x - TIP},${y + 4}` }));
@@ -52,10 +54,11 @@ function arrow(from, to, columnLeft) {
 export function flowDiagram({ nodes, edges }) {
   const columns = PERIODS.map((name, period) => ({ name, members: nodes.filter((node) => node.period === period) }))
     .filter(({ members }) => members.length);
-  const rows = Math.max(...columns.map(({ members }) => members.length)), pitch = BOX.height + GUTTER;
-  const columnLeft = (column) => (column * (WIDTH - BOX.width)) / Math.max(columns.length - 1, 1);
+  const boxHeight = FIGURES_HEIGHT + LINE_HEIGHT * Math.ceil(Math.max(...nodes.map(({ title }) => title.length)) / LETTERS_A_LINE);
+  const rows = Math.max(...columns.map(({ members }) => members.length)), pitch = boxHeight + GUTTER;
+  const columnLeft = (column) => (column * (WIDTH - BOX_WIDTH)) / Math.max(columns.length - 1, 1);
   const placed = new Map(columns.flatMap(({ members }, column) => members.map((node, row) =>
-    [node.feature, { ...node, column, x: columnLeft(column), y: TOP + pitch * (row + Math.floor((rows - members.length) / 2)) }])));
+    [node.feature, { ...node, column, height: boxHeight, x: columnLeft(column), y: TOP + pitch * (row + Math.floor((rows - members.length) / 2)) }])));
   const height = TOP + rows * pitch;
   if (!placed.has(pointedAt)) pointedAt = null;
   return h("div", { class: "flow", style: `height: ${height}px` },

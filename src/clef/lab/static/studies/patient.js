@@ -15,7 +15,7 @@ const drawPlans = ({ patient, facts, risk, plans, summary }) => [
   heading(`Patient ${patient}`, facts.join(", ")),
   card(`Predicted risk ${percent(risk)}. ${plans.length ? "Plausible plans that lower it:" : summary}`,
     plans.length > 0 && table(["Plan", "Expected risk", "Likeliest changes", "Risk with them"], plans.map((plan) =>
-      [plan.plan, percent(plan.expected_risk), plan.changes || "none", percent(plan.counterfactual_risk)]))),
+      [plan.plan, percent(plan.expected_risk), plan.changes.replaceAll("; ", "\n") || "none", percent(plan.counterfactual_risk)]), { class: "plans" })),
 ];
 
 const drawVerdict = ({ violations }) => (violations.length

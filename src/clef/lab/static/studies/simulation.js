@@ -29,7 +29,7 @@ function settingControls(question, setting, interventions) {
   const chosen = () => interventions.find(({ name }) => name === setting.drug) ?? interventions[0];
   const keepPeriodValid = () => chosen().periods.includes(setting.period) || (setting.period = chosen().usual);
   return h("div", { class: "card intervention" },
-    field("Intervention", select(setting, "drug", interventions.map(({ name }) => [name, name]), { chosen: keepPeriodValid })),
+    field("Intervention", select(setting, "drug", interventions.map(({ name, title }) => [name, title]), { chosen: keepPeriodValid })),
     field("Action", select(setting, "action", [["give", "Give"], ["withhold", "Withhold"]])),
     field("Period", select(setting, "period", chosen().periods.map((name) => [name, capital(name)]))),
     link("Remove", () => (question.settings = without(question.settings, setting)), { "aria-label": `Remove ${setting.drug}` }));

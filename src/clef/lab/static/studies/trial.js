@@ -59,7 +59,7 @@ function build({ source, overview: { interventions, has_records, kept_trials } }
         h("p", {}, "Everyone who is eligible at the index event is followed under two strategies: start the treatment within the grace period, or don't."),
         kept_trials.length > 0 && field("Trial", select(question, "kept", choices)),
         chosen === null && [
-          field("Treatment", select(question, "treat", interventions.map(({ name }) => [name, name]))),
+          field("Treatment", select(question, "treat", interventions.map(({ name, title }) => [name, title]))),
           field("Start within (days)", numberInput(question, "grace", { accepts: isNotNegative })),
           field("Ahead (days)", numberInput(question, "horizon")),
           subgroup(question),
