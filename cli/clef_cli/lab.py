@@ -48,6 +48,13 @@ def lab(
             "it for several studies.",
         ),
     ] = None,
+    cells: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="F",
+            help="A time course's cells, as .h5ad, for their fates. Repeat it for several runs.",
+        ),
+    ] = None,
     unit: Annotated[
         list[str] | None,
         Option(metavar="NAME=UNIT", help="Label an axis: glucose=mg/dL, or time=hours."),
@@ -66,6 +73,7 @@ def lab(
         data or (),
         dict(map(_unit, unit or ())),
         [locate(source) for source in records or ()],
+        cells or (),
         recipe_units=_recipe_units,
         emulate_trial=emulate_trial,
     )

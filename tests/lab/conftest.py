@@ -10,14 +10,17 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+from anndata import AnnData
 from typer.testing import CliRunner
 
 import clef
 from clef import seqcf
 from clef.datasets.writing import write_dataset
 from clef_cli.main import app
+from clef_recipes import prepare
 from clef_recipes.simulators import icu, longcovid
 from clef_recipes.sources import table
 
@@ -103,6 +106,27 @@ def wide_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def cells(tmp_path_factory):
+    """Two lineages over three days. TFA rises in the one that becomes muscle, with its targets."""
+    rng, day = np.random.default_rng(0), np.repeat([0.0, 1.0, 2.0], 60)
+    is_muscle = np.arange(len(day)) % 3 > 0
+    rises = np.column_stack([is_muscle, ~is_muscle]).repeat(3, axis=1)
+    values = rng.uniform(0, 1, rises.shape) + rises * (0.3 + day[:, None])
+    obs = {"day": day, "depth": rng.random(len(day)), "batch": np.arange(len(day)) % 2}
+    obs["cell_type"] = np.where(is_muscle, "muscle", MARKUP)
+    data = AnnData(values.astype(np.float32), pd.DataFrame(obs).rename(index="cell{}".format))
+    data.var_names = ["TFA", "a1", "a2", "TFB", "b1", "b2"]
+    data.write_h5ad(path := tmp_path_factory.mktemp("course") / "cells.h5ad")
+    return path
+
+
+@pytest.fixture(scope="session")
+def cell_run(cells):
+    data = prepare("wot", cells, cells.with_name("data"), factors=["TFA", "TFB"], trajectories=120)
+    return clef.fit(data, out=cells.with_name("course"), max_steps=2, **SMALL)
+
+
+@pytest.fixture(scope="session")
 def records(tmp_path_factory):
     folder, tables = tmp_path_factory.mktemp("records"), longcovid.simulate(3000)
     for name in ("events", "conditions", "subjects"):
@@ -125,12 +149,12 @@ def study(records, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def address(run, dated_run, wide_run, study, records):
+def address(run, dated_run, wide_run, cell_run, cells, study, records):
     """Of one real `clef lab`. Its second study has no records."""
     twin = shutil.copytree(study, study.with_name("twin"))
     words = [Path(sys.executable).with_name("clef"), "lab", "--port", "0"]
-    words += [run.path, dated_run.path, wide_run.path, study, twin]
-    words += ["--data", dated_run.dataset().path, "--records", records]
+    words += [run.path, dated_run.path, wide_run.path, cell_run.path, study, twin]
+    words += ["--data", dated_run.dataset().path, "--records", records, "--cells", cells]
     words += ["--unit", "time=hours", "--unit", "glucose=<i>mg/dL"]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -183,7 +183,7 @@ def test_an_id_that_is_a_formula_stays_text_in_an_export(client):
     [
         ("0/futures", ASKED | {"subject": "nobody"}, "no subject 'nobody'"),
         ("0/futures", ASKED | {"horizon": -1}, "Check “Ahead”"),
-        ("0/futures", ASKED | {"plans": {"A": [HALVED | {"amount": -1}]}}, "“Dose or factor”"),
+        ("0/futures", ASKED | {"plans": {"A": [HALVED | {"amount": -1}]}}, "0 or more"),
         ("0/futures", ASKED | {"plans": {"A": [INSULIN | {"name": "insuline"}]}}, "are 'insulin'"),
         ("0/futures", ASKED | {"plans": {"A": [RULE | {"when": " "}]}}, "Say when"),
         ("0/futures", ASKED | {"plans": {"A": [RULE | {"when": "glucose"}]}}, "Expected one of"),
@@ -270,8 +270,10 @@ def test_another_cohorts_dataset_goes_to_every_run(run, dated_run, tmp_path):
     assert [source.served.data for source in open_sources([run.path, twin], [other])] == [other] * 2
 
 
-def test_data_or_records_that_belong_to_nothing_are_refused(run, dated_run, records):
+def test_data_records_or_cells_that_belong_to_nothing_are_refused(run, dated_run, records, cells):
     with pytest.raises(clef.ClefError, match="which run --data"):
         open_sources([run.path], [run.dataset().path, dated_run.dataset().path])
     with pytest.raises(clef.ClefError, match="has no study"):
         open_sources([run.path], records=[records])
+    with pytest.raises(clef.ClefError, match="no run on a time course"):
+        open_sources([run.path], cells=[cells])

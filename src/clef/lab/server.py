@@ -27,6 +27,7 @@ def open_sources(
     data: Sequence[Path] = (),
     units: Units | None = None,
     records: Sequence[Path] = (),
+    cells: Sequence[Path] = (),
     *,
     recipe_units: Callable[[str], Units] = lambda _: {},
     emulate_trial: TrialRunner = seqcf.trial,
@@ -35,7 +36,7 @@ def open_sources(
 
     `units` labels variables and `time`, over the run's own units and what `recipe_units` knows
     from a dataset's source. `records` has a source of events for each study, in order, which
-    `emulate_trial` reads.
+    `emulate_trial` reads. `cells` has a matrix for each run on a time course.
     """
     for package in ("starlette", "uvicorn"):
         require(package, "The lab")
@@ -44,10 +45,10 @@ def open_sources(
     runs = [path for path in paths if path not in studies]
     opened = dict(_open_studies(studies, records, emulate_trial))
     labelled = {"time"}
-    if runs:
+    if runs or cells:
         from clef.lab.runs.opening import open_runs  # a lab of studies alone does not load torch
 
-        for source in open_runs(runs, data, units or {}, recipe_units):
+        for source in open_runs(runs, data, cells, units or {}, recipe_units):
             opened[source.path] = source
             labelled.update(source.served.run.variables)
     for name in (units or {}).keys() - labelled:

@@ -7,6 +7,7 @@ import polars as pl
 from clef.effects.verdicts import DETECTED, Verdict
 from clef.inference.results import Edited
 from clef.lab.runs.scenario import Scenario
+from clef.lab.runs.served import ServedRun
 from clef.report.excerpt import later_by
 
 MOST_MOVED = 8
@@ -59,10 +60,19 @@ def evidence_for(scenario: Scenario, variables: list[str], offset: float) -> pl.
     served = scenario.served
     rows = [pl.DataFrame(schema={"plan": pl.String, "variable": pl.String})]
     for letter, plan in scenario.planned.items():
-        begun = sorted((e.at, e.name) for e in plan if e.kind != "scale" and e.at < offset)
+        begun = sorted((e.at, e.name) for e in plan if not e.is_of_a_variable and e.at < offset)
         lags = {code: offset - time for time, code in begun}  # of each code's latest edit
         for code, lag in lags.items():
-            found = served.run.effects(code, variables, later_by(lag, served.schema.clock))
             label = pl.col("code").replace(served.labels)
-            rows.append(found.table.with_columns(plan=pl.lit(letter), label=label))
+            found = _evidence(served, code, variables, lag)
+            rows.append(found.with_columns(plan=pl.lit(letter), label=label))
     return pl.concat(rows, how="diagonal")
+
+
+def _evidence(served: ServedRun, code: str, variables: list[str], lag: float) -> pl.DataFrame:
+    if not (atlas := served.run.trained.atlas):
+        return served.run.effects(code, variables, later_by(lag, served.schema.clock)).table
+    # A cell takes a branch on the next day when it can, so the lag since the edit says little.
+    basis = "an experiment" if atlas.is_experiment(code) else "a branch, and no experiment"
+    note = f"{atlas.evidence.get(code, 0):,} cells, {basis}"
+    return pl.DataFrame({"code": code, "variable": variables, "note": note})

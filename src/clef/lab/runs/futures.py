@@ -114,8 +114,8 @@ class Futures:
             changes = self.changes.filter(plan=name, variable=variable)
             curves[letter] = curve(self.edited.arms[name]) | {
                 "is_faint": not changes["verdict"].is_in(MOVED).any(),
-                "is_scaled": any(
-                    edit.kind == "scale" and edit.name == variable for edit in plans[letter]
+                "is_set": any(
+                    edit.is_of_a_variable and edit.name == variable for edit in plans[letter]
                 ),
                 "change": changes.row(self.read_index, named=True),
                 "evidence": evidence.filter(plan=letter, variable=variable).to_dicts(),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clef.datasets.dataset import Dataset
 from clef.errors import ClefError
+from clef.lab.runs.cells import CellViews
 from clef.lab.runs.served import ServedRun
 from clef.lab.runs.source import RunSource
 from clef.outputs import kind_of
@@ -20,10 +21,12 @@ Units = Mapping[str, str]
 def open_runs(
     folders: Sequence[Path],
     data: Sequence[Path],
+    cells: Sequence[Path],
     units: Units,
     recipe_units: Callable[[str], Units],
 ) -> list[RunSource]:
     runs, sources = [Run.load(folder) for folder in folders], []
+    matrices = list(cells)
     for run, dataset in zip(runs, _datasets_of(runs, data), strict=True):
         schema = run.trained.schema
         in_hours = {"time": "hours"} if schema.clock is Clock.TIMESTAMP else {}
@@ -35,7 +38,13 @@ def open_runs(
             if dataset:
                 raise
             log.warning("%s", error)  # the page says so too, and the other sources still work
-        sources.append(RunSource(served))
+        has_cells = matrices and run.trained.atlas
+        sources.append(RunSource(served, CellViews(served, matrices.pop(0)) if has_cells else None))
+    if matrices:
+        raise ClefError(
+            f"--cells {matrices[0]} has no run on a time course. Give one for each such run, in "
+            "their order. An older run needs `clef prepare wot` and `clef fit` again."
+        )
     return sources
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from clef.inference.plans import Edit, Give, Rule, Scale, Withhold
+from clef.inference.plans import Edit, Give, Hold, Rule, Scale, Withhold
 from clef.lab.answers import Question
 from clef.plots.trajectory import MOST_PANELS
 from clef.report.excerpt import later_by
@@ -15,12 +15,16 @@ Letter = Literal["A", "B", "C", "D"]
 
 
 class PlannedEdit(Question):
-    kind: Literal["give", "rule", "withhold", "scale"]
+    kind: Literal["give", "rule", "withhold", "scale", "hold"]
     name: str  # a code or a variable
     at: float = Field(0, ge=0)
-    amount: float | None = Field(None, ge=0)  # a dose or a factor
+    amount: float | None = None  # a dose, a factor or a level
     when: str = ""  # these two are a rule's
     every: Span = 1
+
+    @property
+    def is_of_a_variable(self) -> bool:
+        return self.kind in ("scale", "hold")
 
     def edit(self, clock: Clock, dose_unit: str | None) -> Edit:
         at = later_by(self.at, clock)
@@ -28,6 +32,8 @@ class PlannedEdit(Question):
         amount = None if self.amount is None else float(f"{self.amount:g}")
         if self.kind == "scale":
             return Scale(self.name, 1.0 if amount is None else amount, at)
+        if self.kind == "hold":
+            return Hold(self.name, amount or 0.0, at)
         if self.kind == "withhold":
             return Withhold(self.name, at)
         # The page shows the unit, so an unusual dose is meant, and is not refused as a slip.
@@ -37,6 +43,12 @@ class PlannedEdit(Question):
             return Give(self.name, at, dose)
         every = later_by(self.every, clock).removeprefix("+")
         return Rule(self.name, self.when.strip(), every, dose, at if self.at else None)
+
+
+def edit_options(edits: list[Edit]) -> list[str]:
+    """The edits of one plan, as a command's options."""
+    each = (["--rule", str(e)] if isinstance(e, Rule) else f"--{e}".split(" ", 1) for e in edits)
+    return [word for option in each for word in option]
 
 
 class Threshold(Question):

@@ -11,7 +11,7 @@ import polars as pl
 from clef.errors import ClefError
 from clef.inference.plans import Edit, Rule, parse_plan, plan_name
 from clef.lab.answers import command, repeated
-from clef.lab.runs.questions import Moment, PlannedEdit, WhatIf
+from clef.lab.runs.questions import Moment, PlannedEdit, WhatIf, edit_options
 from clef.lab.runs.served import ServedRun, round_up
 from clef.report.excerpt import Excerpt, later_by
 
@@ -137,5 +137,4 @@ def _can_be_spelt(edits: list[Edit]) -> bool:
 def _options(edits: list[Edit], verb: str) -> list[str]:
     if not edits and verb == "risk":
         return ["--plan", ""]  # with no plan at all, `risk` is for usual care
-    each = (["--rule", str(e)] if isinstance(e, Rule) else f"--{e}".split(" ", 1) for e in edits)
-    return [word for option in each for word in option]
+    return edit_options(edits)

@@ -9,6 +9,7 @@ import polars as pl
 
 from clef.lab.answers import Answer, Question, View
 from clef.lab.runs import evidence, suggestions
+from clef.lab.runs.cells import CellViews, FateQuestion, RankQuestion
 from clef.lab.runs.chances import chances, dose_curve
 from clef.lab.runs.futures import Futures
 from clef.lab.runs.looks import LOOKS
@@ -20,8 +21,8 @@ from clef.lab.search import Search, closest_first, listed, name_search
 class RunSource:
     kind = "run"
 
-    def __init__(self, served: ServedRun) -> None:
-        self.served, self.path = served, served.run.path
+    def __init__(self, served: ServedRun, cells: CellViews | None = None) -> None:
+        self.served, self.cells, self.path = served, cells, served.run.path
 
     @cached_property
     def views(self) -> Mapping[str, View]:
@@ -30,7 +31,7 @@ class RunSource:
             label="value",
             detail=pl.col("value").replace_strict(served.units, default="", return_dtype=pl.String),
         )
-        return {
+        views = {
             "overview": View(Question, lambda _: self.overview()),
             "subjects": View(Search, lambda asked: served.directory.roster.search(asked)),
             "codes": View(Search, self.codes),
@@ -44,6 +45,10 @@ class RunSource:
             "effects": View(evidence.Selection, partial(evidence.effects, served)),
             "effect": View(evidence.Pair, partial(evidence.effect, served)),
         }
+        if self.cells:
+            views["fates"] = View(FateQuestion, self.cells.fates)
+            views["ranking"] = View(RankQuestion, self.cells.ranking)
+        return views
 
     def overview(self) -> Answer:
         served, directory = self.served, self.served.directory
@@ -57,6 +62,8 @@ class RunSource:
                 "horizon": served.usual_horizon,
                 "time_unit": served.units.get("time", ""),
                 "looks": LOOKS,
+                "is_time_course": served.run.trained.atlas is not None,
+                "fate_columns": self.cells and self.cells.columns,
             }
         )
 
@@ -108,4 +115,6 @@ class RunSource:
         decimals = max(2 - floor(log10(self.served.schema.tick)), 0)
         number = f"{round(time, decimals) + 0:,.12g}".replace("-", "\N{MINUS SIGN}")
         unit = self.served.units.get("time")
-        return f"{number} {unit}" if unit else f"time {number}"
+        if not unit:
+            return f"time {number}"
+        return f"{number} {unit.removesuffix('s') if number == '1' else unit}"

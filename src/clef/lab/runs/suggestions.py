@@ -16,7 +16,8 @@ class Named(Question):
 
 def for_variable(served: ServedRun, asked: Named) -> Answer:
     low, high = _usual_range(served, asked.name)
-    return Answer({"variable": asked.name, "low": low, "high": high})
+    held = 0 if served.run.options.programmes else low  # for a gene, a knock-out
+    return Answer({"low": low, "high": high, "held": held})
 
 
 def for_treatment(served: ServedRun, asked: Named) -> Answer:

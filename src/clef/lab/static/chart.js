@@ -89,7 +89,7 @@ export function extent(values) {
 
 /**
  * `x` and `y` may each have a `range`, a `title` and a `format`, and `x` may be `inTime` or
- * `isLog`. `label` says what the chart shows to those who can't see it.
+ * `isLog`. With `x.isBare` there are no axes. `label` says what the chart shows to those who can't see it.
  */
 export function chart({ x, y = {}, label, height }, ...layers) {
   const marks = layers.flat(Infinity).filter(Boolean);
@@ -97,14 +97,17 @@ export function chart({ x, y = {}, label, height }, ...layers) {
   const bent = x.isLog ? Math.log : (value) => value, [left, right] = x.range.map(bent);
   const across = (value) => (100 * (bent(value) - left)) / (right - left);
   const down = (value) => (100 * (yRange[1] - value)) / (yRange[1] - yRange[0]);
+  const plot = (...grid) => h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, grid, marks.map((mark) => mark.draw(across, down)));
+  const frame = { role: "img", "aria-label": label, style: height && `height: ${height}px` };
+  if (x.isBare) return h("div", { class: "chart bare", ...frame }, plot());
+
   const xTicks = x.isLog ? logTicks(x.range) : roundTicks(x.range, 7, x.inTime), yTicks = roundTicks(yRange, 6);
+  const grid = [...xTicks.map((value) => `M${across(value)} 0V100`), ...yTicks.map((value) => `M0 ${down(value)}H100`)];
   const tick = (axis, value, style) => h("span", { style }, (axis.format ?? ((each) => number(each, 6)))(value));
-  return h("div", { class: "chart", role: "img", "aria-label": label, style: height && `height: ${height}px` },
+  return h("div", { class: "chart", ...frame },
     h("div", { class: "y-title" }, y.title),
     h("div", { class: "y-ticks" }, yTicks.map((value) => tick(y, value, `top: ${down(value)}%`))),
-    h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
-      h("path", { class: "grid", d: [...xTicks.map((value) => `M${across(value)} 0V100`), ...yTicks.map((value) => `M0 ${down(value)}H100`)].join("") }),
-      marks.map((mark) => mark.draw(across, down))),
+    plot(h("path", { class: "grid", d: grid.join("") })),
     h("div", { class: "x-ticks" }, xTicks.map((value) => tick(x, value, `left: ${across(value)}%`))),
     h("div", { class: "x-title" }, x.title));
 }

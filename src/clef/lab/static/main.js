@@ -5,6 +5,7 @@ import { Answer } from "./api.js";
 import { button, empty, link } from "./controls.js";
 import { h, mount } from "./dom.js";
 import { count, plural } from "./format.js";
+import { cells } from "./runs/cells.js";
 import { evidence } from "./runs/evidence.js";
 import { trajectory } from "./runs/trajectory.js";
 import { save, state } from "./state.js";
@@ -14,12 +15,14 @@ import { simulation } from "./studies/simulation.js";
 import { trial } from "./studies/trial.js";
 
 // A view has a `name`, the question to `start` from, and `build`, which returns a function from a
-// question to the page. With `suits`, it is offered only for some sources.
+// question to the page. With `suits`, it is offered only for some sources, and with `leads`, some
+// open on it.
 const KINDS = {
   run: {
     label: "Run",
-    views: [trajectory, evidence],
-    facts: ({ dataset, subjects, variables }) => `${plural(subjects, "subject")} of ${dataset}, ${plural(variables, "variable")}`,
+    views: [trajectory, evidence, cells],
+    facts: ({ dataset, subjects, variables, is_time_course }) =>
+      `${plural(subjects, is_time_course ? "walk" : "subject")} of ${dataset}, ${plural(variables, "variable")}`,
   },
   study: {
     label: "Cohort",
@@ -41,7 +44,7 @@ function sourceTab({ kind, path }, source) {
 
     const own = (state.sources[path] ??= { view: null, questions: {} });
     const views = KINDS[kind].views.filter(({ suits }) => suits?.(overview) ?? true);
-    const view = views.find(({ name }) => name === own.view) ?? views[0];
+    const view = views.find(({ name }) => name === own.view) ?? views.find(({ leads }) => leads?.(overview)) ?? views[0];
     const questionOf = ({ name, start }) => (own.questions[name] ??= start(overview));
     const open = (other, changes) => {
       own.view = other.name;

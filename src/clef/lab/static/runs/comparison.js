@@ -31,7 +31,7 @@ function variableRows({ variable, unit, curves }, { looks, read_index: at, findi
       h("td", { class: "change" }, curve.change && sizeOf(curve.change)),
       h("td", {}, curve.change && verdictBadge(curve.change.verdict)),
       h("td", {},
-        curve.is_scaled && h("small", { class: "evidence" }, "Scaled by you, and not estimated"),
+        curve.is_set && h("small", { class: "evidence" }, "Set by you, and not estimated"),
         curve.evidence?.map((each) => evidenceLine(each, actions))),
     ])));
 }
@@ -47,6 +47,6 @@ export function comparison(answer, { unit, actions }) {
       "Values and bands have 90% intervals for one measurement. ",
       hasPlans && [
         `Changes are from “${looks.factual.name}”, and a faint curve has no detected effect. `,
-        "About 1 in 20 effects that are really 0 is detected by chance. The evidence is for one usual dose, as long after the edit.",
+        "About 1 in 20 effects that are really 0 is detected by chance. Counts of the treated are for one usual dose, as long after the edit.",
       ]));
 }

@@ -12,7 +12,9 @@ const KINDS = [
   ["withhold", "Withhold a treatment"],
   ["dose", "Find a treatment's dose"],
   ["scale", "Scale a variable's concept"],
+  ["hold", "Hold a variable at a level"],
 ];
+const OF_A_VARIABLE = KINDS.filter(([kind]) => ["scale", "hold"].includes(kind));
 
 /** Some wait for the server. `progress` counts those that are `waiting`, and holds any `error`. */
 export function makeActions(source, question, futures, progress) {
@@ -54,6 +56,10 @@ export function makeActions(source, question, futures, progress) {
     threshold: suggested("for-variable", (variable, { low }) => {
       if (!question.thresholds.some((each) => each.variable === variable)) question.thresholds.push({ variable, sign: "<", value: low });
     }),
+    hold: suggested("for-variable", (name, { held }) => {
+      add({ kind: "hold", name, label: name, amount: held });
+      show(name);
+    }),
     withhold: (name, label) => add({ kind: "withhold", name, label }),
     scale(name) {
       add({ kind: "scale", name, label: name, amount: 0.5 });
@@ -85,14 +91,14 @@ function planButtons(question, looks) {
 export function makePlanControls(source, { looks, codes }) {
   const picker = makePicker(source);
   return (question, actions) => {
-    const { kind } = question.adding, isScale = kind === "scale";
+    const { kind } = question.adding, isVariable = OF_A_VARIABLE.some(([each]) => each === kind);
     return [
       h("h3", {}, "What if"),
       planButtons(question, looks),
-      field("Action", select(question.adding, "kind", codes ? KINDS : KINDS.slice(-1))),
+      field("Action", select(question.adding, "kind", codes ? KINDS : OF_A_VARIABLE)),
       picker({
-        label: isScale ? "Variable" : "Treatment", placeholder: isScale ? "Search by name" : "Search by name or brand",
-        view: isScale ? "variables" : "codes", onpick: ({ value, label }) => actions[kind](value, label),
+        label: isVariable ? "Variable" : "Treatment", placeholder: isVariable ? "Search by name" : "Search by name or brand",
+        view: isVariable ? "variables" : "codes", onpick: ({ value, label }) => actions[kind](value, label),
       }),
       toggle(question, "rollout", "Roll out step by step, so that a scaled concept moves other variables"),
     ];

@@ -1,19 +1,19 @@
 // The timeline: a lane for each edit, which can be dragged, above the recorded conditions.
 
-import { empty, isNotNegative, link, numberInput, removeButton, slider, textInput, without } from "../controls.js";
+import { anyNumber, empty, isNotNegative, link, numberInput, removeButton, slider, textInput, without } from "../controls.js";
 import { h } from "../dom.js";
 import { duration, number, plural } from "../format.js";
 
 const MOST_RECORDED = 3;
 const NOW = 30; // percent of the track. The past has a scale of its own, so the future keeps its room.
-const VERBS = { give: "give", rule: "give", withhold: "withhold", scale: "scale" };
 
 const lane = (name, track, end, attributes = {}) =>
   h("div", { class: "lane", ...attributes }, h("div", {}, name), h("div", { class: "track" }, track), h("div", {}, end));
 
-/** The controls for an edit's dose or factor, and a rule's condition. */
+/** The controls for an edit's dose, factor or level, and a rule's condition. */
 function settings(edit, timeUnit, actions) {
   const part = (...content) => h("span", { class: "setting" }, content);
+  if (edit.kind === "hold") return part("at", numberInput(edit, "amount", { accepts: anyNumber, "aria-label": `Level of ${edit.label}` }));
   if (edit.kind === "scale") {
     return part(
       slider(edit, "amount", { min: 0, max: 3, step: 0.05, "aria-label": `Slide the factor for ${edit.label}` }), "×",
@@ -30,7 +30,7 @@ function settings(edit, timeUnit, actions) {
 }
 
 function editLane(question, letter, edit, { overview, actions, step }) {
-  const title = `${VERBS[edit.kind]} ${edit.label}`, look = overview.looks[letter];
+  const title = `${edit.kind === "rule" ? "give" : edit.kind} ${edit.label}`, look = overview.looks[letter];
   return lane(
     [
       h("span", { title: edit.name }, h("b", { class: "badge", title: look.name }, letter), ` ${title}`),

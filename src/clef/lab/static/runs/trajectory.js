@@ -69,7 +69,7 @@ function build({ source, overview, open }) {
     return split(
       [
         subjectPicker({
-          label: "Subject", placeholder: "An id, or female age>=65", view: "subjects",
+          label: "Subject", placeholder: "An id, or such as age>=65", view: "subjects",
           onpick: ({ value }) => Object.assign(question, { subject: value, steps: null }),
         }),
         subject && timeControls(question, steps),
