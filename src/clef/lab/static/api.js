@@ -7,7 +7,9 @@ const TYPING_PAUSE = 350; // milliseconds, so that half-typed text draws no erro
 /** Resolves to the answer or, for a path such as "futures/picture.png", to that file. */
 export async function ask(source, path, question = {}) {
   const response = await fetch(`api/${source}/${path}`, {
-    method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(question),
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(question),
   }).catch(() => {
     throw new Error("The lab is not running. Start it again with clef lab, then reload this page.");
   });
@@ -21,9 +23,13 @@ export async function ask(source, path, question = {}) {
 }
 
 let typedAt = -Infinity;
-addEventListener("input", ({ target }) => {
-  if (target.matches("[type=text]:not([role=combobox])")) typedAt = performance.now();
-}, true);
+addEventListener(
+  "input",
+  ({ target }) => {
+    if (target.matches("[type=text]:not([role=combobox])")) typedAt = performance.now();
+  },
+  true,
+);
 
 async function pauseInTyping() {
   for (let wait; (wait = typedAt + TYPING_PAUSE - performance.now()) > 0;) {
@@ -65,7 +71,9 @@ export class Answer {
 
   async file(name) {
     const answer = await this.settled();
-    return answer?.files.includes(name) ? ask(this.source, `${this.view}/${name}`, JSON.parse(this.#answered)) : null;
+    return answer?.files.includes(name)
+      ? ask(this.source, `${this.view}/${name}`, JSON.parse(this.#answered))
+      : null;
   }
 
   async #catchUp() {
@@ -73,7 +81,10 @@ export class Answer {
       await pauseInTyping();
       const asked = this.#wanted;
       try {
-        [this.value, this.error] = [asked && await ask(this.source, this.view, JSON.parse(asked)), null];
+        [this.value, this.error] = [
+          asked && (await ask(this.source, this.view, JSON.parse(asked))),
+          null,
+        ];
       } catch (error) {
         [this.value, this.error] = [null, error.message];
       }

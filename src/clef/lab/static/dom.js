@@ -4,10 +4,20 @@
 const SVG = "http://www.w3.org/2000/svg";
 const PROPERTIES = ["value", "checked"]; // set after the children, as a select needs its options
 
-/** Describes an element. Children may be nested lists, and false or null is left out. */
-export const h = (tag, attributes = {}, ...children) => ({ tag, attributes, children });
+/**
+ * Describes an element, such as `h("p.note", { role: "status" }, "Done")`. The attributes may be
+ * left out. Children may be nested lists, and false or null is no child.
+ */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const hasAttributes = children[0]?.constructor === Object && !children[0].tag;
+  const attributes = hasAttributes ? children.shift() : {};
+  return { tag, attributes: { class: classes.join(" ") || null, ...attributes }, children };
+}
 
-let draw = () => {}, isDue = false, isPressed = false;
+let draw = () => {};
+let isDue = false;
+let isPressed = false;
 
 /** Keeps `root` as `describe()` has it. */
 export function mount(root, describe) {
@@ -29,7 +39,10 @@ function release() {
   if (isPressed) redraw();
   isPressed = false;
 }
-addEventListener("pointerdown", (event) => (isPressed = event.button === 0 && Boolean(event.target.closest("button"))));
+addEventListener(
+  "pointerdown",
+  (event) => (isPressed = event.button === 0 && Boolean(event.target.closest("button"))),
+);
 addEventListener("click", release, true);
 addEventListener("pointerup", () => setTimeout(release));
 addEventListener("pointercancel", release);
@@ -38,7 +51,8 @@ addEventListener("pointercancel", release);
 function* keyed(children, path = "") {
   for (const [index, child] of children.entries()) {
     if (Array.isArray(child)) yield* keyed(child, `${path}${index}.`);
-    else if (child !== false && child != null) yield [`${path}${child.attributes?.key ?? index}:${child.tag}`, child];
+    else if (child !== false && child != null)
+      yield [`${path}${child.attributes?.key ?? index}:${child.tag}`, child];
   }
 }
 
@@ -62,28 +76,36 @@ function patch(parent, children) {
 
 function create({ tag }, parent) {
   if (!tag) return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function update(element, { attributes, children }) {
   const before = element.described ?? {};
   element.described = attributes;
   for (const name of Object.keys({ ...before, ...attributes })) {
-    if (attributes[name] !== before[name] && !PROPERTIES.includes(name)) setAttribute(element, name, attributes[name]);
+    if (attributes[name] !== before[name] && !PROPERTIES.includes(name))
+      setAttribute(element, name, attributes[name]);
   }
   if (!("serverHtml" in attributes)) patch(element, children);
   // A half-typed number, such as "0.", is left alone, and so is a list that is being browsed.
-  const isInUse = element.type === "number" || (element.tagName === "SELECT" && attributes.value === before.value);
+  const isInUse =
+    element.type === "number" ||
+    (element.tagName === "SELECT" && attributes.value === before.value);
   if (isInUse && element === document.activeElement) return;
   for (const name of PROPERTIES) {
-    if (name in attributes && String(element[name]) !== String(attributes[name])) element[name] = attributes[name];
+    if (name in attributes && String(element[name]) !== String(attributes[name]))
+      element[name] = attributes[name];
   }
 }
 
 function setAttribute(element, name, value) {
   if (name.startsWith("on")) element[name] = value && ((event) => thenRedraw(value(event)));
-  else if (name === "style") element.style.cssText = value ?? ""; // which the security policy allows
-  else if (name === "serverHtml") element.innerHTML = value; // escaped by the server's templates
+  else if (name === "style")
+    element.style.cssText = value ?? ""; // which the security policy allows
+  else if (name === "serverHtml")
+    element.innerHTML = value; // escaped by the server's templates
   else if (name === "key" || value === false || value == null) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : value);
 }

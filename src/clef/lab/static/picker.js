@@ -5,15 +5,19 @@ import { field } from "./controls.js";
 import { h, redraw } from "./dom.js";
 import { count } from "./format.js";
 
-// A list closes on the first click of a double click, and the second would land on what was beneath.
+// A list closes on the first click of a double click, so the second would land on what is beneath.
 let hasJustPicked = false;
 for (const type of ["mousedown", "click"]) {
-  addEventListener(type, (event) => {
-    if (event.detail < 2) hasJustPicked = false;
-    if (!hasJustPicked) return;
-    event.preventDefault();
-    event.stopPropagation();
-  }, true);
+  addEventListener(
+    type,
+    (event) => {
+      if (event.detail < 2) hasJustPicked = false;
+      if (!hasJustPicked) return;
+      event.preventDefault();
+      event.stopPropagation();
+    },
+    true,
+  );
 }
 
 let made = 0;
@@ -24,10 +28,17 @@ let made = 0;
  */
 export function makePicker(source) {
   const id = `picker-${made++}`;
-  let text = "", found = null, active = 0, latest = null, isEntering = false;
+  let text = "";
+  let found = null;
+  let active = 0;
+  let latest = null;
+  let isEntering = false;
 
   async function search(view) {
-    const asked = (latest = ask(source, view, { text }).catch((error) => ({ matches: [], problem: error.message })));
+    const asked = (latest = ask(source, view, { text }).catch((error) => ({
+      matches: [],
+      problem: error.message,
+    })));
     const answer = await asked;
     if (asked === latest) [found, active] = [answer, 0];
   }
@@ -37,7 +48,8 @@ export function makePicker(source) {
   }
 
   return ({ label, placeholder, view, onpick, isFree = false }) => {
-    const matches = found?.matches ?? [], more = found?.total - matches.length;
+    const matches = found?.matches ?? [];
+    const more = found?.total - matches.length;
 
     function pick(match) {
       text = "";
@@ -48,7 +60,8 @@ export function makePicker(source) {
     }
 
     async function enter() {
-      const typed = text.trim(), row = active;
+      const typed = text.trim();
+      const row = active;
       isEntering = true;
       const listed = (await latest)?.matches ?? [];
       isEntering = false;
@@ -68,30 +81,67 @@ export function makePicker(source) {
       return document.getElementById(`${id}-${active}`).scrollIntoView({ block: "nearest" });
     }
 
-    const option = (match, index) => h("li", {
-      id: `${id}-${index}`, role: "option", "aria-selected": String(index === active),
-      onclick() {
-        hasJustPicked = true;
-        return pick(match);
-      },
-    }, h("b", {}, match.label), h("small", {}, match.detail));
+    const option = (match, index) =>
+      h(
+        "li",
+        {
+          id: `${id}-${index}`,
+          role: "option",
+          "aria-selected": String(index === active),
+          onclick() {
+            hasJustPicked = true;
+            return pick(match);
+          },
+        },
+        h("b", match.label),
+        h("small", match.detail),
+      );
 
     const remark = (words) => h("li", { role: "presentation" }, words);
-    return h("div", { class: "picker", "aria-busy": String(isEntering) },
-      field(label, h("input", {
-        type: "text", role: "combobox", placeholder, value: text, autocomplete: "off", spellcheck: "false",
-        "aria-controls": id, "aria-expanded": String(found !== null), "aria-autocomplete": "list",
-        "aria-activedescendant": matches.length > 0 && `${id}-${active}`,
-        onclick: () => search(view), onblur: close, onkeydown,
-        oninput({ target }) {
-          [text, active] = [target.value, 0];
-          return search(view);
-        },
-      })),
+    return h(
+      "div.picker",
+      { "aria-busy": String(isEntering) },
+      field(
+        label,
+        h("input", {
+          type: "text",
+          role: "combobox",
+          placeholder,
+          value: text,
+          autocomplete: "off",
+          spellcheck: "false",
+          "aria-controls": id,
+          "aria-expanded": String(found !== null),
+          "aria-autocomplete": "list",
+          "aria-activedescendant": matches.length > 0 && `${id}-${active}`,
+          onclick: () => search(view),
+          onblur: close,
+          onkeydown,
+          oninput({ target }) {
+            [text, active] = [target.value, 0];
+            return search(view);
+          },
+        }),
+      ),
       // Pressing the list must leave the focus in the input.
-      h("ul", { id, role: "listbox", hidden: !found, "aria-label": label, tabindex: -1, onmousedown: (event) => event.preventDefault() },
+      h(
+        "ul",
+        {
+          id,
+          role: "listbox",
+          hidden: !found,
+          "aria-label": label,
+          tabindex: -1,
+          onmousedown: (event) => event.preventDefault(),
+        },
         matches.map(option),
-        found && !matches.length && remark(found.problem ?? (isFree ? "Press Enter to use it as typed." : "Nothing matches.")),
-        more > 0 && remark(`${count(more)} more. Type to narrow.`)));
+        found &&
+          !matches.length &&
+          remark(
+            found.problem ?? (isFree ? "Press Enter to use it as typed." : "Nothing matches."),
+          ),
+        more > 0 && remark(`${count(more)} more. Type to narrow.`),
+      ),
+    );
   };
 }

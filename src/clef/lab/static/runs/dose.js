@@ -8,17 +8,30 @@ import { inBrackets, percent, roundPercent } from "../format.js";
 import { makePicker } from "../picker.js";
 
 function doseCurve({ code, label, unit, variable }, answer, actions) {
-  const { doses, is_established } = answer, best = doses.find((each) => each.best), [none] = doses;
+  const { doses, is_established } = answer;
+  const best = doses.find((each) => each.best);
+  const [none] = doses;
   const [sizes, chances] = [doses.map(({ dose }) => dose), doses.map(({ chance }) => chance)];
   function addBest() {
-    actions.add({ kind: "give", name: code, label, unit, amount: answer.unit === "dose" ? null : best.dose });
+    actions.add({
+      kind: "give",
+      name: code,
+      label,
+      unit,
+      amount: answer.unit === "dose" ? null : best.dose,
+    });
     actions.show(variable);
   }
-  const finding = best.dose > 0
-    ? `${best.name} is the least dose with about the highest chance: ${percent(best.chance, 0)}, against ${percent(none.chance, 0)} with none.`
-    : is_established ? `No dose raises the chance, which is ${percent(none.chance, 0)} with none.`
-      : `No dose is suggested, as no effect on ${variable} is established at that time.`;
-  return h("div", { class: "halves" },
+  function finding() {
+    const untreated = `${percent(none.chance, 0)} with none`;
+    if (!is_established)
+      return `No dose is suggested, as no effect on ${variable} is established at that time.`;
+    if (best === none) return `No dose raises the chance, which is ${untreated}.`;
+    const both = `${percent(best.chance, 0)}, against ${untreated}`;
+    return `${best.name} is the least dose with about the highest chance: ${both}.`;
+  }
+  return h(
+    "div.halves",
     chart(
       {
         x: { range: extent(sizes), title: `dose${inBrackets(unit)}` },
@@ -28,27 +41,53 @@ function doseCurve({ code, label, unit, variable }, answer, actions) {
       line(sizes, chances, { colour: BLUE, isFaint: !is_established }),
       dots(sizes, chances, { colour: BLUE, size: 6 }),
       dots([best.dose], [best.chance], { colour: VERMILION, size: 11 }),
-      strips(sizes, (index) => `${doses[index].name}: ${percent(chances[index])}`)),
-    h("div", {},
-      h("p", { role: "status" }, h("b", {}, finding)),
-      h("dl", { class: "doses" }, doses.map((each) =>
-        h("div", { class: each.best ? "best" : null }, h("dt", {}, each.name), h("dd", {}, percent(each.chance))))),
-      best.dose > 0 && button(`Add ${best.name} to the plan`, addBest)));
+      strips(sizes, (index) => `${doses[index].name}: ${percent(chances[index])}`),
+    ),
+    h(
+      "div",
+      h("p", { role: "status" }, h("b", finding())),
+      h(
+        "dl.doses",
+        doses.map((each) =>
+          h(
+            "div",
+            { class: each.best ? "best" : null },
+            h("dt", each.name),
+            h("dd", percent(each.chance)),
+          ),
+        ),
+      ),
+      best.dose > 0 && button(`Add ${best.name} to the plan`, addBest),
+    ),
+  );
 }
 
 export function makeDoseCard(source, { time_unit }) {
   const picker = makePicker(source);
   return (question, answer, actions, said) => {
-    const { dose } = question, end = { accepts: anyNumber, mayBeEmpty: true };
-    return h("section", { class: "card", "aria-label": "Dose curve" },
-      h("div", { class: "row spread" },
-        h("h3", {}, `Dose curve: ${dose.label}, given now and without the plans`),
-        removeButton("the dose curve", () => (question.dose = null))),
-      h("div", { class: "row fields" },
-        picker({ label: "Target", placeholder: dose.variable, view: "variables", onpick: ({ value }) => actions.doseTarget(value) }),
+    const { dose } = question;
+    const end = { accepts: anyNumber, mayBeEmpty: true };
+    return h(
+      "section.card",
+      { "aria-label": "Dose curve" },
+      h(
+        "div.row.spread",
+        h("h3", `Dose curve: ${dose.label}, given now and without the plans`),
+        removeButton("the dose curve", () => (question.dose = null)),
+      ),
+      h(
+        "div.row.fields",
+        picker({
+          label: "Target",
+          placeholder: dose.variable,
+          view: "variables",
+          onpick: ({ value }) => actions.doseTarget(value),
+        }),
         field("From", numberInput(dose, "low", end)),
         field("To", numberInput(dose, "high", end)),
-        field(`Read after${inBrackets(time_unit)}`, numberInput(dose, "lag"))),
-      answerSection(answer, (found) => doseCurve(dose, found, actions), { said }));
+        field(`Read after${inBrackets(time_unit)}`, numberInput(dose, "lag")),
+      ),
+      answerSection(answer, (found) => doseCurve(dose, found, actions), { said }),
+    );
   };
 }

@@ -5,7 +5,8 @@ import { button, field, removeButton, select, toggle, without } from "../control
 import { h } from "../dom.js";
 import { makePicker } from "../picker.js";
 
-const LETTERS = ["A", "B", "C", "D"], MOST_PINNED = 6;
+const LETTERS = ["A", "B", "C", "D"];
+const MOST_PINNED = 6;
 const KINDS = [
   ["give", "Give a treatment once"],
   ["rule", "Give it by a rule"],
@@ -35,12 +36,17 @@ export function makeActions(source, question, futures, progress) {
   const suggested = (view, act) => async (name) => {
     progress.error = null;
     progress.waiting++;
-    await ask(source, view, { name }).then((found) => act(name, found), (error) => (progress.error = error.message));
+    await ask(source, view, { name }).then(
+      (found) => act(name, found),
+      (error) => (progress.error = error.message),
+    );
     progress.waiting--;
   };
 
   return {
-    add, pin, show,
+    add,
+    pin,
+    show,
     give: suggested("for-treatment", (name, { label, dose, unit, variable, is_detected }) => {
       add({ kind: "give", name, label, unit, amount: dose });
       if (is_detected) show(variable);
@@ -52,9 +58,12 @@ export function makeActions(source, question, futures, progress) {
     dose: suggested("for-treatment", (code, { label, unit, variable, low, high, lag }) => {
       question.dose = { code, label, unit, variable, low, high, lag };
     }),
-    doseTarget: suggested("for-variable", (variable, { low, high }) => Object.assign(question.dose ?? {}, { variable, low, high })),
+    doseTarget: suggested("for-variable", (variable, { low, high }) =>
+      Object.assign(question.dose ?? {}, { variable, low, high }),
+    ),
     threshold: suggested("for-variable", (variable, { low }) => {
-      if (!question.thresholds.some((each) => each.variable === variable)) question.thresholds.push({ variable, sign: "<", value: low });
+      if (!question.thresholds.some((each) => each.variable === variable))
+        question.thresholds.push({ variable, sign: "<", value: low });
     }),
     hold: suggested("for-variable", (name, { held }) => {
       add({ kind: "hold", name, label: name, amount: held });
@@ -69,7 +78,8 @@ export function makeActions(source, question, futures, progress) {
 }
 
 function planButtons(question, looks) {
-  const letters = Object.keys(question.plans).sort(), free = LETTERS.find((letter) => !letters.includes(letter));
+  const letters = Object.keys(question.plans).sort();
+  const free = LETTERS.find((letter) => !letters.includes(letter));
 
   function choose(letter) {
     question.plans[letter] ??= [];
@@ -81,26 +91,43 @@ function planButtons(question, looks) {
     if (question.adding.plan === letter) choose(without(letters, letter)[0] ?? LETTERS[0]);
   }
 
-  return h("div", { class: "row", role: "group", "aria-label": "The plan to add to" },
-    letters.map((letter) => h("span", { key: letter, class: "plan", style: `--plan: ${looks[letter].colour}` },
-      button(looks[letter].name, () => choose(letter), { "aria-pressed": String(letter === question.adding.plan) }),
-      removeButton(looks[letter].name, () => remove(letter)))),
-    free && button("+ Plan", () => choose(free), { "aria-label": "Add a plan" }));
+  return h(
+    "div.row",
+    { role: "group", "aria-label": "The plan to add to" },
+    letters.map((letter) =>
+      h(
+        "span.plan",
+        { key: letter, style: `--plan: ${looks[letter].colour}` },
+        button(looks[letter].name, () => choose(letter), {
+          "aria-pressed": String(letter === question.adding.plan),
+        }),
+        removeButton(looks[letter].name, () => remove(letter)),
+      ),
+    ),
+    free && button("+ Plan", () => choose(free), { "aria-label": "Add a plan" }),
+  );
 }
 
 export function makePlanControls(source, { looks, codes }) {
   const picker = makePicker(source);
   return (question, actions) => {
-    const { kind } = question.adding, isVariable = OF_A_VARIABLE.some(([each]) => each === kind);
+    const { kind } = question.adding;
+    const isVariable = OF_A_VARIABLE.some(([each]) => each === kind);
     return [
-      h("h3", {}, "What if"),
+      h("h3", "What if"),
       planButtons(question, looks),
       field("Action", select(question.adding, "kind", codes ? KINDS : OF_A_VARIABLE)),
       picker({
-        label: isVariable ? "Variable" : "Treatment", placeholder: isVariable ? "Search by name" : "Search by name or brand",
-        view: isVariable ? "variables" : "codes", onpick: ({ value, label }) => actions[kind](value, label),
+        label: isVariable ? "Variable" : "Treatment",
+        placeholder: isVariable ? "Search by name" : "Search by name or brand",
+        view: isVariable ? "variables" : "codes",
+        onpick: ({ value, label }) => actions[kind](value, label),
       }),
-      toggle(question, "rollout", "Roll out step by step, so that a scaled concept moves other variables"),
+      toggle(
+        question,
+        "rollout",
+        "Roll out step by step, so that a scaled concept moves other variables",
+      ),
     ];
   };
 }

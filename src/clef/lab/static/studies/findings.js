@@ -8,11 +8,14 @@ import { makePicker } from "../picker.js";
 
 function findings({ name, title, about, suits, start = () => ({}), controls = () => null }) {
   function build({ source }) {
-    const answer = new Answer(source, name.toLowerCase()), picker = makePicker(source);
-    return (question) => split(
-      [h("p", {}, about), controls(question, picker)],
-      h("h2", {}, title(answer.value)),
-      answerSection(answer.to(question), ({ html }) => h("div", { serverHtml: html })));
+    const answer = new Answer(source, name.toLowerCase());
+    const picker = makePicker(source);
+    return (question) =>
+      split(
+        [h("p", about), controls(question, picker)],
+        h("h2", title(answer.value)),
+        answerSection(answer.to(question), ({ html }) => h("div", { serverHtml: html })),
+      );
   }
   return { name, suits, start, build };
 }
@@ -21,16 +24,25 @@ export const audit = findings({
   name: "Audit",
   suits: ({ has_constraints }) => has_constraints,
   title: () => "Patients for whom a naive counterfactual is implausible",
-  about: "A tool that ignores time may erase a chronic diagnosis (P1), or make an abnormal result normal with no treatment to explain it (P2). These are the patients at risk of that.",
+  about:
+    "A tool that ignores time may erase a chronic diagnosis (P1), or make an abnormal result " +
+    "normal with no treatment to explain it (P2). These are the patients at risk of that.",
 });
 
 export const graph = findings({
   name: "Graph",
   title: (answer) => (answer?.feature ? `The edges of ${answer.feature}` : "What depends on what"),
-  about: "Each feature may depend on earlier ones. An intervention's change flows only along these edges.",
+  about:
+    "Each feature may depend on earlier ones. An intervention's change flows only along " +
+    "these edges.",
   start: () => ({ feature: "" }),
   controls: (question, picker) => [
-    picker({ label: "Edges of one feature", placeholder: "Search features", view: "features", onpick: ({ value }) => (question.feature = value) }),
+    picker({
+      label: "Edges of one feature",
+      placeholder: "Search features",
+      view: "features",
+      onpick: ({ value }) => (question.feature = value),
+    }),
     question.feature !== "" && button("Show all", () => (question.feature = "")),
   ],
 });
@@ -38,13 +50,20 @@ export const graph = findings({
 export const cascades = findings({
   name: "Cascades",
   title: () => "Chains of risk to the outcome",
-  about: "Each step compares patients with and without the feature before it, crudely and adjusted.",
+  about:
+    "Each step compares patients with and without the feature before it, crudely and adjusted.",
   start: () => ({ path: "" }),
   controls: (question, picker) => [
-    field("Your own path", textInput(question, "path", { placeholder: "Features, joined by commas" })),
+    field(
+      "Your own path",
+      textInput(question, "path", { placeholder: "Features, joined by commas" }),
+    ),
     picker({
-      label: "Add a step", placeholder: "Search features", view: "features",
-      onpick: ({ value }) => (question.path = [question.path.trim(), value].filter(Boolean).join(",")),
+      label: "Add a step",
+      placeholder: "Search features",
+      view: "features",
+      onpick: ({ value }) =>
+        (question.path = [question.path.trim(), value].filter(Boolean).join(",")),
     }),
     question.path !== "" && button("Find the largest", () => (question.path = "")),
   ],

@@ -9,11 +9,19 @@ export function makeSubgroupControls(source, view) {
   const picker = makePicker(source);
   return (question) => [
     picker({
-      label: "Subgroup", placeholder: "Search, or type age>=65", view, isFree: true,
+      label: "Subgroup",
+      placeholder: "Search, or type age>=65",
+      view,
+      isFree: true,
       onpick: ({ value }) => (question.where = [...without(question.where, value), value]),
     }),
-    h("div", { class: "row" }, question.where.length
-      ? question.where.map((text) => chip(text, () => (question.where = without(question.where, text))))
-      : h("small", {}, "Everyone")),
+    h(
+      "div.row",
+      question.where.length
+        ? question.where.map((text) =>
+            chip(text, () => (question.where = without(question.where, text))),
+          )
+        : h("small", "Everyone"),
+    ),
   ];
 }
