@@ -21,11 +21,18 @@ from clef.effects.fitted import Effects, Unknown
 from clef.effects.modifiers import DOSE_SIZE, Modifiers
 from clef.effects.pairs import pairs_of
 from clef.effects.records import Cohort
-from clef.effects.refinement import COARSE, is_established, obstacle_to, refined_curves
+from clef.effects.refinement import (
+    COARSE,
+    is_established,
+    obstacle_to,
+    refined_curves,
+    reshaped_curves,
+)
 from clef.effects.regression import Regression, Solution
 from clef.effects.responses import Evidence, Obstacle, Response
 from clef.effects.sandwich import Sandwich, Uncertainty
 from clef.effects.support import Support
+from clef.effects.tails import steadied
 from clef.tables.parallel import in_parallel
 
 PANEL_TERMS = 400
@@ -55,8 +62,12 @@ def _estimate(
         obstacle = obstacle_to(support, responses[code]) if code in responses else Obstacle.FEW
         if obstacle:
             found.append(Unknown(code, variables, obstacle, support.recipients[code]))
+        elif is_established(responses[code]):
+            # A protocol's visits each stand alone, as in the trial's own analysis.
+            response = responses[code] if plan.is_protocol else steadied(responses[code])
+            found.append(replace(response, is_established=True))
         else:
-            found.append(replace(responses[code], is_established=is_established(responses[code])))
+            found.append(responses[code])
     return found
 
 
@@ -74,13 +85,23 @@ def _responses(cohort: Cohort, support: Support, curves: list[Curve]) -> dict[in
     del fits
 
     if refined := refined_curves(support, list(responses.values()), cohort.schema.statics.width):
-        basis = Basis(list(({curve.code: curve for curve in commonest} | refined).values()))
-        piloted = [curve for curve in basis.curves if curve.pilot is not None]
-        plan = support.plan
-        modifiers = Modifiers(int(plan.variables[0]), plan.pace, piloted) if piloted else None
-        [fit] = _fit(cohort, [Design(support, basis, modifiers, uncertainty.variances)])
-        responses |= {response.curve.code: response for response in _unpacked(support, 0, *fit)}
+        curves = list(({curve.code: curve for curve in commonest} | refined).values())
+        found = _with_modifiers(cohort, support, curves, uncertainty.variances)
+        if reshaped := reshaped_curves(found):
+            found = _with_modifiers(cohort, support, reshaped, uncertainty.variances)
+        responses |= {response.curve.code: response for response in found}
     return responses
+
+
+def _with_modifiers(
+    cohort: Cohort, support: Support, curves: list[Curve], variances: np.ndarray
+) -> list[Response]:
+    basis, plan, modifiers = Basis(curves), support.plan, None
+    if piloted := [curve for curve in basis.curves if curve.pilot is not None]:
+        sample = (records.histories for records in cohort.sample)
+        modifiers = Modifiers.measured(int(plan.variables[0]), plan.pace, piloted, sample)
+    [fit] = _fit(cohort, [Design(support, basis, modifiers, variances)])
+    return list(_unpacked(support, 0, *fit))
 
 
 def _fit(cohort: Cohort, designs: list[Design]) -> list[tuple[Design, Solution, Uncertainty]]:
@@ -137,6 +158,7 @@ def _unpacked(
             typical,
             evidence,
             plan.pace,
+            change_noise=design.modifiers.noise if design.modifiers else 0.0,
         )
 
 
