@@ -10,6 +10,7 @@ from starlette.testclient import TestClient
 
 import clef
 from clef.lab.app import make_app
+from clef.lab.runs.findings import may_be_chance
 from clef.lab.runs.served import code_labels
 from clef.lab.search import Roster, Search
 from clef.lab.server import open_sources, serve
@@ -102,6 +103,16 @@ def test_the_picture_of_two_plans_of_the_same_drugs_names_both_over_the_pages_ti
     colours = [line.get_color() for line in figure.legends[0].get_lines()]
     assert colours == [answer.content["looks"][key]["colour"] for key in ("factual", "A", "C")]
     assert {axes.get_xlim() for axes in figure.axes} == {(-6, 24)}
+
+
+def test_one_marginal_detection_among_many_variables_and_times_could_be_chance():
+    differences = {f"noise {n}": [0.5, -0.5, 0.2, 0.0] for n in range(16)}
+    differences |= {"marginal": [0.1, 1.1, 0.3, 0.2], "clear": [0.1, 2.5, 1.5, 0.4]}
+    change = pl.col("difference")
+    changes = pl.DataFrame(differences).unpivot(value_name="difference")
+    changes = changes.with_columns(lower=change - 1, upper=change + 1, verdict=pl.lit(""))
+    assert set(differences) - set(may_be_chance(changes)) == {"clear"}
+    assert may_be_chance(changes.filter(variable="marginal", difference=1.1)) == []
 
 
 def test_usual_care_is_forecast_from_the_chosen_steps_alone(client, run):

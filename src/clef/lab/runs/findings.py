@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from clef.effects.verdicts import DETECTED, Verdict
+from clef.effects.verdicts import DETECTED, LEVEL, Verdict, margins, p_values, q_values
 from clef.inference.results import Edited
 from clef.lab.runs.scenario import Scenario
 from clef.lab.runs.served import ServedRun
@@ -38,7 +39,8 @@ def finding(
         .unique("variable", keep="first")
         .sort(pl.col("variable").cast(pl.Enum(edited.most_affected)))
     )
-    moved = by_variable.filter(is_moved)
+    is_doubted = pl.col("variable").is_in(may_be_chance(changes.filter(plan=name)))
+    moved, doubted = (by_variable.filter(is_moved, each) for each in (~is_doubted, is_doubted))
     rules = [rule.text for rule in edited.schedules[name].rules]
     doses = edited.usage.summary.filter(pl.col("edit").is_in(rules), plan=name)
     trigger = pl.col("range").str.extract(r"^not \((.*)\)$").alias("trigger")
@@ -46,6 +48,8 @@ def finding(
         "plan": letter,
         "moved": moved.head(MOST_MOVED).select("variable", "verdict").to_dicts(),
         "more_moved": max(moved.height - MOST_MOVED, 0),
+        "doubted": doubted.head(MOST_MOVED).select("variable", "verdict").to_dicts(),
+        "more_doubted": max(doubted.height - MOST_MOVED, 0),
         "not_detected": by_variable.filter(verdict=Verdict.NOT_DETECTED).height,
         "not_estimated": by_variable.filter(verdict=Verdict.CANNOT_BE_ESTIMATED).height,
         "doses": doses.with_columns(
@@ -53,6 +57,27 @@ def finding(
         ).to_dicts(),
         "ranges": edited.time_in_range.filter(plan=name).with_columns(trigger).to_dicts(),
     }
+
+
+def may_be_chance(changes: pl.DataFrame) -> list[str]:
+    """The variables of one plan whose change does not stand out among all that were tested.
+
+    With 18 variables at 24 times, most plans would otherwise seem to move something. Each
+    variable's times are pooled by Simes's test, and false discoveries are held at 5%.
+    """
+    tested = changes.drop_nulls(["difference", "lower"]).filter(pl.col("verdict") != UNCHANGED)
+    if tested.is_empty():
+        return []
+    many = np.array(np.inf)  # degrees of freedom, which the intervals have allowed for already
+    errors = (tested["upper"] - tested["lower"]).to_numpy() / 2 / margins(np.ones(1), many)
+    p = pl.col("p")
+    pooled = (
+        tested.with_columns(p=p_values(tested["difference"].to_numpy(), errors, many))
+        .group_by("variable")
+        .agg((p * pl.len() / p.rank("max")).min())
+    )
+    q = q_values(pooled["p"].to_numpy(), np.ones(pooled.height))
+    return pooled["variable"].filter(pl.Series(q > LEVEL)).to_list()
 
 
 def evidence_for(scenario: Scenario, variables: list[str], offset: float) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from clef.effects.verdicts import DETECTED
+from clef.effects.verdicts import DETECTED, LEVEL
 from clef.inference.inputs import variable_index
 from clef.lab.answers import Answer, Question
 from clef.lab.runs.served import ServedRun, round_up
@@ -33,7 +33,7 @@ def for_treatment(served: ServedRun, asked: Named) -> Answer:
             "dose": dose and float(f"{dose:g}"),
             "unit": clearest["unit"] or "",
             "variable": variable,
-            "is_detected": clearest["verdict"] in DETECTED,
+            "is_detected": clearest["verdict"] in DETECTED and clearest["q_value"] < LEVEL,
             "when": f"{variable}<{low:g}" if raises else f"{variable}>{high:g}",
             # Checks closer than the lags that the data covers would have nothing to read.
             "every": max(served.usual_step, round_up(found.table["at"][0])),

@@ -8,6 +8,7 @@ export const INK = "#1F2933";
 export const GREY = "#6B7785";
 export const BLUE = "#0072B2";
 export const VERMILION = "#D55E00";
+const CLOCK_STEPS = [1, 2, 3, 6, 12, 24, 48, 60, 120, 240];
 const MARGIN = 0.06; // of the values' range, above and below them
 
 const isKnown = (value) => value != null;
@@ -111,11 +112,10 @@ export const strips = (xs, describe, onclick = null) => ({
 function roundTicks([low, high], wanted, inTime = false) {
   const least = (high - low) / wanted;
   const power = 10 ** Math.floor(Math.log10(least));
-  const steps = [
-    ...[1, 2, 5, 10].map((digit) => digit * power),
-    ...(inTime ? [3, 6, 12, 24, 48, 60, 120, 240] : []),
-  ];
-  const step = Math.min(...steps.filter((each) => each >= least));
+  const endsOnRange = (each) => each >= least && each < 2.5 * least && high % each === 0;
+  const step =
+    (inTime && CLOCK_STEPS.find(endsOnRange)) ||
+    [1, 2, 5, 10].map((digit) => digit * power).find((each) => each >= least);
   const first = Math.ceil(low / step - 1e-9);
   return Array.from(
     { length: Math.floor(high / step + 1e-9) - first + 1 },

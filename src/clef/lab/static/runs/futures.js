@@ -7,22 +7,35 @@ import { count, duration, interval, number, percent, plural } from "../format.js
 import { thresholdControls } from "./chances.js";
 import { comparison, sizeOf } from "./comparison.js";
 
+/** What is said of a plan that clearly moves nothing. */
+function nothingMoved({ doubted, not_detected, not_estimated }) {
+  if (doubted.length) return "No effect stands out from chance.";
+  if (not_detected) return `No effect is detected on ${plural(not_detected, "variable")}.`;
+  if (not_estimated) return "Its effects cannot be estimated. The cautions say why.";
+  return "It changes nothing in this time.";
+}
+
 /** What a plan does to the variables that it does not clearly move. */
-function restOf({ moved, more_moved, not_detected, not_estimated }) {
-  const unknown =
-    not_estimated > 0 && `cannot be estimated on ${plural(not_estimated, "variable")}`;
-  if (moved.length) {
-    const more = more_moved > 0 && `and ${count(more_moved)} more`;
-    const unclear = not_detected > 0 && `not detected on ${plural(not_detected, "other variable")}`;
-    return h("small", [more, unclear, unknown].filter(Boolean).join("; "));
-  }
-  if (not_detected)
-    return [
-      h("b", `No effect is detected on ${plural(not_detected, "variable")}.`),
-      h("small", unknown),
-    ];
-  if (not_estimated) return h("b", "Its effects cannot be estimated. The cautions say why.");
-  return h("b", "It changes nothing in this time.");
+function restOf(
+  { moved, more_moved, doubted, more_doubted, not_detected, not_estimated },
+  actions,
+) {
+  const anyDetected = moved.length + doubted.length > 0;
+  const effect = ({ variable, verdict }) =>
+    link(`${verdict} ${variable}`, () => actions.show(variable));
+  return h(
+    "small.rest",
+    more_moved > 0 && `and ${count(more_moved)} more. `,
+    doubted.length > 0 && [
+      "Could be chance:",
+      doubted.map(effect),
+      more_doubted > 0 && `and ${count(more_doubted)} more. `,
+    ],
+    anyDetected && not_detected > 0 && ` Not detected on ${plural(not_detected, "other")}. `,
+    (anyDetected || not_detected > 0) &&
+      not_estimated > 0 &&
+      `Cannot be estimated on ${count(not_estimated)}.`,
+  );
 }
 
 function dosesGiven({ label, treated, doses, amount, unit }) {
@@ -48,7 +61,15 @@ function findingOf(finding, looks, actions) {
     "div.finding",
     { "data-plan": plan },
     key(looks[plan]),
-    h("div", h("div.row", moved.map(effect), restOf(finding)), rules),
+    h(
+      "div",
+      h(
+        "div.row",
+        moved.length ? moved.map(effect) : h("b", nothingMoved(finding)),
+        restOf(finding, actions),
+      ),
+      rules,
+    ),
   );
 }
 

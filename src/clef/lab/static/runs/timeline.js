@@ -47,6 +47,7 @@ function settings(edit, timeUnit, actions) {
   return [
     edit.amount != null &&
       part(
+        !edit.unit && "dose",
         numberInput(edit, "amount", {
           accepts: isNotNegative,
           "aria-label": `Dose of ${edit.label}`,

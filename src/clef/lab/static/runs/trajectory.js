@@ -126,7 +126,7 @@ function build({ source, overview, open }) {
       [
         subjectPicker({
           label: "Subject",
-          placeholder: "An id, or such as age>=65",
+          placeholder: "Id or feature: age>=65",
           view: "subjects",
           onpick: ({ value }) => Object.assign(question, { subject: value, steps: null }),
         }),
