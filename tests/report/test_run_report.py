@@ -1,5 +1,6 @@
 from base64 import b64decode
 from dataclasses import replace
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -96,7 +97,7 @@ def test_the_methods_paragraph_has_the_runs_own_settings_and_counts(icu_run, tmp
     counts = dict(icu_run.dataset().subjects["split"].value_counts().rows())
     for fact in (
         f"trained on {counts['train']} subjects",
-        f"7 variables, {icu_run.codes.height} condition codes and the static features age and sex",
+        f"7 variables, {icu_run.codes.height} condition codes and static features (age and sex)",
         "1-layer transformer encoder of width 16, with 1 concept head,",
         f"AdamW for up to 150 steps (batch size {icu_run.options.batch_size},",
         f"on {counts['val']} validation subjects",
@@ -114,3 +115,12 @@ def test_the_methods_follow_other_options_and_count_no_other_datasets_subjects(i
         assert fact in methods
     assert "trained on the dataset data," in methods
     assert "validation subjects" not in methods
+
+
+def test_a_time_courses_methods_count_its_cells_and_name_its_own_estimator(icu_run):
+    cells = pl.DataFrame({"day": [0, 0, 1, 1, 2]})
+    trained = replace(icu_run.trained, atlas=SimpleNamespace(cells=cells))
+    methods = run_methods(trained, icu_run.dataset(), icu_run.evaluate())
+    assert "5 cells of a time course, measured on 3 days" in methods
+    assert "bootstrap samples of cells" in methods
+    assert "g-estimation" not in methods

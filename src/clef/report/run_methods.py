@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from clef.cells.steps import REPLICATES
 from clef.datasets.dataset import Dataset
 from clef.effects.verdicts import LEVEL
 from clef.evaluation.evaluate import Evaluation
@@ -13,6 +14,10 @@ from clef.training.optimiser import takes_orthogonal_steps
 from clef.training.rounds import transitions
 from clef.training.trained import Trained
 
+_FALSE_DISCOVERIES = (
+    f"Across all effects, the false discovery rate was controlled at {LEVEL:.0%} by the weighted "
+    "method of Benjamini and Hochberg."
+)
 _EMBEDDINGS = {
     "words": "the words of their names",
     "hierarchy": "their place in their code system",
@@ -35,11 +40,17 @@ def _data(trained: Trained, own: Dataset | None) -> Iterator[str]:
     inputs = [counted(len(schema.variables), "variable")]
     if codes := int((schema.vocabulary.table["subjects"] > 0).sum()):
         inputs.append(counted(codes, "condition code"))
-    if schema.statics.columns:
-        inputs.append(f"the static features {in_a_list(schema.statics.columns)}")
+    if statics := schema.statics.columns:
+        inputs.append(f"static features ({in_a_list(statics)})")
     subjects = f"{counted(_subjects(own, 'train'), 'subject')} of " if own else ""
     name = (own.path.resolve() if own else trained.dataset).name
     yield f"The model was trained on {subjects}the dataset {name}, with {in_a_list(inputs)}."
+    if atlas := trained.atlas:
+        yield (
+            f"Each subject was a walk through {counted(atlas.cells.height, 'cell')} of a time "
+            f"course, measured on {counted(atlas.cells['day'].n_unique(), 'day')} and linked by "
+            "transport maps."
+        )
     if codes:
         embedder = schema.vocabulary.embedder
         model = f" ({embedder.model})" if embedder.model else ""
@@ -84,7 +95,7 @@ def _scoring(dataset: Dataset, scores: Evaluation, is_own: bool) -> Iterator[str
     other = "" if is_own else f" of another dataset, {dataset.path.resolve().name}"
     yield (
         f"Forecasts were scored on {counted(scores.subjects, 'subject')} of the {scores.split} "
-        f"split{other}, after each subject's first {counted(scores.warmup, 'step')}, against the "
+        f"split{other}, after a warm-up of {counted(scores.warmup, 'step')}, against the "
         f"last value and a vector autoregression, with 95% intervals from {BOOTSTRAPS} bootstrap "
         "samples of subjects."
     )
@@ -95,6 +106,14 @@ def _effects(trained: Trained, own: Dataset | None) -> Iterator[str]:
         return
     if trained.effects.is_converted:
         yield "The effects were converted from those of an earlier version of Clef."
+        return
+    if trained.atlas:
+        yield (
+            "The effect of each code on each gene was estimated by moving cells along the maps, "
+            f"with 95% intervals from {REPLICATES - 1} Bayesian bootstrap samples of cells. "
+            f"{_FALSE_DISCOVERIES} A code that was no experiment marks only a branch that cells "
+            "took."
+        )
         return
     whom, clusters = "", "subject or group"
     if own:
@@ -107,9 +126,8 @@ def _effects(trained: Trained, own: Dataset | None) -> Iterator[str]:
         "The effect of each code on each variable was estimated apart from the forecaster, by "
         f"g-estimation of a structural nested mean model{whom}. It was adjusted for earlier "
         "measurements, static features and past doses, with 95% intervals from a sandwich "
-        f"variance clustered by {clusters}. Across all effects, the false discovery rate was "
-        f"controlled at {LEVEL:.0%} by the weighted method of Benjamini and Hochberg. The "
-        "estimates assume that nothing unmeasured prompted both a treatment and its outcome."
+        f"variance clustered by {clusters}. {_FALSE_DISCOVERIES} The estimates assume that "
+        "nothing unmeasured prompted both a treatment and its outcome."
     )
 
 
