@@ -191,6 +191,7 @@ def lab(browser, address, reproduce):
         browser.on(event, listener)
     browser.goto(address)
     yield Lab(browser, reproduce).settle()
+    # The page is used again, and a late redraw must not save this test's question for the next.
     browser.evaluate("sessionStorage.clear(); Storage.prototype.setItem = () => {}")
     for event, listener in listeners.items():
         browser.remove_listener(event, listener)

@@ -48,7 +48,7 @@ def test_plans_show_the_numbers_of_their_table_and_command_straight_after_typing
     ):
         assert_shows(lab.text(place), drug["difference"], drug["lower"], drug["upper"])
     assert lab.text(f"{row_of('glucose', 'A')} .verdict") == "lowers"
-    assert lab.texts(".finding .verdict") == ["lowers glucose"] * 2
+    assert lab.texts(".finding .verdict:first-child") == ["lowers glucose"] * 2
 
 
 def test_a_chart_draws_the_tables_values_at_their_times(lab):
