@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.io import mmwrite
 
 from clef import ClefError
+from clef.cells.atlas import Atlas
 from clef.cells.day_labels import as_days
 from clef.cells.reading import read_cells
 from clef_recipes.sources import wot
@@ -211,3 +212,13 @@ def test_real_walks_show_the_last_day_as_it_was_measured(real_data):
     assert walked_mean == pytest.approx(
         cells.values(cells.columns(["Sparc"]))[cells.days == 4].mean(), rel=0.1
     )
+
+
+def test_uneven_library_sizes_are_a_caution_of_every_branch(counts):
+    def cautions():
+        return " ".join(Atlas.read(walked(counts).extras.get).bases(["TFA"]))
+
+    counts.X[:, 2:8] = 10
+    assert "deeper sequencing" not in cautions()
+    counts.X[::3] *= 5
+    assert "deeper sequencing" in cautions()

@@ -16,6 +16,7 @@ from clef.tables.units import first_few
 
 TABLES = ("atlas_cells", "atlas_links", "atlas_genes", "atlas_source")
 COMPONENTS = 30
+UNEVEN_DEPTH = 3  # times, between the 10th and the 90th percentile
 BY_EXPERIMENT = "an experiment. Intervals count distinct cells, and not repeats of the experiment."
 BY_BRANCH = (
     "not an experiment, only a branch that cells took, in which that factor rose. It does not "
@@ -127,6 +128,18 @@ class Atlas:
             if own := [code for code in codes if self.is_experiment(code) == is_experiment]:
                 named = first_few([f"{c!r} ({self.evidence.get(c, 0):,} cells)" for c in own])
                 yield f"{named}: {BY_EXPERIMENT if is_experiment else BY_BRANCH}"
+        if not all(map(self.is_experiment, codes)) and self.depth_caution:
+            yield self.depth_caution
+
+    @cached_property
+    def depth_caution(self) -> str | None:
+        low, high = np.quantile(self.values.sum(1), [0.1, 0.9])
+        if self.source.is_logged or high <= UNEVEN_DEPTH * low:
+            return None
+        return (
+            f"The cells' totals run from {low:,.0f} to {high:,.0f} (the central 80%), so a branch "
+            "may only mark deeper sequencing, and seem to raise every gene. Normalise them first."
+        )
 
     def logs(self, values: np.ndarray) -> np.ndarray:
         return values if self.source.is_logged else np.log1p(np.maximum(values, 0))

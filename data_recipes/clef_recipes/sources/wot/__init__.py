@@ -171,7 +171,10 @@ def recipe(
         )
     named = groups.condition_column, groups.control, groups.batch_columns, cells.repeated_genes
     source = Source(cells.is_logged, layer, day_column, *named, left_out)
-    extras |= builder.atlas(cells, columns, factor_columns, groups.batch, source).tables()
+    atlas = builder.atlas(cells, columns, factor_columns, groups.batch, source)
+    if len(names) and atlas.depth_caution:
+        log.warning("%s", atlas.depth_caution)
+    extras |= atlas.tables()
     visited = steps.select("subject_id", "time", cell=cells.ids.gather(steps["row"]))
     counts = {"with a day": len(cells), "on some trajectory": steps["row"].n_unique()}
     tables = paths.with_branches(paths.tables(counts, cells=visited, **extras), branched)

@@ -1,16 +1,12 @@
 """The transcription factor, if any, whose rise marks the step from one cell to another."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from clef.cells.expression import Cells
 
-log = logging.getLogger(__name__)
-
 NO_FACTOR = -1
-UNEVEN_DEPTH = 3
 LEAST_SCORE = 2.0  # standard deviations of counting noise; from 0, that is 5 counts
 
 
@@ -31,14 +27,6 @@ class Branches:
             single = np.quantile(positive[:: 1 + len(positive) // 1_000_000], 0.01)
             is_logged = cells.is_logged
             counts = np.expm1(values) / np.expm1(single) if is_logged else values / single
-            low, high = np.quantile(cells.matrix.sum(axis=1), [0.1, 0.9])
-            if len(columns) and not is_logged and high > UNEVEN_DEPTH * low:
-                log.warning(
-                    "The cells' totals run from %.0f to %.0f (the central 80%%), so a factor may "
-                    "seem to rise where a cell was sequenced deeper. Correct for library size.",
-                    low,
-                    high,
-                )
         return cls(cells.logs(values), counts, least_rise, held_out)
 
     def taken(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
