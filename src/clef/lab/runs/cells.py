@@ -9,7 +9,8 @@ import polars as pl
 from pydantic import Field
 
 from clef.cells.later_cells import LaterCells
-from clef.inference.fates import MOST_FATES, Fates
+from clef.inference.destinations import MOST_FATES
+from clef.inference.fates import Fates
 from clef.inference.plans import Edit, Hold
 from clef.lab.answers import Answer, Question, command
 from clef.lab.runs.questions import PlannedEdit, edit_options
