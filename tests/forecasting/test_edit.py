@@ -126,7 +126,7 @@ def test_a_code_with_few_training_subjects_is_reported(ward, prepare, tmp_path):
         ({"scale": "glucose=nan"}, "must be a number, 0 or more"),
         ({"scale": "glucose=half"}, "must be a number, 0 or more"),
         ({"only": "balanse"}, "nearest are 'balance'"),
-        ({"plans": "take insulin@+0"}, "give, withhold or scale"),
+        ({"plans": "take insulin@+0"}, "give, withhold, scale or hold"),
     ],
     ids=str,
 )
