@@ -218,7 +218,7 @@ def test_uneven_library_sizes_are_a_caution_of_every_branch(counts):
     def cautions():
         return " ".join(Atlas.read(walked(counts).extras.get).bases(["TFA"]))
 
-    counts.X[:, 2:8] = 40
+    counts.X[:, 2:8] = np.random.default_rng(1).poisson(40, (160, 6))
     assert "deeper sequencing" not in cautions()
     counts.X[::3] *= 5
     assert "deeper sequencing" in cautions()
