@@ -8,9 +8,8 @@ def table(lines: Iterable[dict[str, object]]) -> str:
         return ("yes" if value else "**no**") if isinstance(value, bool) else str(value)
 
     lines = list(lines)
-    head, *body = (
-        f"| {' | '.join(map(cell, row))} |" for row in [lines[0], *map(dict.values, lines)]
-    )
+    rows = [[line.get(column, "") for column in lines[0]] for line in lines]
+    head, *body = (f"| {' | '.join(map(cell, row))} |" for row in [lines[0], *rows])
     return "\n".join([head, "|---" * len(lines[0]) + "|", *body])
 
 

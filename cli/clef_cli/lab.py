@@ -90,8 +90,9 @@ def _unit(text: str) -> tuple[str, str]:
 
 
 def _recipe_units(source: str) -> dict[str, str]:
+    """A dataset of format 1 stores no units."""
     from clef_recipes.hospital.panel import PANEL
 
     if source in ("eicu", "mimic"):
         return {"time": "hours"} | {name: lab.unit for name, lab in PANEL.items()}
-    return {"physionet2012": {"time": "minutes"}, "wot": {"time": "days"}}.get(source, {})
+    return {"time": "days"} if source == "wot" else {}

@@ -71,6 +71,7 @@ def recipe(
         stays.lazy().select("subject_id", group="uniquepid", age="age", sex=sex("gender")),
         summary=database.summary.lines(),
         units=units_of(panel) | (VITAL_UNITS if vitals else {}),
+        time_unit="hours",
     )
 
 

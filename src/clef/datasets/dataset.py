@@ -26,6 +26,7 @@ class Dataset:
     source: str
     variables: tuple[str, ...]
     clock: Clock
+    time_unit: str  # empty where the source does not say
     time_zone: str | None
     warmup: int
     fingerprint: str
@@ -46,7 +47,8 @@ class Dataset:
                 path,
                 manifest["source"],
                 tuple(manifest["variables"]),
-                Clock(manifest["clock"]),
+                clock := Clock(manifest["clock"]),
+                clock.unit(manifest.get("time_unit", "")),
                 manifest["time_zone"],
                 manifest["warmup"],
                 manifest["fingerprint"],
@@ -120,6 +122,7 @@ class Dataset:
             None if plans is None else plans.lazy(),
             units=self.units,
             dose_units=self.dose_units,
+            time_unit=self.time_unit,
         )
 
     def describe(self) -> dict[str, Any]:
@@ -131,6 +134,7 @@ class Dataset:
             "units": self.units,
             "codes": self.codes.height,
             "clock": self.clock.value,
+            "time_unit": self.time_unit,
             "warmup": self.warmup,
             "fingerprint": self.fingerprint,
             "splits": {

@@ -65,6 +65,7 @@ def _write_files(tables: Tables, folder: Path, warmup: int | None, seed: int) ->
     return {
         "variables": variables,
         "clock": Clock.of(time),
+        "time_unit": tables.time_unit,
         "time_zone": getattr(time, "time_zone", None),
         "warmup": warmup or tables.warmup or max(1, min(DEFAULT_WARMUP, int(np.median(steps)) - 1)),
         "fingerprint": hashlib.sha256(json.dumps(described).encode()).hexdigest(),

@@ -92,7 +92,7 @@ class EffectTable:
         return plot_effects(
             self._with_deviations(rows),
             pl.concat(curves) if curves else self.table.clear(),
-            self.schema.clock.unit.strip(),
+            self.schema.time_unit,
         )
 
     def plot_verdicts(self) -> "Figure":

@@ -226,7 +226,7 @@ def evaluate(
         overall(by_variable(pl.concat(of_horizons), ("horizon",)), ("horizon",)),
         sorted({*schema.variables, *dataset.variables} - scored),
         score_counterfactuals(pl.concat(answers)) if answers else None,
-        schema.clock.unit.strip(),
+        schema.time_unit,
         zero_shot_mae(of_branches) if of_branches else None,
         mean_errors(of_genes, ["genes"]).sort("genes", maintain_order=True) if of_genes else None,
         cautions,

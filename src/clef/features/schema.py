@@ -40,6 +40,15 @@ class Schema:
     representation: Representation = field(default_factory=Representation)
     columns: Columns = STANDARD  # as the files of the training data named them
     units: dict[str, str] = field(default_factory=dict)  # by variable, where known
+    time_unit: str = ""  # likewise
+
+    @property
+    def axis_units(self) -> dict[str, str]:
+        """Of the variables and of `time`, where known."""
+        return self.units | ({"time": self.time_unit} if self.time_unit else {})
+
+    def written_span(self, length: float, digits: int = 6) -> str:
+        return f"{length:.{digits}g} {self.time_unit}".rstrip()
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -60,6 +69,7 @@ class Schema:
         embedder: Embedder | None = None,
         dose_units: dict[str, str] | None = None,
         units: dict[str, str] | None = None,
+        time_unit: str = "",
     ) -> "Schema":
         """One pass over the training shards. Variables that they never measure are left out."""
         room = SAMPLED_VALUES // len(variables)
@@ -107,6 +117,7 @@ class Schema:
             Statics.fit(pl.concat(subjects)),
             Vocabulary.fit(codes, doses, dose_units or {}, embedder or Embedder()),
             units={name: unit for name, unit in (units or {}).items() if name in kept},
+            time_unit=clock.unit(time_unit),
         )
 
     def reach(self, mode: Mode) -> float:
@@ -148,6 +159,7 @@ class Schema:
             "statics": asdict(self.statics),
             "columns": asdict(self.columns),
             "units": self.units,
+            "time_unit": self.time_unit,
         }
 
     @classmethod
@@ -164,7 +176,7 @@ class Schema:
             pace, support = Pace(**numbers("pace")), Support(**numbers("support"))
         return cls(
             tuple(stored["variables"]),
-            Clock(stored["clock"]),
+            clock := Clock(stored["clock"]),
             stored["tick"],
             stored["longest_gap"],
             stored["longest_span"],
@@ -176,6 +188,7 @@ class Schema:
             representation,
             Columns(**stored["columns"]),
             stored.get("units", {}),
+            clock.unit(stored.get("time_unit", "")),
         )
 
 

@@ -55,7 +55,7 @@ class OutOfRange:
         if self.too_far:
             yield (
                 f"{self.too_far:,} of {self.queries:,} queries lie further ahead than any gap "
-                f"seen in training, {schema.reach(self.mode):g}{schema.clock.unit}."
+                f"seen in training, {schema.written_span(schema.reach(self.mode))}."
                 + " A run with --mode delayed reaches further."
                 * (self.mode is Mode.IMMEDIATE)
             )
@@ -104,7 +104,7 @@ def effect_cautions(
             gap for gap in found.gaps if gap.code == known.code and editable[gap.variables].any()
         ]:
             shortest, longest = zip(*(gap.reach for gap in gaps), strict=True)
-            seen = f"it is known from {max(shortest):.3g} to {min(longest):.4g}{schema.clock.unit}"
+            seen = f"it is known from {max(shortest):.3g} to {schema.written_span(min(longest), 4)}"
             reasons[f"{Obstacle.UNSEEN_LAG} ({seen} after a dose)"] = [
                 v for gap in gaps for v in gap.variables
             ]
@@ -129,7 +129,7 @@ def stacking_cautions(trained: Trained, schema: Schema, schedule: Schedule) -> I
             (f"For {subjects:,} of {count:,} subjects, doses" if count > 1 else "Doses")
             + f" of {schema.vocabulary.table['code'][code]!r} stack up to "
             f"{most[window] + excess[window].max():.2g} times the usual one within "
-            f"{dosing.windows[window]:.3g}{schema.clock.unit}. Hardly any training subject had "
+            f"{schema.written_span(dosing.windows[window], 3)}. Hardly any training subject had "
             f"over {most[window]:.2g}, so the effect is an extrapolation."
         )
 

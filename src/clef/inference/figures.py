@@ -21,6 +21,7 @@ from clef.plots.trajectory import (
     SubjectFrames,
     plot_cohort,
     plot_subject,
+    query_label,
     time_label,
 )
 
@@ -83,16 +84,15 @@ def subject_figure(
     start = request.as_written(np.array([first_edit] if np.isfinite(first_edit) else []))
     paths = {} if samples is None else {schema.variables[c]: samples[queries, c] for c in columns}
     frames = SubjectFrames(measured, futures, conditions, edits, start, paths)
-    return plot_subject(
-        name, frames, [schema.variables[c] for c in columns], {**schema.units, **(units or {})}
-    )
+    names = [schema.variables[column] for column in columns]
+    return plot_subject(name, frames, names, {**schema.axis_units, **(units or {})})
 
 
 def cohort_figure(request: Request, summary: pl.DataFrame, variables: Sequence[str]) -> Figure:
     names = [request.schema.variables[column] for column in _columns(request, variables)]
     places = pl.DataFrame({"at": request.label, "x": request.time}).group_by("at").mean()
     rows = summary.filter(pl.col("variable").is_in(names)).join(places, "at", maintain_order="left")
-    return plot_cohort(rows, names, len(request.ids), request.schema.units)
+    return plot_cohort(rows, names, len(request.ids), request.schema.axis_units)
 
 
 def risk_figure(request: Request, rows: pl.DataFrame, subject: int | str | None) -> Figure:
@@ -113,10 +113,12 @@ def risk_figure(request: Request, rows: pl.DataFrame, subject: int | str | None)
             pl.col("^chance.*$").mean()
         )
         title = f"Means over {len(request.ids):,} subjects"
-        return plot_chances(means.join(places, "at", maintain_order="left"), title, "Query")
+        label = query_label(means["at"], request.schema.axis_units)
+        return plot_chances(means.join(places, "at", maintain_order="left"), title, label)
     name = request.ids[_subject_index(request, subject)]
     own = rows.filter(pl.col("subject_id") == name).drop("at").rename({"time": "x"})
-    return plot_chances(own, f"Subject {shortened(str(name), 60)}", time_label(own.schema["x"], {}))
+    label = time_label(own.schema["x"], request.schema.axis_units)
+    return plot_chances(own, f"Subject {shortened(str(name), 60)}", label)
 
 
 def dose_figure(

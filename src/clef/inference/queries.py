@@ -16,7 +16,7 @@ import polars as pl
 from clef import limits
 from clef.datasets.trajectories import offsets, positions
 from clef.errors import ClefError
-from clef.tables.clock import MICROSECONDS_PER_HOUR, Clock
+from clef.tables.clock import HOURS_IN, MICROSECONDS_PER_HOUR, Clock
 from clef.tables.columns import Columns, require_column
 from clef.tables.conversions import as_ids, as_text, as_times
 from clef.tables.reading import TableSource
@@ -44,8 +44,8 @@ class WrittenTime:
     relative: bool
 
     @classmethod
-    def parse(cls, time: TimeLike, dtype: pl.DataType) -> "WrittenTime":
-        """Read a time for events whose time column has this type."""
+    def parse(cls, time: TimeLike, dtype: pl.DataType, time_unit: str) -> "WrittenTime":
+        """Read a time for events whose time column has this type, and this unit if it is known."""
         clock, text = Clock.of(dtype), str(time).strip()
         if isinstance(time, timedelta):
             text = f"{time.total_seconds():+}s"
@@ -53,6 +53,8 @@ class WrittenTime:
         if number := _NUMBER.fullmatch(text.lower()):
             sign, digits, unit = number.groups()
             amount = float(sign + digits)
+            if clock is Clock.NUMBER and time_unit and unit in HOURS and abs(amount) < 1e9:
+                return cls(round(amount * HOURS[unit] / HOURS_IN[time_unit], 9), bool(sign))
             if clock is Clock.NUMBER and not unit and isfinite(amount):
                 return cls(amount, sign == "+" and not isinstance(time, Real))
             if (
@@ -160,10 +162,10 @@ def read_queries(source: Any, events: pl.LazyFrame, columns: Columns) -> pl.Lazy
 
 
 def table_times(
-    asked: pl.DataFrame, last: np.ndarray, clock: Clock
+    asked: pl.DataFrame, last: np.ndarray, clock: Clock, time_unit: str
 ) -> tuple[np.ndarray, pl.Series]:
     written = asked["offset"].drop_nulls().unique()
-    amounts = [WrittenTime.parse(text, asked.schema["time"]).amount for text in written]
+    amounts = [WrittenTime.parse(text, asked.schema["time"], time_unit).amount for text in written]
     offset = np.array([*amounts, 0.0])[positions(asked["offset"], written)]
     relative = asked["offset"].is_not_null().to_numpy()
     time = np.where(
@@ -190,20 +192,21 @@ def read_times(at: Any) -> list[TimeLike]:
 
 
 def listed_times(
-    listed: list[TimeLike], last: np.ndarray, time_type: pl.DataType
+    listed: list[TimeLike], last: np.ndarray, time_type: pl.DataType, time_unit: str
 ) -> tuple[np.ndarray, np.ndarray, pl.Series]:
     """Each query's subject, time and label, given each subject's last measurement."""
-    times = [WrittenTime.parse(time, time_type).at(last, Clock.of(time_type)) for time in listed]
+    clock = Clock.of(time_type)
+    times = [WrittenTime.parse(time, time_type, time_unit).at(last, clock) for time in listed]
     which, subject = np.divmod(np.arange(len(listed) * len(last)), len(last))
     return subject, np.concatenate(times), pl.Series([str(t).strip() for t in listed]).gather(which)
 
 
-def read_lag(time: TimeLike, clock: Clock, rule: str | None = None) -> float:
+def read_lag(time: TimeLike, clock: Clock, time_unit: str, rule: str | None = None) -> float:
     """A time after a dose, or between the checks of a rule, written as `+6` or just `6`."""
     counted = time if isinstance(time, timedelta) else "+" + str(time).strip().removeprefix("+")
     dtype = pl.Datetime("us") if clock is Clock.TIMESTAMP else pl.Float64()
     try:
-        lag = WrittenTime.parse(counted, dtype)
+        lag = WrittenTime.parse(counted, dtype, time_unit)
     except ClefError:
         lag = None
     if not (lag and lag.relative and lag.amount > 0):

@@ -225,7 +225,9 @@ def effects(
     if at is None:
         lags = usual_lags(fitted, schema, rows, columns)
     else:
-        lags = np.unique([read_lag(time, schema.clock) for time in read_times(at)])
+        lags = np.unique(
+            [read_lag(time, schema.clock, schema.time_unit) for time in read_times(at)]
+        )
     limits.require_within(limits.EFFECT_ROWS, len(rows) * len(columns) * len(lags), "this table")
     is_whole_grid = not codes and not variables
     table = effect_table(fitted, schema, rows, columns, lags, is_whole_grid)

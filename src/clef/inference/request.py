@@ -132,9 +132,11 @@ class Request:
         ids, last = trajectories.subjects["subject_id"], last_measured(trajectories)
         if isinstance(wanted, pl.DataFrame):
             subject = positions(wanted["subject_id"], ids)
-            time, labels = queries.table_times(wanted, last[subject], schema.clock)
+            time, labels = queries.table_times(
+                wanted, last[subject], schema.clock, schema.time_unit
+            )
         else:
-            subject, time, labels = queries.listed_times(wanted, last, time_type)
+            subject, time, labels = queries.listed_times(wanted, last, time_type, schema.time_unit)
         _require_measured(time, subject, ids)
         order = np.lexsort((time, subject))
         return cls(
@@ -151,7 +153,7 @@ class Request:
 
     def times_of(self, time: TimeLike) -> np.ndarray:
         """[N] what a time as the user wrote it means for each subject."""
-        written = WrittenTime.parse(time, self.time_type)
+        written = WrittenTime.parse(time, self.time_type, self.schema.time_unit)
         times = written.at(last_measured(self.trajectories), self.schema.clock)
         _require_measured(times, np.arange(len(times)), self.ids)
         return times
@@ -196,6 +198,11 @@ def require_compatible(dataset: Dataset, schema: Schema) -> None:
     if not set(dataset.variables) & set(schema.variables):
         raise ClefError(f"{dataset.path} has none of the run's variables. Name another dataset.")
     require_clock(dataset.clock, schema, dataset.path)
+    if dataset.time_unit and schema.time_unit not in ("", dataset.time_unit):
+        raise ClefError(
+            f"Times in {dataset.path} are in {dataset.time_unit}, but the run was trained on "
+            f"{schema.time_unit}. Fit a run on this dataset, starting from the old one with --from."
+        )
 
 
 def _require_measured(times: np.ndarray, subjects: np.ndarray, ids: pl.Series) -> None:

@@ -91,7 +91,7 @@ class Schedule:
                 dose = float(f"{known['dose']:.7g}")
             if isinstance(edit, Rule):
                 event = Event.parse(edit.when, schema.variables)
-                every = read_lag(edit.every, schema.clock, str(edit))
+                every = read_lag(edit.every, schema.clock, schema.time_unit, str(edit))
                 rules.append(TimedRule(str(edit), event, code, float(amount[0]), dose, at, every))
                 continue
             fixed_doses.append((str(edit), code, dose))

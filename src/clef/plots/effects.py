@@ -40,7 +40,7 @@ def plot_effects(rows: pl.DataFrame, curves: pl.DataFrame, time_unit: str) -> Fi
         figure = Chart(figsize=(11, sum(heights)), layout="constrained")
         grid = figure.add_gridspec(2, height_ratios=heights)
         above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        _draw_forest(above.subplots(), rows)
+        _draw_forest(above.subplots(), rows, time_unit)
         if across:
             panels = list(below.subplots(down, across, squeeze=False).flat)
             for panel, curve in zip(panels, by_effect, strict=False):
@@ -88,11 +88,12 @@ def plot_verdicts(rows: pl.DataFrame) -> Figure:
     return figure
 
 
-def _draw_forest(panel: Axes, rows: pl.DataFrame) -> None:
+def _draw_forest(panel: Axes, rows: pl.DataFrame, time_unit: str) -> None:
     names, figures = [], []
     for place, row in enumerate(rows.iter_rows(named=True)):
         code, variable = shortened(row["code"], 34), shortened(row["variable"], 22)
-        names.append(f"{code} \N{RIGHTWARDS ARROW} {variable}, at {row['at']:g}")
+        lag = f"{row['at']:g} {time_unit}".rstrip()
+        names.append(f"{code} \N{RIGHTWARDS ARROW} {variable}, at {lag}")
         crude, estimate, lower, upper = (
             np.nan if row[name] is None else row[name] / row["deviation"]
             for name in ("crude", "estimate", "lower", "upper")

@@ -97,7 +97,9 @@ def plot_cohort(
             panel.set_xticks(ticks["x"], ticks["at"])
             panel.set_xlim(places["x"][0] - span / 6, places["x"][-1] + span / 6)
             change = with_unit("Edited minus factual", units.get(name))
-            panel.set(title=shortened(name, 36), xlabel="Query", ylabel=change)
+            panel.set(
+                title=shortened(name, 36), xlabel=query_label(places["at"], units), ylabel=change
+            )
         for unused in axes[len(variables) :]:
             unused.set_axis_off()
         has_intervals = summary["lower"].is_not_null().any()
@@ -111,6 +113,12 @@ def time_label(dtype: pl.DataType, units: Mapping[str, str]) -> str:
     if isinstance(dtype, pl.Datetime):
         return "Date and time (UTC)" if dtype.time_zone else "Date and time"
     return with_unit("Time", units.get("time"))
+
+
+def query_label(labels: pl.Series, units: Mapping[str, str]) -> str:
+    """Labels such as `+6h` and `query 2` need no unit."""
+    are_numbers = labels.cast(pl.Float64, strict=False).is_not_null().all()
+    return with_unit("Query", units.get("time") if are_numbers else None)
 
 
 def plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:

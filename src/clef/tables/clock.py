@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 MICROSECONDS_PER_HOUR = 3_600_000_000
+HOURS_IN = {"minutes": 1 / 60, "hours": 1, "days": 24}  # the units that a source may state
 
 
 class Clock(StrEnum):
@@ -28,7 +29,6 @@ class Clock(StrEnum):
             return pl.Series(numbers)
         return pl.Series((numbers * MICROSECONDS_PER_HOUR).round().astype(np.int64)).cast(dtype)
 
-    @property
-    def unit(self) -> str:
-        """To follow a length of time in a message."""
-        return " hours" if self is Clock.TIMESTAMP else ""
+    def unit(self, stated: str) -> str:
+        """What its numbers count, given what the source states. Empty where nobody knows."""
+        return "hours" if self is Clock.TIMESTAMP else stated

@@ -55,6 +55,7 @@ class Tables:
     columns: Columns = STANDARD  # as the user's files name them
     units: Mapping[str, str] = field(default_factory=dict)  # wanted; by default the commonest
     dose_units: Mapping[str, str] = field(default_factory=dict)  # the same, for each code
+    time_unit: str = ""  # of times that are numbers: minutes, hours or days, if known
 
     def counts(self) -> pl.DataFrame:
         """Compute the summary: rows read, kept, and dropped by reason."""

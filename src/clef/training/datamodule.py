@@ -102,6 +102,7 @@ class TrajectoryDataModule(LightningDataModule):
             embedder,
             dataset.dose_units,
             dataset.units,
+            dataset.time_unit,
         )
         if self._has_programmes:
             again = (schema.align(s.load(), dataset.variables) for s in dataset.shards("train"))

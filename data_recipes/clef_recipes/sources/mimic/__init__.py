@@ -79,6 +79,7 @@ def recipe(
         ),
         summary=database.summary.lines(),
         units=units_of(panel) | (VITAL_UNITS if vitals else {}),
+        time_unit="hours",
     )
 
 

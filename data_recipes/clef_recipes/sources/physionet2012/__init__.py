@@ -47,7 +47,12 @@ def recipe(raw: str | Path) -> Tables:
             f"{STAYS:,}",
         )
     return Tables(
-        events, no_conditions(events), _with_splits(subjects), summary=summary.lines(), units=UNITS
+        events,
+        no_conditions(events),
+        _with_splits(subjects),
+        summary=summary.lines(),
+        units=UNITS,
+        time_unit="minutes",
     )
 
 

@@ -36,6 +36,7 @@ class Paths:
             dense=dense,
             warmup=1,
             extras=extras,
+            time_unit="days",
         )
 
     def with_branches(self, tables: Tables, branches: pl.DataFrame) -> Tables:

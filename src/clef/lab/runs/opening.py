@@ -30,7 +30,7 @@ def open_runs(
     for run, dataset in zip(runs, _datasets_of(runs, data), strict=True):
         schema = run.trained.schema
         in_hours = {"time": "hours"} if schema.clock is Clock.TIMESTAMP else {}
-        served = ServedRun(run, dataset, {**schema.units, **units, **in_hours})
+        served = ServedRun(run, dataset, {**schema.axis_units, **units, **in_hours})
         try:
             _ = served.directory.first  # indexes the subjects now, and not while the page waits
             served.units = {**recipe_units(served.directory.dataset.source), **served.units}
