@@ -128,12 +128,16 @@ def _for_each(work: Callable[[np.ndarray], None], batches: list[np.ndarray], thr
 
 
 def batch_rows(histories: Histories, origins: np.ndarray, most: int) -> Iterator[np.ndarray]:
-    """Groups of at most `most` origins, in order, whose windows hold a bounded number of steps."""
-    order = np.argsort(origins, kind="stable")
-    ordered = origins[order]
-    starts = window_starts(histories, ordered)
-    closes_window = np.diff(starts, append=-1) != 0
-    steps = np.cumsum(np.where(closes_window, histories.step_of[ordered] - starts + 1, 0))
+    """Groups of at most `most` origins, whose windows hold a bounded number of steps.
+
+    A batch is padded to its longest window, so windows of like length go together.
+    """
+    starts, window = np.unique(window_starts(histories, origins), return_inverse=True)
+    lengths = np.zeros_like(starts)
+    np.maximum.at(lengths, window, histories.step_of[origins] - starts[window] + 1)
+    order = np.lexsort((origins, window, lengths[window]))
+    closes_window = np.diff(window[order], append=-1) != 0
+    steps = np.cumsum(lengths[window[order]] * closes_window)
     start = 0
     while start < len(order):
         stop = min(start + most, int(np.searchsorted(steps, steps[start] + STEPS_A_BATCH, "right")))
