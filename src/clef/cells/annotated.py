@@ -33,7 +33,8 @@ def annotated_like(result: Any, cells: Cells, cell: np.ndarray) -> Any:
     columns = cells.columns(result.var_names.tolist())
     order, by_gene = np.argsort(cell, kind="stable"), np.lexsort((columns, columns < 0))
     rows, columns = cells.rows[cell[order]], columns[by_gene]
-    layers = {n: layer[order][:, by_gene] for n, layer in [("X", result.X), *result.layers.items()]}
+    named = [("X", result.X), *result.layers.items()]
+    layers = {name: layer[order].take(by_gene, axis=1) for name, layer in named}
 
     clashing = {name: f"measured_{name}" for name in result.obs if name in own.obs}
     obs = own.obs.iloc[rows].rename(columns=clashing)
