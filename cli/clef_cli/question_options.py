@@ -30,7 +30,7 @@ Out = Annotated[Path, Option(help="The table to write: .csv, .tsv, .parquet or .
 Plot = Annotated[Path | None, Option(help="Also save a picture: .png, .svg or .pdf.")]
 Give = Annotated[
     list[str] | None,
-    Option(metavar="CODE@TIME[=DOSE]", help="Give a code. A dose may have a unit, as in =40mEq."),
+    Option(metavar="CODE[@TIME][=DOSE]", help="Give a code. A dose may have a unit, as in =40mEq."),
 ]
 Withhold = Annotated[
     list[str] | None,

@@ -130,6 +130,45 @@ def test_an_arm_is_compared_only_where_it_was_measured_like_the_control(screen, 
     assert set(known.rows()) == {("give sham", "1"), ("give TFA KO", "3")}
     effects = run.effects(variable="clock", at=[1, 2, 3]).table.drop_nulls("estimate")
     assert set(effects["code", "at"].rows()) == {("sham", 1), ("TFA KO", 3)}
+    later = run.edit(on(screen, 3), [4], give="TFA KO")  # its last step is three days long
+    assert set(later.summary["verdict"]) == {"cannot be estimated"}
+
+
+def test_a_forecasts_mean_is_that_of_the_cells_measured_then(run, cells):
+    means = run.predict(on(cells, 0), [1]).to_anndata().to_df("mean").mean()
+    np.testing.assert_allclose(means, on(cells, 1).to_df().mean(), atol=1e-3)
+
+
+def test_no_average_cell_stands_in_for_one_that_is_asked_about_its_own_day(run, cells):
+    kept = cells[cells.obs["fate"] == "A"]
+    both, earlier = (run.edit(kept[kept.obs["day"].isin(days)], [3]) for days in ([2, 3], [2]))
+    assert_frame_equal(both.summary, earlier.summary, rel_tol=1e-5)
+    assert "are not after their cell's own day" in " ".join(both.cautions)
+
+
+def test_cells_that_do_not_name_their_arm_get_a_caution(experiments, screen):
+    unnamed = on(screen, 1, "TFA KO").copy()
+    del unnamed.obs["genotype"]
+    assert "have no column 'genotype'" in " ".join(experiments.predict(unnamed, [3]).cautions)
+
+
+def test_a_hold_does_not_bring_back_a_gene_that_an_experiment_removed(cells, tmp_path):
+    null = sequence(np.random.default_rng(3), "markerA fl/fl; Cre+")
+    null.X[:, 2] = 0
+    run = fitted(anndata.concat([cells, null]), tmp_path)
+    plans = ["hold TFB=0", "give markerA fl/fl; Cre+; hold TFB=0"]
+    edited = run.edit(on(cells, 0), [3], plans=plans).summary.filter(variable="markerA")
+    assert edited["edited"][0] > edited["factual"][0]
+    assert edited["edited"][1] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_run_on_sparse_logarithms_reads_its_own_cells_and_rounds_none(cells, tmp_path):
+    rng, data = np.random.default_rng(4), cells.copy()
+    data.X[:, 5:] = rng.random(data.X[:, 5:].shape) < 0.015
+    data.X = np.log1p(data.X * rng.uniform(2, 40, (len(data), 1))).astype(np.float32)
+    run = fitted(data, tmp_path)
+    assert run.edit(on(data, 0), [3]).table["factual"].is_finite().all()
+    assert (run.trained.schema.support.resolution > 0).mean() < 0.5
 
 
 def test_a_cell_keeps_to_its_batch_however_many_of_each_were_sequenced(tmp_path):
@@ -263,7 +302,9 @@ def test_results_come_back_with_the_users_names_annotations_and_cautions(run, ce
 
 
 def test_several_queries_of_a_matrix_that_lacks_a_gene_can_be_written(run, cells, tmp_path):
-    cells[:3, 1:].write_h5ad(tmp_path / "few.h5ad")
+    few = cells[:3, 1:].copy()
+    few.var["means"] = few.X.mean(0) + 0.1  # as scanpy's choice of genes leaves
+    few.write_h5ad(tmp_path / "few.h5ad")
     command = [
         "predict",
         run.path,

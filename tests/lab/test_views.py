@@ -111,8 +111,11 @@ def test_one_marginal_detection_among_many_variables_and_times_could_be_chance()
     change = pl.col("difference")
     changes = pl.DataFrame(differences).unpivot(value_name="difference")
     changes = changes.with_columns(lower=change - 1, upper=change + 1, verdict=pl.lit(""))
-    assert set(differences) - set(may_be_chance(changes)) == {"clear"}
-    assert may_be_chance(changes.filter(variable="marginal", difference=1.1)) == []
+    assert set(differences) - set(may_be_chance(changes, {})) == {"clear"}
+    assert may_be_chance(changes.filter(variable="marginal", difference=1.1), {}) == []
+    expected = changes.filter(pl.col("variable") != "clear").with_columns(change * 1.3)
+    assert "marginal" in may_be_chance(expected, {})
+    assert "marginal" not in may_be_chance(expected, {"marginal": 16})
 
 
 def test_usual_care_is_forecast_from_the_chosen_steps_alone(client, run):

@@ -44,7 +44,7 @@ def annotated_like(result: Any, cells: Cells, cell: np.ndarray) -> Any:
     var = own.var.iloc[columns[columns >= 0]]
     if len(absent := result.var_names[by_gene][columns < 0]):
         var = (
-            var.convert_dtypes(convert_string=False)
+            var.convert_dtypes(convert_string=False, convert_floating=False)
             .reset_index(drop=True)
             .reindex(range(len(columns)))
         )

@@ -105,9 +105,14 @@ class Atlas:
         return positions(names, self.cells["batch"].unique().sort())
 
     def is_measured_alike(self, arm: str, time: float) -> bool:
-        """Whether the arm and the control both have this day, or the same days on either side."""
+        """Whether the arm and the control both have this day, or the same days on either side.
 
-        def around(days: np.ndarray) -> tuple[float, float]:
+        Past its last day an arm repeats its last step, so that must be the same.
+        """
+
+        def around(days: np.ndarray) -> tuple[float, ...]:
+            if time > days[-1]:
+                return *days[-2:], np.inf
             return days[days <= time].max(initial=-np.inf), days[days >= time].min(initial=np.inf)
 
         return around(self.days[arm]) == around(self.days[None])

@@ -37,7 +37,7 @@ class LaterCells:
                 f"{cells.genes[0]!r}. Name them as in training."
             )
         values = np.where(is_present, cells.values(columns), np.nan)
-        _require_same_scale(values[:, is_present], cells, schema, is_present)
+        _require_same_scale(values[:, is_present], cells, schema, is_present, atlas)
         if atlas and is_present.all():
             _require_same_depth(values, cells, atlas)
         cautions = list(_reading_cautions(cells, atlas))
@@ -81,6 +81,8 @@ def _reading_cautions(cells: Cells, atlas: Atlas | None) -> Iterator[str]:
         yield f"The run was trained on the layer {layer!r}, which these cells lack, so X is read."
     if atlas and (absent := [name for name in atlas.source.batch_columns if not cells.find(name)]):
         yield f"These cells have no column {absent[0]!r}, so they may follow cells of any batch."
+    if atlas and (column := atlas.source.condition_column) and not cells.find(column):
+        yield f"These cells have no column {column!r}, so all go on as {atlas.source.control!r}."
 
 
 def _require_same_depth(values: np.ndarray, cells: Cells, atlas: Atlas) -> None:
@@ -106,12 +108,12 @@ def _unknown_levels(labels: pl.Series, atlas: Atlas) -> Iterator[str]:
 
 
 def _require_same_scale(
-    values: np.ndarray, cells: Cells, schema: Schema, is_present: np.ndarray
+    values: np.ndarray, cells: Cells, schema: Schema, is_present: np.ndarray, atlas: Atlas | None
 ) -> None:
     """Counts, logarithms and z-scores all look like expression, and give different answers."""
     support, lowest, highest = schema.support, values.min(), values.max()
     lows, high = support.seen_low[is_present], support.seen_high[is_present].max()
-    was_counts = np.median(support.resolution) >= 1
+    was_counts = np.median(support.resolution) >= 1 and not (atlas and atlas.source.is_logged)
     was_logged = high < LARGEST_LOGARITHM and not was_counts
     # A few cells in linear units may all be low, but among many some gene runs high.
     was_linear = was_counts or (high > FAR_HIGHER * LARGEST_LOGARITHM and len(cells) >= MANY_CELLS)

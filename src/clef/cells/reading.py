@@ -109,7 +109,10 @@ def _layer(data: Any, name: str | None, label: str) -> Any:
     if matrix is None:
         lacking = "no matrix in X" if name is None else f"no layer {name!r}"
         layers = shown([str(layer) for layer in data.layers]) or "none"
-        raise ClefError(f"{label} has {lacking}. Its layers are: {layers}. Name one with --layer.")
+        raw = " To use its .raw, save `adata.raw.to_adata()`." * (data.raw is not None)
+        raise ClefError(
+            f"{label} has {lacking}. Its layers are: {layers}. Name one with --layer.{raw}"
+        )
     return matrix
 
 

@@ -36,9 +36,9 @@ def responses(atlas: Atlas, held: Sequence[int]) -> np.ndarray:
 
 
 def clamped(
-    atlas: Atlas, values: np.ndarray, clamps: Sequence[Clamp], is_steering: bool
+    atlas: Atlas, arm: str | None, values: np.ndarray, clamps: Sequence[Clamp], is_steering: bool
 ) -> np.ndarray:
-    """Cells [n, V] under these clamps.
+    """An arm's cells [n, V] under these clamps.
 
     As they are measured, every gene has responded. Where they steer a cell's next step, other
     regulators have not: a regression can't tell a regulator's targets from its causes, so
@@ -48,11 +48,22 @@ def clamped(
         return values
     genes, factors, levels = map(np.array, zip(*clamps, strict=True))
     held = (factors * values[:, genes] + levels).astype(np.float32)
-    slopes = responses(atlas, genes.tolist())
+    slopes = responses(atlas, genes.tolist()) * _freedom(atlas, arm)
     slopes = slopes * ~is_regulator(atlas) if is_steering else slopes
     found = atlas.shifted(values, (atlas.logs(held) - atlas.logs(values[:, genes])) @ slopes)
     found[:, genes] = held
     return found
+
+
+def _freedom(atlas: Atlas, arm: str | None) -> np.ndarray | float:
+    """[V] a gene responds less in an experiment where it varies less, as a knocked-out one does."""
+    if arm is None:
+        return 1.0
+    if (key := ("freedom", arm)) not in atlas.cache:
+        logs = atlas.logs(atlas.values)
+        own = logs[atlas.cells["arm"].eq_missing(arm).to_numpy()]
+        atlas.cache[key] = (own.std(0) / logs.std(0).clip(1e-6)).clip(max=1)
+    return atlas.cache[key]
 
 
 def _slopes(logs: np.ndarray, regulators: np.ndarray) -> np.ndarray:

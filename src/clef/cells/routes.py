@@ -132,7 +132,7 @@ class Route:
     def _ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The cells on either side of the last leg, as they would be measured."""
         ends = [
-            clamped(self.atlas, leg.step.values, leg.clamps, is_steering=False)
+            clamped(self.atlas, leg.step.arm, leg.step.values, leg.clamps, is_steering=False)
             for leg in self.legs[-2:]
         ]
         if len(ends) == 1:
@@ -143,7 +143,7 @@ class Route:
         way = leg.step.way(leg.branch)
         if cells is None:
             return way.average_move()
-        steering = clamped(self.atlas, cells.values, leg.clamps, is_steering=True)
+        steering = clamped(self.atlas, leg.step.arm, cells.values, leg.clamps, is_steering=True)
         return way.move(self.atlas.place(steering), cells.batches)
 
 

@@ -80,6 +80,7 @@ class Move:
 @dataclass(frozen=True, eq=False)
 class Step:
     atlas: Atlas
+    arm: str | None
     start: float
     end: float
     sources: np.ndarray  # [S] rows of the atlas
@@ -101,7 +102,7 @@ class Step:
             links = links.with_columns(
                 pl.col("branch").fill_null(NO_BRANCH), source=source, target=target
             )
-            atlas.cache[key] = cls(atlas, start, end, sources, targets, links)
+            atlas.cache[key] = cls(atlas, arm, start, end, sources, targets, links)
         return atlas.cache[key]
 
     @cached_property

@@ -131,7 +131,7 @@ class Arms:
             return _Arm(basis, numbered, levels[present], modifiers, self.since)
 
         factual, edited = arm(GIVEN), arm(WITHHELD)
-        if is_modified:
+        if coefficients.shape[1] == 1 and any(map(depends_on_level, responses)):
             edited = edited._replace(
                 levels=edited.levels + _downstream_shift(factual, edited, coefficients)
             )
@@ -154,6 +154,12 @@ class Arms:
                     variance[part, outcomes[slot]] += (response.variation * effect) ** 2
         by_response = np.split(means / sizes[:, None], basis.starts[1:-1], axis=1)
         return Contrast(change, variance, iter(by_response))
+
+
+def depends_on_level(response: Response) -> bool:
+    """Whether it is sure enough to be followed as earlier doses move the level that it meets."""
+    curve = response.curve
+    return bool(curve.gain_count or (curve.spread and response.is_established))
 
 
 def _by_outcome(responses: list[Response], basis: Basis) -> tuple[np.ndarray, list[slice]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clef.effects.arms import GIVEN, Arms, Course, EffectQueries, Levels
+from clef.effects.arms import GIVEN, Arms, Course, EffectQueries, Levels, depends_on_level
 from clef.effects.fitted import Effects
 from clef.effects.lookup import CodeEffects, look_up
 from clef.effects.responses import Response, standard_errors
@@ -99,13 +99,15 @@ def differences(
 
 
 def _batches(effects: Effects, outcomes: list[list[Response]]) -> Iterator[list[list[Response]]]:
-    """Outcomes to work out together, each as its responses. One with modifiers goes alone."""
+    """Outcomes to work out together, each as its responses. One with feedback goes alone."""
     plain = []
     for responses in outcomes:
         if any(response.curve.gain_count for response in responses):
             # The clear effects depend on each other, so doses that are kept may act differently.
             responses = [*responses, *effects.modified[responses[0].variables[0]]]
             yield [list({response.curve.code: response for response in responses}.values())]
+        elif any(map(depends_on_level, responses)):
+            yield [responses]
         else:
             plain.append(responses)
     for start in range(0, len(plain), OUTCOMES_A_BATCH):

@@ -6,12 +6,14 @@ Shapes: J knots, T terms, M modifiers, n variables of the outcome.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from clef.effects.curves import BENDS, Curve, interpolation
+from clef.effects.verdicts import NOTABLE_IMBALANCE, margins, may_be_indication, verdicts
 
 
 class Obstacle(StrEnum):
@@ -113,6 +115,16 @@ class Response:
         terms = self.usual_terms(lags)
         errors, _ = standard_errors([(self, terms)])
         return (terms @ self.coefficients)[:, 0], errors[:, 0].clip(1e-150)
+
+    @cached_property
+    def is_suspect(self) -> bool:
+        """Whether its effect at any knot may be confounding by indication."""
+        if len(self.variables) > 1 or not abs(self.evidence.imbalance) > NOTABLE_IMBALANCE:
+            return False
+        sizes, errors = self.at(self.curve.knots)
+        margin = margins(errors, self.degrees)
+        verdict = verdicts(sizes, sizes - margin, sizes + margin)
+        return bool(may_be_indication(sizes, verdict, self.evidence.imbalance).any())
 
 
 def standard_errors(

@@ -18,6 +18,7 @@ from clef.effects.verdicts import (
     Verdict,
     e_values,
     margins,
+    may_be_indication,
     p_values,
     q_values,
     verdicts,
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 USUAL_LAGS = 5
 MOST_PLOTTED_ROWS, MOST_PLOTTED_CURVES = 20, 6
-NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 INDICATION_NOTE = "recipients already differed this way, so it may be confounding by indication"
 MULTIPLE_TESTING_NOTE = "detected if asked about alone, but among this many it could be chance"
 _FIGURES = (
@@ -164,7 +164,7 @@ def effect_table(
     margin, p = margins(error, degrees), p_values(centre, error, degrees)
     verdict, q = verdicts(estimate, centre - margin, centre + margin), q_values(p, treated)
     note, is_detected = notes.ravel(), np.isin(verdict, DETECTED)
-    note[is_detected & (imbalance * np.sign(estimate) > NOTABLE_IMBALANCE)] = INDICATION_NOTE
+    note[may_be_indication(estimate, verdict, imbalance)] = INDICATION_NOTE
     if control_false_discoveries:
         may_be_chance = is_detected & (q > LEVEL)
         verdict[may_be_chance], note[may_be_chance] = Verdict.NOT_DETECTED, MULTIPLE_TESTING_NOTE

@@ -6,6 +6,7 @@ import numpy as np
 import scipy  # loads scipy.special on first use, which a forecast is spared
 
 LEVEL = 0.05
+NOTABLE_IMBALANCE = 0.25  # standard deviations, the usual bar in matching
 
 
 class Verdict(StrEnum):
@@ -49,6 +50,13 @@ def verdicts(estimates: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.
         Verdict.LOWERS: upper < 0,
     }
     return np.select(list(cases.values()), list(map(str, cases)), str(Verdict.NOT_DETECTED))
+
+
+def may_be_indication(
+    estimates: np.ndarray, verdict: np.ndarray, imbalance: np.ndarray | float
+) -> np.ndarray:
+    """Whether an effect is detected in the direction in which recipients already differed."""
+    return np.isin(verdict, DETECTED) & (imbalance * np.sign(estimates) > NOTABLE_IMBALANCE)
 
 
 def e_values(standardised: np.ndarray) -> np.ndarray:

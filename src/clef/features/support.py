@@ -11,7 +11,8 @@ OUTER_WIDTHS, OUTER_LOG_WIDTHS = 6.0, 2.5
 # A bound is a value that many measurements have, and hardly any passes.
 FEWEST_AT_A_BOUND, LEAST_SHARE_AT_A_BOUND, MOST_PAST_A_BOUND = 30, 0.005, 0.01
 BOUND_DEPTH = 0.25  # in typical changes
-LEAST_ON_A_GRID = 0.98
+MOST_OFF_A_GRID = 0.02
+MOST_OTHERS_OFF = 0.25  # besides the commonest value, as a sparse gene's zeros lie on any grid
 FEWEST_REPEATS = 5  # measurements for each distinct value, or a grid could be chance
 MOST_SCORES = 21  # as from 0 to 20
 # At 0.1 a 90% interval just reaches the extreme value. Below 0.5 the median stays away from it.
@@ -151,14 +152,12 @@ def _grid(distinct: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     origin = float(f"{distinct[counts.argmax()]:.7g}")
     if len(distinct) < 2 or counts.sum() < FEWEST_REPEATS * max(len(distinct), 10):
         return 0.0, origin
-    span = np.ptp(common)
+    span, others = np.ptp(common), counts.sum() - counts.max()
     # Counting the gaps over the whole span keeps the rounding of float32 out of the spacing.
     for gap in np.unique([float(f"{gap:.3g}") for gap in np.diff(common)])[::-1]:
         for spacing in (gap, span / np.rint(span / gap)):
             places = (distinct - origin) / spacing
-            if (
-                counts[np.abs(places - np.rint(places)) < 0.02].sum()
-                >= LEAST_ON_A_GRID * counts.sum()
-            ):
+            off = counts[np.abs(places - np.rint(places)) >= 0.02].sum()
+            if off <= min(MOST_OFF_A_GRID * counts.sum(), MOST_OTHERS_OFF * others):
                 return float(spacing), origin
     return 0.0, origin

@@ -20,6 +20,7 @@ from clef.tables.units import first_few, is_rate
 MOST_OWN_WEIGHTS = 256
 FEWEST_SUBJECTS_FOR_OWN_WEIGHTS = 5
 FAR_COMMONER = 5
+LINEAR_DOSES = 5  # times the usual one
 FAR_FROM_USUAL = 50  # times, either way; slips of the unit or the decimal point start at 60
 _OPTIONAL = pl.Schema(
     {"unit": pl.String, "system": pl.String, "duration": pl.Float64, "usually_lasts": pl.Boolean}
@@ -237,9 +238,7 @@ class Vocabulary:
 
     def amounts(self, rows: np.ndarray, doses: np.ndarray) -> np.ndarray:
         amounts = np.nan_to_num(doses / self._usual_doses(rows), nan=1.0)
-        # Linear through ordinary doses, but a slip of a thousandfold counts as about twenty.
-        size = np.abs(amounts)
-        size = np.minimum(size, 5) + 3 * np.log1p(np.maximum(size - 5, 0) / 3)
+        size = counted_size(np.abs(amounts))
         return np.where(doses == 0, 0, np.sign(amounts) * size).astype(np.float32)
 
     def dose_cautions(self, codes: pl.Series, doses: np.ndarray) -> list[str]:
@@ -279,3 +278,8 @@ def with_every_column(codes: pl.DataFrame) -> pl.DataFrame:
     ]
     order = ["code", "description", "subjects", "dose", *_OPTIONAL, "vector"]
     return codes.with_columns(absent).select(order)
+
+
+def counted_size(size: np.ndarray) -> np.ndarray:
+    """In usual doses. Linear through ordinary ones, but a thousandfold slip counts as about 20."""
+    return np.minimum(size, LINEAR_DOSES) + 3 * np.log1p(np.maximum(size - LINEAR_DOSES, 0) / 3)

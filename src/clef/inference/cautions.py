@@ -26,6 +26,7 @@ from clef.training.trained import Trained
 log = logging.getLogger(__name__)
 MOST_VARIABLES_NAMED = 5
 FAR_LEVEL = 8  # in standard deviations
+USUAL_OUTLIERS = 0.05  # of the queries
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,10 @@ class OutOfRange:
             )
         if self.codes_left_out:
             yield f"Left out {self.codes_left_out:,} conditions whose codes have no embedding."
+        # Among many genes, some always have a few cells far out.
+        fewest = USUAL_OUTLIERS * self.queries * schema.representation.has_scores
         for column in np.argsort(-self.outliers)[:MOST_VARIABLES_NAMED]:
-            if count := self.outliers[column]:
+            if (count := self.outliers[column]) > fewest:
                 yield (
                     f"{count:,} values of {schema.variables[column]} lie far outside its training "
                     f"range (median {schema.scaling.median[column]:.4g}). Have its units changed? "
@@ -97,6 +100,13 @@ def effect_cautions(
             owners = np.unique(changed.owner[changed.code == known.code])
             origins = intervention.origins[owners]
             yield from trained.recipients.cautions(histories, origins, known.code)
+            asked = [each for each in known.responses if editable[each.variables].any()]
+            if suspect := [schema.variables[r.variables[0]] for r in asked if r.is_suspect]:
+                yield (
+                    f"The effect of {name!r} on {_listed(suspect)} may be confounding by "
+                    "indication, and even have the wrong sign: recipients already differed in the "
+                    "direction of the estimate."
+                )
         reasons: dict[str, list[int]] = defaultdict(list)
         for variable, obstacle in known.obstacles.items():
             reasons[obstacle].append(variable)
@@ -172,17 +182,29 @@ def event_cautions(
                 f"{name} had not been measured before {never:,} of {len(chance):,} queries, so "
                 "its chances there rest on the other variables."
             )
+    yield from _threshold_cautions(schema, event)
+
+
+def level_cautions(schema: Schema, schedule: Schedule) -> Iterator[str]:
+    """About the numbers in a plan's rules and holds."""
+    for rule in schedule.rules:
+        yield from _threshold_cautions(schema, rule.event)
+    for variable, level, _ in schedule.holds:
+        yield from _far_level(schema, variable, level, f"hold {schema.variables[variable]}")
+
+
+def _threshold_cautions(schema: Schema, event: Event) -> Iterator[str]:
     for each in event.comparisons:
-        name, median = schema.variables[each.variable], schema.scaling.median[each.variable]
-        low, high = schema.scaling.unbend(
-            np.array([-FAR_LEVEL, FAR_LEVEL]), np.array(each.variable)
-        )
-        if not each.factor and each.offset and not low <= each.offset <= high:
-            usual = f"{median:.4g} {schema.units.get(name, '')}".strip()
-            yield (
-                f"In {event.text!r}, {each.offset:g} is far from the usual {name}, {usual}. "
-                "Check its unit."
-            )
+        if not each.factor:
+            yield from _far_level(schema, each.variable, each.offset, event.text)
+
+
+def _far_level(schema: Schema, variable: int, level: float, place: str) -> Iterator[str]:
+    name, median = schema.variables[variable], schema.scaling.median[variable]
+    low, high = schema.scaling.unbend(np.array([-FAR_LEVEL, FAR_LEVEL]), np.array(variable))
+    if level and not low <= level <= high:
+        usual = f"{median:.4g} {schema.units.get(name, '')}".strip()
+        yield f"In {place!r}, {level:g} is far from the usual {name}, {usual}. Check its unit."
 
 
 def undetected_cautions(

@@ -44,13 +44,21 @@ class CellFutures:
         origins[origins < steps.offsets[subject]] = NO_STEP
         began = np.append(steps.times, atlas.days[None][0])[origins]
 
+        # A matrix's cell is its own label, so the average cell may not stand in for its past.
+        is_past = np.zeros(len(subject), dtype=bool)
+        if request.cells is not None:
+            is_past = (
+                request.time <= np.append(request.cells.days, -np.inf)[request.cell_rows[subject]]
+            )
+
         plans, alike = arm.by_subject(atlas, request), defaultdict(list)
-        for query in np.flatnonzero(began < last_day).tolist():
+        for query in np.flatnonzero((began < last_day) & ~is_past).tolist():
             end = min(request.time[query], last_day)
             alike[plans[subject[query]], began[query], end, origins[query] == NO_STEP].append(query)
 
         batches = _batches(atlas, request)
-        routes, obstacles, values = [], Counter[str](), request.trajectories.values
+        routes, values = [], request.trajectories.values
+        obstacles = +Counter({"they are not after their cell's own day": int(is_past.sum())})
         for (plan, since, end, is_unmeasured), queries in alike.items():
             own = (
                 Origin(filled(atlas, values[origins[queries]]), batches[subject[queries]])
@@ -138,7 +146,7 @@ class CellFutures:
                 f"{count:,} of {total} queries lie past their arm's last day, so its last step is "
                 "taken once more. They are an extrapolation."
             )
-        if count := int((self.origins == NO_STEP).sum()):
+        if count := int((self.is_answered & (self.origins == NO_STEP)).sum()):
             yield (
                 f"{count:,} of {total} queries have no measurement before them and their edit, so "
                 "they are answered for the average cell of the first day."

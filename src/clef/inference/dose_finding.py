@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from clef.effects.fitted import Effects
-from clef.effects.table import effect_table
+from clef.effects.table import INDICATION_NOTE, effect_table
 from clef.effects.verdicts import DETECTED, Verdict
 from clef.features.schema import Schema
 from clef.inference.request import Request
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 WORTHWHILE = 0.01  # a larger dose must add this much to the chance
 NONE = "none"
+SUSPECT = "it may be confounding by indication"
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,12 +98,13 @@ class DoseChoice:
 def effect_verdicts(
     effects: Effects, schema: Schema, code: int, variable: int, lags: np.ndarray
 ) -> np.ndarray:
-    """[Q] of the usual dose, as `effects` gives them."""
+    """[Q] of the usual dose, as `effects` gives them, or SUSPECT where it flags them."""
     found = np.full(len(lags), Verdict.CANNOT_BE_ESTIMATED, dtype=object)
     distinct, place = np.unique(lags[lags > 0], return_inverse=True)
     if len(distinct):
         table = effect_table(effects, schema, [code], [variable], distinct)
-        found[lags > 0] = table["verdict"].to_numpy()[place]
+        is_flagged = table["note"].eq_missing(INDICATION_NOTE)
+        found[lags > 0] = np.where(is_flagged, SUSPECT, table["verdict"])[place]
     return found
 
 

@@ -11,6 +11,7 @@ from clef.errors import ClefError
 from clef.inference.queries import TimeLike
 
 _DOSE = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([^\W\d_].*)?", re.IGNORECASE)
+_VERBS = "(give|withhold|scale|hold)"
 _KEYWORD = r"(?=\s+(?:when|every|if|from)\b|$)"
 _RULE_PARTS = (
     (r"give\b", "'give'."),
@@ -51,6 +52,9 @@ class Give:
     def parse(cls, text: str) -> "Give":
         if text.strip() and not {"@", "="} & set(text):
             return cls(text.strip())
+        code, _, dose = text.rpartition("=")
+        if "@" not in text and code.strip() and _DOSE.fullmatch(dose.strip()):
+            return cls(code.strip(), None, _number(dose))
         code, at, rest = text.rpartition("@")
         time, equals, dose = rest.partition("=")
         if not (at and code.strip() and time.strip()):
@@ -195,11 +199,11 @@ def _edits_of(kind: str, given: Edit | str | Iterable[Edit | str]) -> list[Edit]
 def parse_plan(text: str) -> list[Edit]:
     """Edits with semicolons between them: `give insulin@+0=10; withhold dextrose`."""
     edits: list[Edit] = []
-    for part in filter(None, map(str.strip, text.split(";"))):
+    for part in filter(None, map(str.strip, _parts(text))):
         if re.match(r"give\b.*\s(when|every|if)\b", part, re.IGNORECASE) and not _is_timed(part):
             edits.append(Rule.parse(part))
             continue
-        worded = re.fullmatch(r"(give|withhold|scale|hold)\s+(.+)", part, re.IGNORECASE)
+        worded = re.fullmatch(rf"{_VERBS}\s+(.+)", part, re.IGNORECASE)
         if not worded:
             raise ClefError(
                 f"Can't read {part!r} as an edit. Start it with give, withhold, scale or hold, "
@@ -207,6 +211,18 @@ def parse_plan(text: str) -> list[Edit]:
             )
         edits.append(KINDS[worded[1].lower()].parse(worded[2]))
     return edits
+
+
+def _parts(plan: str) -> list[str]:
+    """A name may hold a semicolon, as the genotype `Klf1 fl/fl; Cre+` does."""
+    parts: list[str] = []
+    for piece in plan.split(";"):
+        is_in_name = parts and parts[-1].strip() and not set("@=<>") & set(parts[-1])
+        if is_in_name and piece.strip() and not re.match(rf"\s*{_VERBS}\b", piece, re.IGNORECASE):
+            parts[-1] += f";{piece}"
+        else:
+            parts.append(piece)
+    return parts
 
 
 def named_plans(

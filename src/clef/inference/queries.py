@@ -25,6 +25,15 @@ from clef.tables.standard import require_same_clock
 TimeLike = float | str | date | timedelta
 QuerySource = TableSource | TimeLike | Iterable[TimeLike]
 
+_WORDS = {
+    "second": "s",
+    "minute": "min",
+    "hour": "h",
+    "hr": "h",
+    "day": "d",
+    "week": "w",
+    "year": "y",
+}
 HOURS = {"s": 1 / 3600, "min": 1 / 60, "h": 1, "d": 24, "w": 24 * 7, "y": 24 * 365.25}
 _NUMBER = re.compile(r"([+-]?)((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z]*)")
 _FORMS = {
@@ -52,9 +61,9 @@ class WrittenTime:
         refusal = ClefError(f"Can't read the time {str(time)!r}. {_FORMS[clock]}")
         if number := _NUMBER.fullmatch(text.lower()):
             sign, digits, unit = number.groups()
-            amount = float(sign + digits)
+            amount, unit = float(sign + digits), _WORDS.get(unit.removesuffix("s"), unit)
             if clock is Clock.NUMBER and time_unit and unit in HOURS and abs(amount) < 1e9:
-                return cls(round(amount * HOURS[unit] / HOURS_IN[time_unit], 9), bool(sign))
+                return cls(round(amount * HOURS[unit] / HOURS_IN[time_unit], 10), bool(sign))
             if clock is Clock.NUMBER and not unit and isfinite(amount):
                 return cls(amount, sign == "+" and not isinstance(time, Real))
             if (

@@ -58,11 +58,14 @@ def predict(
     histories, pairs = _under_usual_care(request)
     found, paths = forecast(trained, histories, pairs, whole=samples is not None), None
     out_of_range, cautions = OutOfRange.of(histories, pairs, trained.options.mode), list[str]()
-    if samples is not None and trained.atlas:
+    if trained.atlas:
         start = np.full(len(request.ids), np.inf)
         futures = CellFutures.of(trained.atlas, request, start, CellArm.factual(histories))
-        paths = futures.paths(samples, variables, seed).swapaxes(1, 2)
-        cautions += futures.cautions()
+        # The tails of the forecaster's quantiles would own the mean of a gene that is mostly 0.
+        found.mean[:] = futures.expected()
+        if samples is not None:
+            paths = futures.paths(samples, variables, seed).swapaxes(1, 2)
+            cautions += futures.cautions()
     elif samples is not None:
         timing, distribution = (
             Timing.of(histories, pairs, variables),
@@ -183,7 +186,9 @@ def dose(trained: Trained, request: Request, code: str, target: Target) -> DoseC
     known = request.schema.vocabulary.table.row(row, named=True)
     sizes: list[Any] = trained.dosing.sizes_of(row).tolist() or [None]
     typed = [size and f"{size}{known['unit'] or ''}" for size in sizes]
-    plans: dict[str, list[Edit]] = {str(size): [Give(code, dose=size)] for size in typed}
+    plans: dict[str, list[Edit]] = {
+        str(give): [give] for give in (Give(code, dose=size) for size in typed)
+    }
     what_if, schedules = _what_if(trained, request, plans, (), seed=0)
     variables, schema = np.array([target.variable]), what_if.request.schema
     what_if = replace(what_if, variables=variables, whole=True)

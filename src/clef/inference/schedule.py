@@ -11,6 +11,7 @@ from clef.effects.arms import Course
 from clef.errors import ClefError
 from clef.features.doses import Doses
 from clef.features.histories import Histories
+from clef.features.vocabulary import LINEAR_DOSES, counted_size
 from clef.inference.events import Event
 from clef.inference.inputs import variable_index
 from clef.inference.plans import Edit, Give, Hold, Rule, Scale, Withhold
@@ -184,6 +185,9 @@ def _dose(edit: Give | Rule, known: dict[str, Any]) -> tuple[float, list[str]]:
             f"In '{edit}' the dose would be {dose:g} {unit}, and the usual one is {usually}. "
             f"Write it with its unit, as in ={usual:g}{unit}."
         )
-    if not 0.2 <= dose / usual <= 5:
-        return dose, [f"The dose in '{edit}' is far from the usual one in training, {usually}."]
+    if not 0.2 <= dose / usual <= LINEAR_DOSES:
+        caution = f"The dose in '{edit}' is far from the usual one in training, {usually}."
+        counted = counted_size(np.array(dose / usual))
+        discount = f" It counts as only {counted * usual:.3g}, so its effect may be understated."
+        return dose, [caution + discount * bool(counted < 0.95 * dose / usual)]
     return dose, []

@@ -12,7 +12,13 @@ from clef.effects.arms import Course, EffectQueries
 from clef.effects.differences import Differences
 from clef.features.batches import Pairs
 from clef.features.histories import Histories
-from clef.inference.cautions import OutOfRange, effect_cautions, range_cautions, stacking_cautions
+from clef.inference.cautions import (
+    OutOfRange,
+    effect_cautions,
+    level_cautions,
+    range_cautions,
+    stacking_cautions,
+)
 from clef.inference.chances import Chances, chances
 from clef.inference.events import Event
 from clef.inference.factual import factual, is_corrected, shifted
@@ -89,7 +95,7 @@ class WhatIf:
         else:
             unedited, undosed = self.factual, [self.factual] * len(schedules)
         arms = {
-            plan: self._arm(schedule, unedited, own, rollout)
+            plan: self._arm(schedule, unedited, own, rollout, f"{plan}: " * (len(schedules) > 1))
             for (plan, schedule), own in zip(schedules.items(), undosed, strict=True)
         }
         out_of_range = OutOfRange.of(self.histories, self.pairs, self.trained.options.mode)
@@ -126,7 +132,10 @@ class WhatIf:
     def timings(self) -> list[Timing]:
         return [Timing.of(self.histories, self.pairs, event.variables) for event in self.events]
 
-    def _arm(self, schedule: Schedule, unedited: Forecast, undosed: Forecast, rollout: bool) -> Arm:
+    def _arm(
+        self, schedule: Schedule, unedited: Forecast, undosed: Forecast, rollout: bool, prefix: str
+    ) -> Arm:
+        """The `prefix` begins the cautions that would not say which plan they are about."""
         request, columns = self.request, self.variables
         factors = schedule.factors_at(request, once=rollout)[:, columns]
         is_edited = self._is_edited(schedule)
@@ -169,12 +178,16 @@ class WhatIf:
             is_guess = request.groups.means(is_edited.astype(float)) > 0
             interval = Interval(*(np.where(is_guess, np.nan, end) for end in interval))
         shown = self.editable & np.isin(np.arange(len(self.editable)), columns)
+        extrapolations = [
+            *range_cautions(request.schema, columns, unedited.value, arm.value, schedule),
+            *stacking_cautions(self.trained, request.schema, schedule),
+        ]
         cautions = [
             *schedule.cautions,
             *[HELD] * bool(schedule.holds),
-            *range_cautions(request.schema, columns, unedited.value, arm.value, schedule),
+            *level_cautions(request.schema, schedule),
             *effect_cautions(self.trained, self.histories, self._doing(course), effects, shown),
-            *stacking_cautions(self.trained, request.schema, schedule),
+            *(prefix + caution for caution in extrapolations),
             *usage.cautions(request.schema),
         ]
         return Arm(arm, interval, found, usage, cautions)

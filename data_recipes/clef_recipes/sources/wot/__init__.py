@@ -25,7 +25,7 @@ from clef_recipes.sources.wot import authors as wot_authors
 from clef_recipes.sources.wot import genes as wot_genes
 from clef_recipes.sources.wot import maps as wot_maps
 from clef_recipes.sources.wot.atlas import AtlasBuilder
-from clef_recipes.sources.wot.branches import NO_FACTOR, Branches
+from clef_recipes.sources.wot.branches import FAINT_RISE, NO_FACTOR, Branches
 from clef_recipes.sources.wot.groups import Arm, Groups, filtered
 from clef_recipes.sources.wot.paths import Paths
 from clef_recipes.sources.wot.walks import NOWHERE, Course, Walks, split_cells, walk
@@ -148,18 +148,25 @@ def recipe(
         places = cells.logs(values) if use_rep is None else wot_maps.representation(cells, use_rep)
         coupling = wot_maps.computed(cells, groups, places, rates, entropy)
 
-    builder = AtlasBuilder.of(groups.arms, split, branches, len(columns), seed)
     count = trajectories or min(MOST_WALKS, WALKS_PER_CELL * len(cells))
     count = max(
         count // len(groups.arms), 3 if trajectories else FEWEST_WALKS_AN_ARM * has_experiments
     )
     wanted = positions(pl.Series(splits_in_order(count, HELD_OUT_SHARE)), pl.Series(SPLITS))
-    parts = []
-    for number, arm in enumerate(groups.arms):
-        course, paired = Course(arm.days, split, branches), pairs if len(names) else 0
-        walks = walk(course, builder.recording(coupling), wanted, paired, rng)
-        parts.append(_steps(walks, cells, names, arm, first_id=number * count))
-    steps, branched = (pl.concat(frames) for frames in zip(*parts, strict=True))
+
+    def walked(branches: Branches) -> tuple[AtlasBuilder, pl.DataFrame, pl.DataFrame]:
+        builder, parts = AtlasBuilder.of(groups.arms, split, branches, len(columns), seed), []
+        for number, arm in enumerate(groups.arms):
+            course, paired = Course(arm.days, split, branches), pairs if len(names) else 0
+            walks = walk(course, builder.recording(coupling), wanted, paired, rng)
+            parts.append(_steps(walks, cells, names, arm, first_id=number * count))
+        steps, branched = (pl.concat(frames) for frames in zip(*parts, strict=True))
+        return builder, steps, branched
+
+    builder, steps, branched = walked(branches)
+    if len(names) and not steps["code"].count():
+        log.warning("No listed factor rises clearly on any walk, so any branches may be noise.")
+        builder, steps, branched = walked(replace(branches, least_score=FAINT_RISE))
 
     subjects = steps.group_by("subject_id", maintain_order=True).agg(
         pl.col("split").first(), pl.col("time").min().alias(FIRST_DAY)
@@ -191,7 +198,9 @@ def _require_at_least(flag: str, value: float | None, least: int) -> None:
 
 
 def _beside(folder: Path | None, pattern: str, option: str) -> Path | None:
-    return folder and only_file(folder, pattern, option)
+    if found := folder and only_file(folder, pattern, option):
+        log.info("Reading %s as %s.", found, option)
+    return found
 
 
 def _sequences(

@@ -7,7 +7,8 @@ import numpy as np
 from clef.cells.expression import Cells
 
 NO_FACTOR = -1
-LEAST_SCORE = 2.0  # standard deviations of counting noise; from 0, that is 5 counts
+# In standard deviations of counting noise. From 0, these are rises of 5 counts and of 3.
+CLEAR_RISE, FAINT_RISE = 2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Branches:
     counts: np.ndarray | None  # [C, F] in transcripts, roughly; None for scaled values
     least_rise: float
     held_out: np.ndarray  # the factors that only test walks may take
+    least_score: float = CLEAR_RISE
 
     @classmethod
     def of(
@@ -34,7 +36,7 @@ class Branches:
         rises = self.logs[after] - self.logs[before]
         if self.counts is not None:
             low, high = self.counts[before], self.counts[after]
-            rises[high - low <= LEAST_SCORE * np.sqrt(high + low)] = 0
+            rises[high - low <= self.least_score * np.sqrt(high + low)] = 0
         rises = np.column_stack([np.full(len(rises), self.least_rise, np.float32), rises])
         is_alone = (rises == rises.max(1, keepdims=True)).sum(1) == 1
         return np.where(is_alone, rises.argmax(1) - 1, NO_FACTOR)

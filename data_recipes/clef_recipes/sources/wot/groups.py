@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 FEWEST_CELLS = 3  # of an arm on a day: one for each split
 _CONDITION_COLUMNS = ("genotype", "perturbation", "knockout", "condition", "treatment")
 _BATCH_COLUMNS = ("batch", "donor", "cell_line")
-_CONTROL = r"(?i)^(wild.?type|wt|control|ctrl|untreated|vehicle|dmso|mock|non.?targeting|ntc?)$"
+_CONTROL = (
+    r"(?i)^(wild.?type|wt|control|ctrl|untreated|vehicle|dmso|mock|non.?targeting|(sg)?ntc?)$"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Groups:
         names = [name for name in [*names, *found] if name and name != column]
         if (batch := cells.batches(names)).n_unique() > 1:
             log.info("Transport stays within each %s.", " and ".join(names) or "medium")
+            if found and not column:
+                log.info("If its levels are experiments, name the unperturbed one with --control.")
         return cls(arms, batch, names, column or None, control)
 
     def blocks(

@@ -1,12 +1,23 @@
 """What each plan does, and the evidence for it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from clef.effects.verdicts import DETECTED, LEVEL, Verdict, margins, p_values, q_values
+from clef.effects.lookup import look_up
+from clef.effects.verdicts import (
+    DETECTED,
+    LEVEL,
+    NOTABLE_IMBALANCE,
+    Verdict,
+    margins,
+    p_values,
+    q_values,
+)
 from clef.inference.results import Edited
+from clef.inference.schedule import Schedule
 from clef.lab.runs.scenario import Scenario
 from clef.lab.runs.served import ServedRun
 from clef.report.excerpt import later_by
@@ -39,7 +50,8 @@ def finding(
         .unique("variable", keep="first")
         .sort(pl.col("variable").cast(pl.Enum(edited.most_affected)))
     )
-    is_doubted = pl.col("variable").is_in(may_be_chance(changes.filter(plan=name)))
+    weights = _prior_weights(scenario.served, edited.schedules[name])
+    is_doubted = pl.col("variable").is_in(may_be_chance(changes.filter(plan=name), weights))
     moved, doubted = (by_variable.filter(is_moved, each) for each in (~is_doubted, is_doubted))
     rules = [rule.text for rule in edited.schedules[name].rules]
     doses = edited.usage.summary.filter(pl.col("edit").is_in(rules), plan=name)
@@ -59,7 +71,19 @@ def finding(
     }
 
 
-def may_be_chance(changes: pl.DataFrame) -> list[str]:
+def _prior_weights(served: ServedRun, schedule: Schedule) -> dict[str, float]:
+    """A treatment is likeliest to move what it is given for, in which its recipients stood out."""
+    weights: dict[str, float] = {}
+    codes = {*schedule.course.changed.code.tolist(), *(rule.code for rule in schedule.rules)}
+    for code in codes & set(served.run.trained.effects.codes):
+        for response in look_up(served.run.trained.effects, served.schema, code).responses:
+            name = served.schema.variables[response.variables[0]]
+            weight = np.nan_to_num(response.evidence.imbalance / NOTABLE_IMBALANCE) ** 2
+            weights[name] = max(weights.get(name, 1), float(weight))
+    return weights
+
+
+def may_be_chance(changes: pl.DataFrame, weights: Mapping[str, float]) -> list[str]:
     """The variables of one plan whose change does not stand out among all that were tested.
 
     With 18 variables at 24 times, most plans would otherwise seem to move something. Each
@@ -76,7 +100,9 @@ def may_be_chance(changes: pl.DataFrame) -> list[str]:
         .group_by("variable")
         .agg((p * pl.len() / p.rank("max")).min())
     )
-    q = q_values(pooled["p"].to_numpy(), np.ones(pooled.height))
+    q = q_values(
+        pooled["p"].to_numpy(), np.array([weights.get(name, 1) for name in pooled["variable"]])
+    )
     return pooled["variable"].filter(pl.Series(q > LEVEL)).to_list()
 
 

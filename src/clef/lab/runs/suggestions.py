@@ -1,8 +1,9 @@
 """Values for new controls to start from. They come from the data, and are no clinical advice."""
 
 import numpy as np
+import polars as pl
 
-from clef.effects.verdicts import DETECTED, LEVEL
+from clef.effects.verdicts import DETECTED, LEVEL, NOTABLE_IMBALANCE
 from clef.inference.inputs import variable_index
 from clef.lab.answers import Answer, Question
 from clef.lab.runs.served import ServedRun, round_up
@@ -21,12 +22,20 @@ def for_variable(served: ServedRun, asked: Named) -> Answer:
 
 
 def for_treatment(served: ServedRun, asked: Named) -> Answer:
-    """Its usual dose, and a rule and a target for the variable that it most clearly moves."""
+    """Its usual dose, and a rule and a target for the variable that seems to prompt it.
+
+    That is the one in which recipients stood out most, chiefly if the treatment then corrects it.
+    Where they stood out in none, it is the one that the treatment most clearly moves.
+    """
     found = served.run.effects(asked.name)
-    clearest = found.clearest.row(0, named=True)
+    imbalance, estimate = pl.col("imbalance"), pl.col("estimate")
+    corrects = (pl.col("verdict").is_in(DETECTED) & (imbalance * estimate < 0)).fill_null(False)
+    prompts = found.clearest.filter(imbalance.abs() > NOTABLE_IMBALANCE)
+    prompts = prompts.sort(imbalance.abs() * (1 + corrects), descending=True)
+    clearest = (prompts if prompts.height else found.clearest).row(0, named=True)
     variable, dose = clearest["variable"], clearest["dose"]
     low, high = _usual_range(served, variable)
-    raises = (clearest["estimate"] or 0) > 0
+    is_for_low = clearest["imbalance"] < 0 if prompts.height else (clearest["estimate"] or 0) > 0
     return Answer(
         {
             "label": served.labels[clearest["code"]],
@@ -34,7 +43,7 @@ def for_treatment(served: ServedRun, asked: Named) -> Answer:
             "unit": clearest["unit"] or "",
             "variable": variable,
             "is_detected": clearest["verdict"] in DETECTED and clearest["q_value"] < LEVEL,
-            "when": f"{variable}<{low:g}" if raises else f"{variable}>{high:g}",
+            "when": f"{variable}<{low:g}" if is_for_low else f"{variable}>{high:g}",
             # Checks closer than the lags that the data covers would have nothing to read.
             "every": max(served.usual_step, round_up(found.table["at"][0])),
             "low": low,

@@ -158,7 +158,8 @@ export function futuresOf(question, answer, context) {
   const { panels, looks, offsets, findings, page, pages, read_index } = answer;
   const at = (offset) => `+${duration(offset, context.unit)}`;
   const isChosen = question.read_at != null;
-  const automatic = findings.some(({ moved }) => moved.length) ? "largest change" : "last time";
+  const anyChange = findings.some(({ moved, doubted }) => moved.length + doubted.length);
+  const automatic = anyChange ? "main change" : "last time";
   const times = [
     [null, isChosen ? `the ${automatic}` : `${at(offsets[read_index])} (${automatic})`],
     ...offsets.map((offset) => [offset, at(offset)]),

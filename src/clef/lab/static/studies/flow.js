@@ -3,6 +3,8 @@
 import { h } from "../dom.js";
 import { capital, percent, points } from "../format.js";
 
+export const PERIODS_EXPLAINED =
+  "History is before the first index event, Past runs from it to the last one, and Last follows.";
 const PERIODS = ["History", "Past", "Last", "Outcome"];
 const SIGNS = { lowers: "▼ ", raises: "▲ ", "not detected": "≈ " };
 // Every column has the same rows, so the gutters between them run straight across.

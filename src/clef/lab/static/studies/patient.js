@@ -6,6 +6,7 @@ import { button, card, empty, heading, split, table } from "../controls.js";
 import { h } from "../dom.js";
 import { percent } from "../format.js";
 import { makePicker } from "../picker.js";
+import { PERIODS_EXPLAINED } from "./flow.js";
 
 const PERIODS = ["History", "Past", "Last"];
 const ROLES = {
@@ -31,6 +32,13 @@ const drawPlans = ({ patient, facts, risk, plans, summary }) => [
         ]),
         { class: "plans" },
       ),
+    h(
+      "small",
+      plans.length > 0 &&
+        "These risks are the model's and have no interval. Before you trust a plan, check in " +
+          "What if that its effect is detected. ",
+      PERIODS_EXPLAINED,
+    ),
   ),
 ];
 

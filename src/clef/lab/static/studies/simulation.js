@@ -16,7 +16,7 @@ import {
 } from "../controls.js";
 import { h } from "../dom.js";
 import { capital, percent, points } from "../format.js";
-import { flowDiagram } from "./flow.js";
+import { PERIODS_EXPLAINED, flowDiagram } from "./flow.js";
 import { makeSubgroupControls } from "./subgroup.js";
 
 const settingOf = ({ name, usual }) => ({ action: "give", drug: name, period: usual });
@@ -53,7 +53,8 @@ function drawSimulation({ question, comparable, extrapolated, flow, html }) {
         "small",
         "The largest changes in each period, in percentage points with 95% intervals. ▼ " +
           "lowers, ▲ raises, ≈ not detected, ! see the caution below. Point at a box to pick " +
-          "out its arrows.",
+          "out its arrows. ",
+        PERIODS_EXPLAINED,
       ),
     ),
     h("div", { serverHtml: html }),

@@ -18,8 +18,8 @@ import { capital, number, percent, points, roundPercent } from "../format.js";
 import { makeSubgroupControls } from "./subgroup.js";
 
 const ARMS = {
-  treated: { name: "Start", colour: BLUE },
-  untreated: { name: "Don't", colour: VERMILION },
+  treated: { name: "Start", naive: "Naive: ever treated", colour: BLUE },
+  untreated: { name: "Don't", naive: "Naive: never treated", colour: VERMILION },
 };
 const NAIVE = { dashes: [4, 3], width: 1.2 };
 
@@ -56,7 +56,7 @@ function riskCharts(curves) {
       h(
         "div.legend",
         isEstimated && arms.map(([, look]) => key(look)),
-        key({ name: "Naive: ever or never treated", colour: GREY, ...NAIVE }),
+        arms.map(([, { naive, colour }]) => key({ name: naive, colour, ...NAIVE })),
       ),
     ),
     isEstimated &&
