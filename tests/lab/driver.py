@@ -6,7 +6,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 MARKUP = '<img src="x" onerror="alert(1)">'
-RARE, UNSEEN = f"rare; {MARKUP}", "never in training"
+RARE, UNSEEN = f"rare; give {MARKUP}", "never in training"
 _FAMILY = "treatment//cardiovascular|shock|vasopressors|by continuous intravenous infusion|"
 LONG_CODES = [f"{_FAMILY}norepinephrine {sign} 0.1 micrograms/kg/min" for sign in ("<=", ">")]
 PATIENCE = 60_000
