@@ -50,9 +50,19 @@ def test_plots_name_the_unit_of_time(in_hours, stays, history):
     assert "Time since the dose (hours)" in labels(in_hours.effects("insulin", "glucose"))
     assert "Query (hours)" in labels(in_hours.edit(cohort, at="+6", give="insulin"))
     assert "Query" in labels(in_hours.edit(cohort, at="+1d", give="insulin"))
+    doses = in_hours.dose(history, "+4", code="insulin", target="glucose=100..150")
+    assert doses.plot().get_axes()[0].get_title("left") == "At +4 (hours)"
 
 
 def test_a_dataset_in_another_unit_of_time_is_refused(in_hours, stays, tmp_path):
     other = write_dataset(replace(stays, time_unit="minutes"), tmp_path / "data", source="ward")
     with pytest.raises(ClefError, match="are in minutes, but the run was trained on hours"):
         in_hours.evaluate(data=other)
+
+
+def test_a_forest_plot_of_one_variable_is_in_its_own_unit(in_hours):
+    effects = in_hours.effects("insulin", "glucose", "2,6")
+    forest = effects.plot().get_axes()[0]
+    drawn = [line.get_xdata()[0] for line in forest.lines if line.get_marker() == "s"]
+    assert drawn == pytest.approx(effects.table["estimate"].to_list())
+    assert forest.get_xlabel() == "Change in glucose"

@@ -134,7 +134,8 @@ def dose_figure(
     if subject is not None or len(request.ids) == 1:
         name = request.ids[_subject_index(request, subject)]
         rows, title = rows.filter(subject_id=name), f"Subject {shortened(str(name), 60)}"
-    return plot_doses(rows, title, with_unit(shortened(code, 36), unit), target)
+    dose_label = with_unit(shortened(code, 36), unit)
+    return plot_doses(rows, title, dose_label, target, request.schema.axis_units)
 
 
 def _subject_index(request: Request, subject: int | str | None) -> int:

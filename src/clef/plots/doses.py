@@ -1,5 +1,6 @@
 """The picture of a dose's chances."""
 
+from collections.abc import Mapping
 from math import ceil
 
 import polars as pl
@@ -7,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from clef.plots.style import BLUE, GREY, VERMILION, chart, shortened
-from clef.plots.trajectory import LineStyle, add_legend
+from clef.plots.trajectory import LineStyle, add_legend, query_label
 
 MOST_PANELS = 6
 MOST_LINES = 40
@@ -15,7 +16,9 @@ _ONE_SUBJECT: LineStyle = {"color": GREY, "alpha": 0.35, "linewidth": 0.7, "labe
 _BEST: LineStyle = {"color": VERMILION, "label": "best dose"}
 
 
-def plot_doses(rows: pl.DataFrame, title: str, dose_label: str, target: str) -> Figure:
+def plot_doses(
+    rows: pl.DataFrame, title: str, dose_label: str, target: str, units: Mapping[str, str]
+) -> Figure:
     """From `subject_id, at, dose, chance, best`, with a panel for each `at`."""
     queries = rows.partition_by("at")[:MOST_PANELS]
     across, doses = min(len(queries), 3), rows["dose"].unique().sort()
@@ -34,7 +37,8 @@ def plot_doses(rows: pl.DataFrame, title: str, dose_label: str, target: str) -> 
             best, size_of_mark = pl.concat(subjects).filter("best"), 4 if is_cohort else 9
             panel.plot(best["dose"], best["chance"], "D", markersize=size_of_mark, **_BEST)
             panel.set_xticks(shown, [f"{dose:g}" if dose else "none" for dose in shown])
-            panel.set(title=f"At {query['at'][0]}", xlabel=dose_label, ylim=(-0.02, 1.02))
+            when = query_label(query["at"], units, f"At {query['at'][0]}")
+            panel.set(title=when, xlabel=dose_label, ylim=(-0.02, 1.02))
             panel.yaxis.set_major_formatter(PercentFormatter(1))
         for panel in axes[::across]:
             panel.set_ylabel(f"Chance of {shortened(target, 36)}")

@@ -1,6 +1,7 @@
 """Pictures of a table of effects: a forest plot, curves with their bands, and a map of verdicts."""
 
 from math import ceil
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -90,6 +91,10 @@ def plot_verdicts(rows: pl.DataFrame) -> Figure:
 
 def _draw_forest(panel: Axes, rows: pl.DataFrame, time_unit: str) -> None:
     names, figures = [], []
+    if rows["variable"].n_unique() == 1:
+        rows, change = rows.with_columns(deviation=1), _change_label(rows.row(0, named=True))
+    else:
+        change = "Change, in standard deviations of the variable"
     for place, row in enumerate(rows.iter_rows(named=True)):
         code, variable = shortened(row["code"], 34), shortened(row["variable"], 22)
         lag = f"{row['at']:g} {time_unit}".rstrip()
@@ -110,15 +115,13 @@ def _draw_forest(panel: Axes, rows: pl.DataFrame, time_unit: str) -> None:
     panel.secondary_yaxis("right").set_yticks(range(len(names)), figures)
     panel.set(
         ylim=(len(names) - 0.4, -0.6),
-        xlabel="Change, in standard deviations of the variable"
-        + "".join(f"\n† {text}" for text in rows["footnote"].drop_nulls().unique()),
+        xlabel=change + "".join(f"\n† {text}" for text in rows["footnote"].drop_nulls().unique()),
     )
     panel.set_title("One usual dose:  ■ adjusted, with its 95% interval   ○ crude")
 
 
 def _draw_curve(panel: Axes, curve: pl.DataFrame, unit: str) -> None:
     row = curve.row(0, named=True)
-    code, variable = row["code"], row["variable"]
     lags, estimate, lower, upper = (
         curve.select("at", "estimate", "lower", "upper").cast(pl.Float64).to_numpy().T
     )
@@ -139,8 +142,9 @@ def _draw_curve(panel: Axes, curve: pl.DataFrame, unit: str) -> None:
     if lags[-1] > 30 * lags[0]:
         panel.set_xscale("log")
     dose = "" if row["dose"] is None else f" {row['dose']:.5g} {row['unit'] or ''}".rstrip()
-    panel.set_title(shortened(code.split("//")[-1], 30) + dose, fontsize=9.5)
-    panel.set(
-        xlabel=with_unit("Time since the dose", unit),
-        ylabel=with_unit(f"Change in {shortened(variable, 22)}", row["variable_unit"]),
-    )
+    panel.set_title(shortened(row["code"].split("//")[-1], 30) + dose, fontsize=9.5)
+    panel.set(xlabel=with_unit("Time since the dose", unit), ylabel=_change_label(row))
+
+
+def _change_label(row: dict[str, Any]) -> str:
+    return with_unit(f"Change in {shortened(row['variable'], 22)}", row["variable_unit"])

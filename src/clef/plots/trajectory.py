@@ -115,10 +115,10 @@ def time_label(dtype: pl.DataType, units: Mapping[str, str]) -> str:
     return with_unit("Time", units.get("time"))
 
 
-def query_label(labels: pl.Series, units: Mapping[str, str]) -> str:
+def query_label(labels: pl.Series, units: Mapping[str, str], name: str = "Query") -> str:
     """Labels such as `+6h` and `query 2` need no unit."""
     are_numbers = labels.cast(pl.Float64, strict=False).is_not_null().all()
-    return with_unit("Query", units.get("time") if are_numbers else None)
+    return with_unit(name, units.get("time") if are_numbers else None)
 
 
 def plan_styles(plans: Iterable[str]) -> dict[str, LineStyle]:
