@@ -113,7 +113,7 @@ def test_a_code_with_few_training_subjects_is_reported(ward, prepare, tmp_path):
     [
         ({"give": "insuln@+0"}, "nearest are 'drug//insulin'"),
         ({"give": "drug//insulim@+0"}, "nearest are 'drug//insulin'"),
-        ({"give": "insulin=8"}, r"CODE@TIME.*insulin@\+0"),
+        ({"give": "insulin=lots"}, r"CODE@TIME.*insulin@\+0"),
         ({"give": "insulin@"}, "CODE@TIME"),
         ({"give": "@3"}, "CODE@TIME"),
         ({"give": "insulin@soon"}, "Can't read the time 'soon'"),

@@ -194,3 +194,11 @@ def test_the_command_compares_a_protocol_with_a_fixed_plan(run, admitted, comman
 def test_a_rules_code_may_hold_a_comparison(dose):
     rule = clef.Rule("norepinephrine <= 0.1 micrograms/kg/min", "map<65", "4", dose)
     assert clef.Rule.parse(str(rule)) == rule
+
+
+@pytest.mark.parametrize("code", ["salt", "norepinephrine <= 0.1 micrograms/kg/min", "age>=65"])
+@pytest.mark.parametrize("at", [None, "+2"])
+@pytest.mark.parametrize("dose", [None, 2.0, "40mEq"])
+def test_a_fixed_dose_is_read_back_as_it_is_written(code, at, dose):
+    edit = clef.Give(code, at, dose)
+    assert clef.Give.parse(str(edit).removeprefix("give ")) == edit

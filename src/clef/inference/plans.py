@@ -50,11 +50,10 @@ class Give:
 
     @classmethod
     def parse(cls, text: str) -> "Give":
-        if text.strip() and not {"@", "="} & set(text):
-            return cls(text.strip())
-        code, _, dose = text.rpartition("=")
-        if "@" not in text and code.strip() and _DOSE.fullmatch(dose.strip()):
-            return cls(code.strip(), None, _number(dose))
+        # A comparison is part of the name, as in eICU's `norepinephrine <= 0.1 micrograms/kg/min`.
+        code, *doses = map(str.strip, re.split(r"(?<![<>])=", text, maxsplit=1))
+        if code and "@" not in text and all(map(_DOSE.fullmatch, doses)):
+            return cls(code, None, _number(doses[0]) if doses else None)
         code, at, rest = text.rpartition("@")
         time, equals, dose = rest.partition("=")
         if not (at and code.strip() and time.strip()):
