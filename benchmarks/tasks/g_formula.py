@@ -11,7 +11,7 @@ from harness.workspace import Workspace
 from inputs import glucose_grid as grid
 from peers import g_formula
 
-SUBJECTS, RESAMPLES, SEEDS = 1000, 20, range(3)
+SUBJECTS, RESAMPLES, SEEDS = 1000, 20, range(20)
 THRESHOLDS = (np.inf, 220, 180, 150, 120, 90)  # the first is no treatment
 
 
@@ -48,12 +48,17 @@ def show(records: list[dict]) -> Lines:
     true, *answers = (np.array([r[name] for r in records]) for name in ("true", "clef", "peer"))
     misses = [answer - true for answer in answers]
     errors = {
-        "Error of each arm's mean (mg/dL)": [np.abs(miss).mean() for miss in misses],
-        "Error of each rule's effect": [np.abs(m[:, 1:] - m[:, :1]).mean() for m in misses],
+        "Error of each arm's mean (mg/dL)": [np.abs(miss).mean(1) for miss in misses],
+        "Error of each rule's effect": [np.abs(m[:, 1:] - m[:, :1]).mean(1) for m in misses],
     }
     for figure, (ours, peer) in errors.items():
-        cells = {"Clef": f"{ours:.2f}", "pygformula": f"{peer:.2f}", "Met": bool(ours <= peer)}
-        yield {"Figure": figure} | cells
+        yield {
+            "Figure": figure,
+            "Clef": f"{ours.mean():.2f}",
+            "pygformula": f"{peer.mean():.2f}",
+            "Seeds in which Clef is closer": f"{(ours < peer).sum()} of {len(ours)}",
+            "Met": bool(ours.mean() <= peer.mean()),
+        }
     answer, fit, peer = (records[0][name]["cpu_seconds"] for name in ("answer", "fit", "bootstrap"))
     for figure, ours, is_met in [
         ("CPU time of the answer, with intervals", answer, 10 * answer <= peer),

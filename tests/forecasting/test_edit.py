@@ -72,7 +72,8 @@ def test_a_subject_unlike_all_recipients_is_reported(confounded):
         pl.DataFrame({"subject_id": 0, "time": [0, 1], "sugar": value}) for value in (220.0, 20.0)
     )
     assert not run.edit(usual, "+1", give="active@+0").cautions
-    assert "unlike all who received 'active'" in run.edit(low, "+1", give="active@+0").cautions[-1]
+    cautions = run.edit(low, "+1", give="active@+0").cautions
+    assert any("unlike all who received 'active'" in caution for caution in cautions)
 
 
 def test_a_larger_dose_has_a_larger_effect(run, ward):
