@@ -45,7 +45,7 @@ def known(prepare, tmp_path_factory):
     run = clef.fit(
         prepare(folder, **simulate(1200, 0)),
         out=folder / "run",
-        max_steps=300,
+        max_steps=600,  # the score, which has a ceiling, is the slowest to learn
         members=1,
         width=32,
         layers=1,
@@ -72,7 +72,7 @@ def test_chances_are_those_of_the_process(known):
 
 @pytest.mark.parametrize("event", ["x>1", "x>0 and y>0", "x<-1 or y<-1", "score=15"])
 def test_the_chance_so_far_is_that_of_the_processes_own_paths(known, event):
-    rng, paths = np.random.default_rng(0), np.tile(known.last["x", "y"].to_numpy(), (300, 1, 1))
+    rng, paths = np.random.default_rng(0), np.tile(known.last["x", "y"].to_numpy(), (3000, 1, 1))
     happened = np.zeros(paths.shape[:2], dtype=bool)
     for _ in range(5):
         shocks = rng.multivariate_normal(
